@@ -1,0 +1,1 @@
+"""Run files, `run`, `Result` and the run folder."""

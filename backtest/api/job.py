@@ -1,0 +1,40 @@
+"""All the settings of a run: the sections of a run file, or the keywords of `run`."""
+
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from backtest.api.periods import Period
+from backtest.broker.book import Account
+from backtest.broker.costs import Costs
+from backtest.data.sources import Data
+from backtest.settings import Section
+
+
+class Job(Section):
+    strategy: str
+    params: dict[str, Any] = Field(default_factory=dict)
+    data: Data = Data()
+    train: Period = Period()
+    test: Period = Period()
+    account: Account = Account()
+    costs: Costs = Costs()
+    fills: Literal["worst", "best", "mt5"] = "worst"
+    device: str = "auto"
+    seed: int = Field(0, ge=0, lt=2**63)
+    check: bool = True  # for look-ahead
+
+    @field_validator("params", mode="before")
+    @classmethod
+    def _empty_heading(cls, params: Any) -> Any:
+        return {} if params is None else params
+
+    @field_validator("device")
+    @classmethod
+    def _is_device(cls, name: str) -> str:
+        kind, _, index = name.lower().partition(":")
+        if kind not in ("auto", "cpu", "cuda", "mps") or (
+            index and (kind != "cuda" or not index.isdecimal())
+        ):
+            raise ValueError(f"should be auto, cpu, cuda, cuda:N or mps, not '{name}'.")
+        return name.lower()

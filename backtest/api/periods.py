@@ -1,0 +1,101 @@
+"""The `train` and `test` sections, and the bars that each of them means."""
+
+import re
+from collections.abc import Mapping
+from datetime import date, datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pydantic import field_validator
+
+from backtest.data.clock import micros
+from backtest.errors import InputError
+from backtest.settings import Section
+
+_EARLIEST, _LATEST = -(2**62), 2**62
+_TEST_SHARE = 0.2
+
+
+class Period(Section):
+    """In UTC unless a time names its offset. The end is excluded."""
+
+    start: datetime | None = None
+    end: datetime | None = None
+
+    @field_validator("start", "end", mode="before")
+    @classmethod
+    def _as_utc(cls, time: Any) -> Any:
+        if time is None:
+            return None
+        # Only year-first spellings, because 01/02/2025 is two different days.
+        if not isinstance(time, date | np.datetime64) and not re.match(r"\d{4}[-./]\d", str(time)):
+            raise ValueError(f"should be a date such as 2025-01-31, not {time!r}.")
+        return pd.to_datetime(time, utc=True).to_pydatetime()
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+
+    def __str__(self) -> str:
+        start = "the first bar" if self.start == _EARLIEST else _day_or_time(self.start)
+        return f"{start} to {'the last bar' if self.end == _LATEST else _day_or_time(self.end)}"
+
+    def cut(self, bars: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+        return {
+            symbol: frame.iloc[slice(*micros(frame.index).searchsorted(self))]
+            for symbol, frame in bars.items()
+        }
+
+    def with_warm_up(self) -> "Span":
+        return Span(_EARLIEST, self.end)
+
+
+def _day_or_time(time: int) -> str:
+    return f"{pd.Timestamp(time, unit='us'):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+
+
+def _span(period: Period) -> Span:
+    start, end = (
+        None if time is None else round(time.timestamp() * 1e6) for time in (period.start, period.end)
+    )
+    return Span(_EARLIEST if start is None else start, _LATEST if end is None else end)
+
+
+def choose_periods(
+    train: Period, test: Period, bars: Mapping[str, pd.DataFrame], learns: bool
+) -> tuple[Span | None, Span]:
+    """The training period, if the strategy learns, and the test period. What is not given takes what is left."""
+    training, testing = _span(train), _span(test)
+    for name, span in (("train", training), ("test", testing)):
+        if span.start >= span.end:
+            raise InputError(f"{name}: the period from {span} is empty. Its end should be after its start.")
+    if test.start is None and train.end is not None and training.end < testing.end:
+        testing = Span(training.end, testing.end)
+    elif test.start is None and train.end is None and learns:
+        both = Span(training.start, testing.end)
+        _require_bars("train", both, bars)
+        times = micros(max(both.cut(bars).values(), key=len).index)
+        testing = Span(int(times[int(len(times) * (1 - _TEST_SHARE))]), testing.end)
+    if train.end is None and training.start < testing.start:
+        training = Span(training.start, testing.start)
+    if (learns or train != Period()) and training.start < testing.end and testing.start < training.end:
+        raise InputError(
+            f"The test period ({testing}) overlaps the training period ({training}). "
+            "A model must be tested on bars that it has not seen."
+        )
+    if learns:
+        _require_bars("train", training, bars)
+    _require_bars("test", testing, bars)
+    return training if learns else None, testing
+
+
+def _require_bars(name: str, span: Span, bars: Mapping[str, pd.DataFrame]) -> None:
+    for symbol, frame in bars.items():
+        times = micros(frame.index)
+        if not np.diff(times.searchsorted(span))[0]:
+            raise InputError(
+                f"{name}: {symbol} has no bars from {span}, so the period is empty. "
+                f"Its bars run from {Span(times[0], times[-1])}."
+            )

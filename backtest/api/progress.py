@@ -1,0 +1,22 @@
+"""Progress on standard error."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from backtest.engine.runtime import Progress
+
+
+class ShownProgress(Progress):
+    def note(self, text: str) -> None:
+        print(text, file=sys.stderr)
+
+    @contextmanager
+    def task(self, description: str, total: int) -> Iterator[Callable[[int], None]]:
+        from rich import console, progress  # a run with no long work never needs them
+
+        screen = console.Console(stderr=True)
+        hidden = not (screen.is_terminal or screen.is_jupyter)
+        with progress.Progress(console=screen, transient=True, refresh_per_second=4, disable=hidden) as bar:
+            task = bar.add_task(description, total=total)
+            yield lambda amount: bar.advance(task, amount)

@@ -1,0 +1,67 @@
+"""The `costs` section, and the spread and swap of each bar."""
+
+import numpy as np
+import pandas as pd
+from pydantic import NonNegativeFloat, NonNegativeInt
+
+from backtest.data.clock import MINUTE, Calendar, day_ends, micros
+from backtest.data.instruments import Instrument
+from backtest.jit import Array
+from backtest.settings import Section, for_symbol
+
+# Bid-only bars dip at the rollover because the real spread opens; under a flat spread that dip is free money.
+# From each minute after 17:00 New York, the multiple of the usual spread: on a weeknight, and as a week opens.
+_WIDENING = np.array(
+    [
+        (-5, 2, 2),
+        (0, 6, 12),
+        (20, 4, 8),
+        (70, 2, 4),
+        (90, 1, 2),
+        (120, 1, 1),
+    ],
+    np.int32,
+)
+_FX_NIGHTS = np.array([1, 1, 3, 1, 1, 0, 0])  # from Monday; Wednesday's settles the weekend
+_SUNDAY = 6
+
+
+class Costs(Section):
+    """A number is flat. What is left out comes from the bars or the instrument."""
+
+    spread: NonNegativeInt | dict[str, NonNegativeInt | None] | None = None
+    commission: NonNegativeFloat | dict[str, NonNegativeFloat | None] | None = None
+    slippage: NonNegativeInt | dict[str, NonNegativeInt | None] | None = None
+    swap_long: float | dict[str, float | None] | None = None
+    swap_short: float | dict[str, float | None] | None = None
+
+    def given_for(self, symbol: str) -> dict[str, float]:
+        return {name: cost for name, setting in self if (cost := for_symbol(setting, symbol)) is not None}
+
+
+def default_spreads(bars: pd.DataFrame, instrument: Instrument) -> Array:
+    """In points: the bars' own spread where known, or else the usual one, and never under the widened one."""
+    times = micros(bars.index)
+    widening = _widening(times) if instrument.calendar == "fx" else np.ones(len(times), np.int32)
+    spreads = widening * instrument.spread
+    if "spread" not in bars:
+        return spreads
+    own = np.rint(bars["spread"].to_numpy() / instrument.point)
+    return np.where(own > 0, np.where(widening > 1, np.maximum(own, spreads), own), spreads)
+
+
+def _widening(times: Array) -> Array:
+    rollovers, dates = day_ends("fx", times)
+    minutes, weeknight, week_open = _WIDENING.T
+    reopens = (dates.day_of_week == _SUNDAY) | np.isin(dates.month * 100 + dates.day, [101, 1225])
+    multiples = np.where(reopens[:, None], week_open, weeknight).ravel()
+    first_rows = np.searchsorted(times, (rollovers[:, None] + minutes.astype(np.int64) * MINUTE).ravel())
+    return np.repeat(multiples, np.diff(first_rows, append=len(times)))
+
+
+def swap_nights(times: Array, calendar: Calendar) -> tuple[Array, Array]:
+    """The bars that open after a rollover, and the nights that each rollover charges."""
+    rollovers, dates = day_ends(calendar, times)
+    nights = _FX_NIGHTS[dates.day_of_week] if calendar == "fx" else np.ones(len(dates), int)
+    inside = (rollovers > times[0]) & (rollovers <= times[-1])
+    return np.searchsorted(times, rollovers[inside]), nights[inside]

@@ -1,0 +1,125 @@
+"""A book's logs as tables in prices, lots, money and time."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from backtest.broker.book import Book, logs
+from backtest.broker.market import Market
+from backtest.broker.records import Kind, Reason, Status
+from backtest.data.clock import stamps
+from backtest.jit import Array
+
+
+class Ledger:
+    """Tables are built when first asked for, so a caller that wants only figures pays for none."""
+
+    def __init__(self, market: Market, book: Book, symbols: Sequence[str]) -> None:
+        self._orders, self._deals, self.marks, first = logs(book)
+        self._clock, self._contracts, self._symbols = market.time, market.contracts, symbols
+        self.time = market.time[first : first + self.marks.shape[1]]
+        self._is_exit = self._deals["ticket"] != np.arange(len(self._deals))
+        self._exits = self._deals[self._is_exit]
+
+    @cached_property
+    def profits(self) -> Array:
+        """Of each trade, net of all costs. A trade is one exit, whole or partial."""
+        exits = self._exits
+        return (exits["profit"] + exits["swap"] - exits["commission"] - exits["entry_commission"]) / 100
+
+    @cached_property
+    def returns(self) -> Array:
+        """Each trade's net profit over its value at entry."""
+        entries = self._deals[self._exits["ticket"]]
+        return 100 * self.profits / (entries["value"] * self._exits["volume"] / entries["volume"])
+
+    @property
+    def ambiguous_trades(self) -> int:
+        return int(self._exits["ambiguous"].sum())
+
+    @property
+    def rejected_orders(self) -> int:
+        return int(np.count_nonzero(self._orders["status"]))
+
+    @cached_property
+    def trades(self) -> pd.DataFrame:
+        exits, entries = self._exits, self._deals[self._exits["ticket"]]
+        share = exits["volume"] / entries["volume"]
+        columns = {
+            "symbol": _named(exits["symbol"], self._symbols),
+            "side": _named(exits["side"] < 0, ["long", "short"]),
+            "lots": self._lots(exits),
+            "entry_time": self._times(entries),
+            "entry_price": self._prices(entries, "price"),
+            "exit_time": self._times(exits),
+            "exit_price": self._prices(exits, "price"),
+            "exit_reason": _named(exits["reason"], Reason),
+            "commission": (exits["commission"] + exits["entry_commission"]) / 100,
+            "swap": exits["swap"] / 100,
+            "profit": self.profits,
+            "spread": _money(exits["spread"] + share * entries["spread"]),
+            "slippage": _money(exits["slippage"] + share * entries["slippage"]),
+            "mfe": _money(exits["mfe"]),
+            "mae": _money(exits["mae"]),
+            "ambiguous": exits["ambiguous"],
+            "ticket": exits["ticket"],
+        }
+        return pd.DataFrame(columns, copy=False)
+
+    @cached_property
+    def deals(self) -> pd.DataFrame:
+        deals = self._deals
+        columns = {
+            "time": self._times(deals),
+            "symbol": _named(deals["symbol"], self._symbols),
+            "ticket": deals["ticket"],
+            "action": _named((deals["side"] > 0) == self._is_exit, ["buy", "sell"]),
+            "direction": _named(self._is_exit, ["in", "out"]),
+            "lots": self._lots(deals),
+            **{name: self._prices(deals, name) for name in ("price", "sl", "tp")},
+            "reason": _named(deals["reason"], Reason),
+            **{name: _money(deals[name]) for name in ("profit", "commission", "swap", "spread", "slippage")},
+        }
+        return pd.DataFrame(columns, copy=False)
+
+    @cached_property
+    def orders(self) -> pd.DataFrame:
+        orders = self._orders
+        columns = {
+            "time": self._times(orders),
+            "symbol": _named(orders["symbol"], self._symbols),
+            "kind": _named(orders["kind"], Kind),
+            "lots": orders["lots"].round(8),
+            "ticket": pd.arrays.IntegerArray(orders["ticket"].copy(), orders["ticket"] < 0),
+            **{name: self._prices(orders, name) for name in ("sl", "tp")},
+            "status": _named(orders["status"], Status),
+            "rejected": orders["status"] != Status.DONE,
+        }
+        return pd.DataFrame(columns, copy=False)
+
+    @cached_property
+    def equity(self) -> pd.DataFrame:
+        return pd.DataFrame(self.marks.T, stamps(self.time), ["balance", "equity", "equity_low"], copy=False)
+
+    def _times(self, records: Array) -> pd.DatetimeIndex:
+        return stamps(self._clock[records["bar"]])
+
+    def _lots(self, records: Array) -> Array:
+        return (records["volume"] * self._contracts["lot_step"][records["symbol"]]).round(8)
+
+    def _prices(self, records: Array, field: str) -> Array:
+        # Dividing by a whole number gives the float nearest to the decimal price; multiplying does not.
+        points_per_unit = (1 / self._contracts["point"]).round(6)[records["symbol"]]
+        return np.where(records[field] > 0, records[field] / points_per_unit, np.nan)
+
+
+def _named(codes: Array, names: Sequence[str] | type[IntEnum]) -> pd.api.extensions.ExtensionArray:
+    words = [member.name.lower() for member in names] if isinstance(names, type) else list(names)
+    return pd.array(words, dtype="str").take(codes.astype(np.intp))
+
+
+def _money(cents: Array) -> Array:
+    return np.rint(cents) / 100 + 0.0  # adding zero turns -0.0 into 0.0

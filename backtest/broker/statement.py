@@ -1,0 +1,46 @@
+"""The raw numbers that a network reads about its own account."""
+
+from enum import IntEnum
+
+from backtest.broker.book import Book
+from backtest.broker.market import Market
+from backtest.broker.valuation import equity, position_profit
+from backtest.data.clock import DAY, SECOND
+from backtest.jit import Array, kernel
+
+
+class Line(IntEnum):
+    """The columns of a statement. Money is in account currency; lots and profits are the symbol's own."""
+
+    BALANCE = 0
+    EQUITY = 1
+    PREVIOUS_BALANCE = 2  # at the previous statement
+    PREVIOUS_EQUITY = 3
+    LONG_LOTS = 4
+    SHORT_LOTS = 5
+    LONG_PROFIT = 6
+    SHORT_PROFIT = 7
+    AGED_PROFIT = 8  # the sum over positions of abs(profit) * seconds held
+    SPREAD = 9  # points
+    DAY = 10  # since 1970, of the last closed bar's opening; split from the second so that float32 is exact
+    SECOND = 11
+
+
+@kernel
+def write_statement(market: Market, book: Book, symbol: int, statements: Array, row: int) -> None:
+    """Fill `statements[row]`, which holds zeros, as of the close of the book's last bar."""
+    line, contract, bar = statements[row], book.contracts[symbol], book.bar - 1
+    now = market.time[bar]
+    line[Line.BALANCE.value], line[Line.EQUITY.value] = book.balance / 100, equity(book) / 100
+    line[Line.PREVIOUS_BALANCE.value] = statements[max(row - 1, 0), Line.BALANCE.value]
+    line[Line.PREVIOUS_EQUITY.value] = statements[max(row - 1, 0), Line.EQUITY.value]
+    line[Line.LONG_LOTS.value] = book.exposures[symbol].long_volume * contract.lot_step
+    line[Line.SHORT_LOTS.value] = book.exposures[symbol].short_volume * contract.lot_step
+    for position in book.positions[: book.position_count]:
+        if position.symbol == symbol:
+            profit = position_profit(book, position) / 100
+            age = (now - market.time[book.deals[position.ticket].bar]) / SECOND
+            line[Line.LONG_PROFIT.value if position.side > 0 else Line.SHORT_PROFIT.value] += profit
+            line[Line.AGED_PROFIT.value] += abs(profit) * age
+    line[Line.SPREAD.value] = market.bars[symbol, bar].spread
+    line[Line.DAY.value], line[Line.SECOND.value] = now // DAY, now % DAY // SECOND

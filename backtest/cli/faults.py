@@ -1,0 +1,31 @@
+"""Tell the user's faults from ours."""
+
+import sysconfig
+import traceback
+from pathlib import Path
+from types import FrameType
+
+from backtest.errors import InputError
+
+_LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib", "scripts")]
+
+
+def users_fault(error: Exception) -> str | None:
+    """One message for a fault in the user's input or code, with their line. None if the fault is ours."""
+    what = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    what = " ".join([what, *getattr(error, "__notes__", [])])
+    if isinstance(error, SyntaxError):
+        return f"{error.filename}, line {error.lineno}: {type(error).__name__}: {error.msg}"
+    frames = [pair for pair in traceback.walk_tb(error.__traceback__) if _is_users(pair[0])]
+    if frames:
+        frame, line = frames[-1]
+        return f"{frame.f_code.co_filename}, line {line}, in {frame.f_code.co_name}: {what}"
+    return what if isinstance(error, InputError) else None
+
+
+def _is_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    if frame.f_globals.get("__name__", "").partition(".")[0] == "backtest" or not Path(file).is_file():
+        return False
+    in_strategy = hasattr(type(frame.f_locals.get("self")), "_learns")  # it may be an installed package's
+    return in_strategy or not any(Path(file).is_relative_to(folder) for folder in _LIBRARIES)

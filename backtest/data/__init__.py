@@ -1,0 +1,1 @@
+"""Read, check, resample and simulate bars; instruments."""

@@ -1,0 +1,17 @@
+"""Coarser bars from finer ones."""
+
+import numpy as np
+import pandas as pd
+
+from backtest.data.clock import Calendar, day_ends, micros, stamps
+
+_RULES = {"open": "first", "high": "max", "low": "min", "volume": "sum"}
+
+
+def resample(bars: pd.DataFrame, length: int, calendar: Calendar) -> pd.DataFrame:
+    """Bars of `length`, counted from the start of each trading day. Other columns keep their last value."""
+    times = micros(bars.index)
+    ends, _ = day_ends(calendar, times)
+    day_starts = ends[np.searchsorted(ends, times, side="right") - 1]
+    openings = times - (times - day_starts) % length
+    return bars.groupby(stamps(openings)).agg({name: _RULES.get(name, "last") for name in bars.columns})

@@ -1,0 +1,27 @@
+"""What a strategy may use besides its bars."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+class Progress:
+    """Where long work reports. This one stays silent."""
+
+    def note(self, text: str) -> None:
+        pass
+
+    @contextmanager
+    def task(self, description: str, total: int) -> Iterator[Callable[[int], None]]:
+        """Yields the function to call with each amount done."""
+        yield lambda amount: None
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: str = "auto"
+    seed: int = 0
+    check: bool = True  # for look-ahead
+    models: Path = Path("nets")
+    progress: Progress = field(default_factory=Progress)

@@ -1,0 +1,58 @@
+"""Numba compilation with a disk cache that cannot go stale.
+
+Numba checks only the file that defines a function, so it would keep running old code after an edit to a
+function or constant that the file imports. The cache folder is therefore named after every source involved.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from platformdirs import user_cache_path
+
+F = TypeVar("F", bound=Callable[..., Any])
+Array = np.ndarray[Any, np.dtype[Any]]
+
+_CACHE = Path(numba.config.CACHE_DIR or user_cache_path("neural-backtest"))
+
+
+@cache
+def source_digest(module: str) -> str:
+    """A hash of one of our modules and of all that it imports from us."""
+    source = Path(__file__).parents[1].joinpath(*module.split(".")).with_suffix(".py").read_bytes()
+    imported = re.findall(rb"^from (backtest\.[\w.]+) import", source, re.MULTILINE)
+    return hashlib.sha256(source + "".join(source_digest(m.decode()) for m in imported).encode()).hexdigest()
+
+
+def _compile(function: F, **options: Any) -> F:
+    users_folder = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(_CACHE / source_digest(function.__module__)[:16])
+    try:
+        return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+
+def kernel(function: F) -> F:
+    return _compile(function)
+
+
+def inner_kernel(function: F) -> F:
+    """A kernel that only other kernels call, which saves compiling an entry from Python."""
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")(function)
+
+
+def parallel_kernel(function: F) -> F:
+    return _compile(function, parallel=True)
+
+
+def frozen(values: Any, dtype: Any) -> Array:
+    """A contiguous read-only view. pandas gives both kinds of array, and each kind is compiled apart."""
+    view = np.ascontiguousarray(values, dtype).view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,1 @@
+"""Features, labels, training, inference and storage for strategies that learn."""

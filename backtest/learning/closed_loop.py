@@ -1,0 +1,178 @@
+"""Step a function that sees its own account, bar by bar with the broker."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from backtest.accelerate.record import Unrecordable, record
+from backtest.accelerate.tape import Tape, play
+from backtest.broker.advance import advance
+from backtest.broker.book import Book
+from backtest.broker.ledger import Ledger
+from backtest.broker.market import Market
+from backtest.broker.records import NEVER, Kind, new_instructions
+from backtest.broker.statement import Line, write_statement
+from backtest.engine.stage import Stage
+from backtest.errors import InputError
+from backtest.jit import Array, frozen, kernel
+
+
+class Statement(NamedTuple):
+    """The account at the close of a bar. Each field is a tensor; `broker.statement.Line` defines them."""
+
+    balance: Tensor
+    equity: Tensor
+    previous_balance: Tensor
+    previous_equity: Tensor
+    long_lots: Tensor
+    short_lots: Tensor
+    long_profit: Tensor
+    short_profit: Tensor
+    aged_profit: Tensor
+    spread: Tensor
+    day: Tensor
+    second: Tensor
+
+    @classmethod
+    def of(cls, lines: Tensor) -> "Statement":
+        return cls(**{line.name.lower(): lines[..., line.value] for line in Line})
+
+
+# (latent, account, state) -> (decision, state). A decision starts with the wanted signed lots (NaN for no
+# change) and the distances of stop and target in points; whatever follows is only recorded.
+Act = Callable[[Tensor, Statement, Tensor], tuple[Tensor, Tensor]]
+
+
+class Stepper:
+    """`act`, with a recording of it if one can be made. Played or called, it decides alike."""
+
+    def __init__(self, act: Act, latent_size: int, state_size: int, recorded: bool = True) -> None:
+        self._act, self.state_size = act, state_size
+        self.tape: Tape | None = None
+        self.obstacle = ""
+        # Any plausible values will do, but not zeros, which would hide errors from the recording's check.
+        examples = [torch.linspace(0.5, 1, size) for size in (latent_size, len(Line), state_size)]
+        with torch.no_grad():
+            self.decision_size = len(self.step(*examples)[0])
+        try:
+            self.tape = record(self.step, *examples) if recorded else None
+        except Unrecordable as obstacle:
+            self.obstacle = str(obstacle)
+
+    def step(self, latent: Tensor, lines: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        match self._act(latent, Statement.of(lines), state):
+            case Tensor() as decision, Tensor() as after if (
+                decision.numel() >= 3 and after.shape == state.shape
+            ):
+                return decision.flatten(), after
+        raise InputError("`act` should return a tensor of (lots, sl_points, tp_points), and the next state.")
+
+
+class Steps(NamedTuple):
+    """One symbol's decisions. The last three arrays are filled as it trades."""
+
+    symbol: int
+    latents: Array
+    bars: Array  # each decision is made just before this market bar opens
+    resets: Array  # where the state returns to zero
+    state: Array
+    statements: Array
+    decisions: Array
+
+
+class Player:
+    """A stepper on one symbol."""
+
+    def __init__(self, stepper: Stepper, symbol: int, latents: Array, bars: Array, resets: Array) -> None:
+        self._stepper = stepper
+        self._memory = stepper.tape.memory.copy() if stepper.tape else None
+        inputs = frozen(latents, np.float32), frozen(bars, np.int64), frozen(resets, np.bool_)
+        shapes = stepper.state_size, (len(bars), len(Line)), (len(bars), stepper.decision_size)
+        self.steps = Steps(symbol, *inputs, *(np.zeros(shape, np.float32) for shape in shapes))
+
+    def decide(self, market: Market, book: Book, unsent: Array, start: int, stop: int) -> None:
+        steps, tape = self.steps, self._stepper.tape
+        if tape and self._memory is not None:
+            _play_steps(market, book, unsent, steps, start, stop, tape, self._memory)
+            return
+        with torch.no_grad():
+            for row in range(start, stop):
+                _observe(market, book, unsent, steps, row)
+                inputs = map(torch.tensor, (steps.latents[row], steps.statements[row], steps.state))
+                steps.decisions[row], steps.state[:] = (x.numpy() for x in self._stepper.step(*inputs))
+                _instruct(unsent, steps, row)
+
+
+def trade_in_steps(stage: Stage, book: Book, players: Sequence[Player]) -> Ledger:
+    """Let each player decide in order of time, all on one account."""
+    unsent = new_instructions(
+        len(stage.symbols), bar=NEVER, kind=Kind.TRAIL, symbol=range(len(stage.symbols))
+    )
+    counts = [len(player.steps.bars) for player in players]
+    order = np.argsort(np.concatenate([player.steps.bars for player in players]), kind="stable")
+    done = [0] * len(players)
+    for number, turn in groupby(np.repeat(range(len(players)), counts)[order].tolist()):
+        start, done[number] = done[number], done[number] + len(list(turn))
+        players[number].decide(stage.market, book, unsent, start, done[number])
+    return stage.finish(book, unsent[unsent["bar"] != NEVER])
+
+
+@kernel
+def _observe(market: Market, book: Book, unsent: Array, steps: Steps, row: int) -> None:
+    if steps.bars[row] > book.bar:
+        advance(market, book, unsent[unsent.bar != NEVER], steps.bars[row])
+        unsent.bar[:] = NEVER
+    write_statement(market, book, steps.symbol, steps.statements, row)
+    if steps.resets[row]:
+        steps.state[:] = 0
+
+
+@kernel
+def _instruct(unsent: Array, steps: Steps, row: int) -> None:
+    order, decision = unsent[steps.symbol], steps.decisions[row]
+    order.bar, order.lots = NEVER if np.isnan(decision[0]) else steps.bars[row], decision[0]
+    order.sl_points = min(np.ceil(decision[1] - 0.5), NEVER // 2) if decision[1] > 0 else 0
+    order.tp_points = min(np.ceil(decision[2] - 0.5), NEVER // 2) if decision[2] > 0 else 0
+
+
+@kernel
+def _play_steps(
+    market: Market, book: Book, unsent: Array, steps: Steps, start: int, stop: int, tape: Tape, memory: Array
+) -> None:
+    latents, statements, state, decisions = steps.latents, steps.statements, steps.state, steps.decisions
+    account_at = latents.shape[1]
+    state_at = account_at + statements.shape[1]
+    decision_from, state_from = tape.outputs[: decisions.shape[1]], tape.outputs[decisions.shape[1] :]
+    for row in range(start, stop):
+        _observe(market, book, unsent, steps, row)
+        for i in range(account_at):
+            memory[i] = latents[row, i]
+        for i in range(statements.shape[1]):
+            memory[account_at + i] = statements[row, i]
+        for i in range(len(state)):
+            memory[state_at + i] = state[i]
+        play(tape, memory)
+        for i in range(len(state)):
+            state[i] = memory[state_from[i]]
+        for i in range(len(decision_from)):
+            decisions[row, i] = memory[decision_from[i]]
+        _instruct(unsent, steps, row)
+
+
+def idle_statements(stage: Stage, symbol: str, rows: Array) -> Array:
+    """What an account that never trades reads at the close of each of `rows`, which are in order."""
+    statements = np.zeros((len(rows), len(Line)), np.float32)
+    number, bars = stage.symbols.index(symbol), stage.fill_bars(symbol, rows)
+    _watch(stage.market, stage.open_book(), number, bars, new_instructions(0), statements)
+    return statements
+
+
+@kernel
+def _watch(market: Market, book: Book, symbol: int, bars: Array, nothing: Array, statements: Array) -> None:
+    for row, bar in enumerate(bars):
+        advance(market, book, nothing, bar)
+        write_statement(market, book, symbol, statements, row)

@@ -1,0 +1,88 @@
+"""DUET as a trading policy, after Dmitriy Gizlyk's article "Dual Clustering of Time Series"."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from backtest.nets.blocks import RunningNorm
+from backtest.nets.duet_block import DuetBlock
+from backtest.nets.risk_manager import RiskManager
+
+PHASES = (5, 15)  # bars folded into one row by each block
+_GROUP = 3  # bars merged by the layer after the blocks
+_SLICE = 64
+
+
+@dataclass(frozen=True)
+class DuetSizes:
+    experts: int = 16
+    top_experts: int = 4
+    heads: int = 4
+    key_width: int = 256
+    hidden: int = 512
+    memory_depth: int = 15
+    account_views: int = 10
+    risk_key_width: int = 64
+
+
+def _decision_layers(inputs: int, hidden: int, outputs: int) -> list[nn.Module]:
+    return [
+        nn.Linear(inputs, hidden),
+        nn.Tanh(),
+        nn.Linear(hidden, hidden),
+        nn.Tanh(),
+        nn.Linear(hidden, outputs),
+    ]
+
+
+class DuetNet(nn.Module):
+    """A latent is the logits of (buy, sell) and then the proposed action. So is the result of `act`."""
+
+    def __init__(
+        self, window: int, features: int, account_size: int, sizes: DuetSizes, norm_actions: bool = True
+    ) -> None:
+        super().__init__()
+        self.normalise = RunningNorm(window, features)
+        self.blocks = nn.Sequential(
+            *(
+                DuetBlock(window // phase, sizes.experts, sizes.top_experts, sizes.heads, sizes.key_width)
+                for phase in PHASES
+            )
+        )
+        self.merge = nn.Sequential(nn.Linear(_GROUP * features, features), nn.Softplus())
+        summary = window // _GROUP * features
+        self.direction = nn.Sequential(*_decision_layers(summary, sizes.hidden, 2))
+        self.propose = nn.Sequential(
+            *_decision_layers(summary, sizes.hidden, 6), nn.Softplus(), RunningNorm(6)
+        )
+        self.risk = RiskManager(
+            account_size,
+            sizes.memory_depth,
+            sizes.account_views,
+            sizes.heads,
+            sizes.risk_key_width,
+            norm_actions,
+        )
+        self.output = nn.Linear(3, 3)
+        self.scan_size = self.risk.action_memory.state_size
+        self.act_size = self.risk.account_memory.state_size
+
+    def encode(self, windows: Tensor) -> Tensor:  # [batch, window, features], oldest bar first -> [batch, 8]
+        x = self.normalise(windows.flip(1))
+        # On a processor, the blocks' intermediate values should fit its cache.
+        x = torch.cat(
+            [self.blocks(part) for part in x.split(_SLICE if x.is_cpu and x.requires_grad else len(x))]
+        )
+        summary = self.merge(x.reshape(len(x), -1, _GROUP * x.shape[2])).flatten(1)
+        return torch.cat([self.direction(summary), self.propose(summary)], -1)
+
+    def scan(self, latents: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:  # [batch, time, 8]
+        direction, proposal = latents.split([2, 6], -1)
+        remembered, state = self.risk.action_memory(proposal.unflatten(-1, (2, 3)), state)
+        return torch.cat([direction, remembered.flatten(2)], -1), state
+
+    def act(self, latents: Tensor, account: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        direction, proposal = latents.split([2, 6], -1)
+        action, state = self.risk(proposal.unflatten(-1, (2, 3)), account, state)
+        return torch.cat([direction, self.output(action).flatten(2)], -1), state

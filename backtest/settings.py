@@ -1,0 +1,90 @@
+"""What every settings section shares: YAML reading, and errors that name the key."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from backtest.errors import InputError, suggest
+
+T = TypeVar("T")
+S = TypeVar("S", bound="Section")
+
+
+class Section(BaseModel):
+    """A group of settings that refuses keys it does not know."""
+
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True, protected_namespaces=()
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if values is None:  # a heading with nothing under it
+            return {}
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggest(key, cls.model_fields)}")
+        return values
+
+
+def parse(section: type[S], values: Any, where: str = "") -> S:
+    """Validate `values`, turning the first fault into one sentence that starts with its dotted key."""
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        # A union adds the name of the member that it tried, such as `dict[str,int]`, to the location.
+        keys = [key for key in fault["loc"] if str(key).isidentifier() and key not in ("int", "float", "str")]
+        path = ".".join(map(str, filter(None, [where, *keys])))
+        if fault["type"] == "value_error":
+            reason = str(fault["ctx"]["error"])
+        elif fault["type"] == "missing":
+            reason = "this key is required."
+        elif fault["type"] == "model_type":
+            reason = f"expected `key: value` pairs, not {fault['input']!r}."
+        else:
+            reason = f"{fault['msg'].replace('Input should', 'should')}, not {fault['input']!r}."
+        raise InputError(f"{path}: {reason}" if path else reason) from None
+
+
+def for_symbol(setting: T | dict[str, T] | None, symbol: str) -> T | None:
+    """A setting that may be given once, or per symbol."""
+    return setting.get(symbol) if isinstance(setting, dict) else setting
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML lets a repeated key silently replace the first, which would drop a whole section."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def parse_yaml(text: str | bytes, source: object) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{source}{line}: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError as error:  # a date such as 2025-02-30
+        raise InputError(f"{source}: {error}.") from None
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    values = parse_yaml(path.read_bytes(), path)
+    if not isinstance(values, dict | None):
+        raise InputError(f"{path} should hold `key: value` lines.")
+    return values or {}

@@ -1,0 +1,4 @@
+strategy: cross.py:Cross
+params: {fast: 20, slow: 60, stop: 100}
+data: {symbols: [EURUSD], timeframe: M1, stand_in: SYNTH}
+test: {start: 2025-01-01, end: 2025-03-01}
