@@ -99,6 +99,9 @@ class _Recorder(TorchDispatchMode):
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
         if torch.Tag.nondeterministic_seeded in func.tags or func._schema.is_mutable:
             raise Unrecordable(f"it uses {name}")
+        with self:  # inside a recipe, torch no longer spells out operations such as `@` for us
+            if (spelled_out := func.decompose(*args, **kwargs)) is not NotImplemented:
+                return spelled_out
         if func.is_view or name in _SHAPE_ONLY or not any(map(self._varies, tree_leaves((args, kwargs)))):
             return func(*args, **kwargs)
         if name in _RECIPES and not kwargs:
