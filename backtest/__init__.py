@@ -8,6 +8,7 @@ from backtest.version import __version__
 if TYPE_CHECKING:
     from backtest.api.result import Result
     from backtest.api.run import run
+    from backtest.api.sweep import sweep
     from backtest.data.read import load_bars
     from backtest.data.synth import simulate_bars
     from backtest.engine.signals import Signals
@@ -27,6 +28,7 @@ __all__ = [
     "load_bars",
     "run",
     "simulate_bars",
+    "sweep",
 ]
 
 # Names load on first use, so that a rule strategy never pays for importing torch.
@@ -40,6 +42,7 @@ _HOMES = {
     "load_bars": "data.read",
     "run": "api.run",
     "simulate_bars": "data.synth",
+    "sweep": "api.sweep",
 }
 
 

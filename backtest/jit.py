@@ -47,6 +47,11 @@ def inner_kernel(function: F) -> F:
     return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")(function)
 
 
+def lean_kernel(function: F) -> F:
+    """An inner kernel that allocates nothing. It skips counting references, which would outweigh its work."""
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")(function)
+
+
 def parallel_kernel(function: F) -> F:
     return _compile(function, parallel=True)
 

@@ -5,8 +5,9 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from backtest.api.periods import Period
-from backtest.broker.book import Account
 from backtest.broker.costs import Costs
+from backtest.broker.rules import Rules
+from backtest.broker.terms import Account
 from backtest.data.sources import Data
 from backtest.settings import Section
 
@@ -19,12 +20,14 @@ class Job(Section):
     test: Period = Period()
     account: Account = Account()
     costs: Costs = Costs()
+    rules: Rules = Rules()
+    instruments: dict[str, Any] = Field(default_factory=dict)
     fills: Literal["worst", "best", "mt5"] = "worst"
     device: str = "auto"
     seed: int = Field(0, ge=0, lt=2**63)
     check: bool = True  # for look-ahead
 
-    @field_validator("params", mode="before")
+    @field_validator("params", "instruments", mode="before")
     @classmethod
     def _empty_heading(cls, params: Any) -> Any:
         return {} if params is None else params

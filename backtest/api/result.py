@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 from backtest.api.job import Job
 from backtest.api.run_folder import FORMAT, write_run_folder
 from backtest.broker.ledger import Ledger
-from backtest.data.clock import bar_length, micros, timeframe_name
+from backtest.data.clock import timeframe_name
 from backtest.data.sources import Dataset
 from backtest.data.synth import SYMBOL
 from backtest.engine.metrics import Metrics
@@ -58,9 +58,7 @@ class Result:
         testing, training = self._testing, self._training
         settings = self._job.model_dump()
         settings["data"]["symbols"] = testing.symbols
-        settings["data"]["timeframe"] = timeframe_name(
-            testing.timeframe or min(bar_length(micros(bars.index)) for bars in testing.finest.values())
-        )
+        settings["data"]["timeframe"] = timeframe_name(testing.timeframe)
         libraries = ["numba", "numpy", "pandas", *(["torch"] if self._models else [])]
         description = {
             "format": FORMAT,

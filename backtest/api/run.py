@@ -1,7 +1,6 @@
 """Train if needed, and test."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +8,18 @@ import pandas as pd
 
 from backtest.api.job import Job
 from backtest.api.loading import find_strategy
-from backtest.api.periods import Span, choose_periods
+from backtest.api.periods import choose_periods
 from backtest.api.progress import ShownProgress
 from backtest.api.result import Result
 from backtest.broker.records import Fills
+from backtest.broker.terms import Terms
 from backtest.data.clock import timeframe_length
-from backtest.data.instruments import find_instrument
-from backtest.data.sources import Dataset, given_dataset, load_dataset
+from backtest.data.instruments import find_instrument, pairs_between
+from backtest.data.sources import given_dataset, load_dataset
 from backtest.engine.metrics import measure
 from backtest.engine.runtime import Runtime
-from backtest.engine.stage import Stage
-from backtest.engine.strategy import Strategy, params_of
+from backtest.engine.stage import Stage, own_timeframe
+from backtest.engine.strategy import Strategy, params_of, with_params
 from backtest.errors import InputError, suggest
 from backtest.settings import parse
 
@@ -32,9 +32,7 @@ def run(
     `bars` maps each symbol to its bars. Without them, the `data` section says where they are.
     """
     instance, job = make_job(strategy, sections)
-    return Backtest(
-        job, load_dataset(job.data) if bars is None else given_dataset(bars, job.data), instance
-    ).run()
+    return Backtest(job, instance, bars).run(instance)
 
 
 def make_job(strategy: Strategy | type[Strategy] | str, sections: dict[str, Any]) -> tuple[Strategy, Job]:
@@ -45,45 +43,53 @@ def make_job(strategy: Strategy | type[Strategy] | str, sections: dict[str, Any]
     job = parse(Job, {"strategy": strategy if isinstance(strategy, str) else cls.__name__, **sections})
     if not isinstance(strategy, Strategy):
         return cls(**job.params), job
-    return cls(**params_of(strategy) | job.params) if job.params else strategy, job
+    return with_params(strategy, job.params) if job.params else strategy, job
 
 
 class Backtest:
-    """One strategy on one dataset. Making it checks all that can be checked before any long work."""
+    """The bars, periods and terms of a job. Making it checks all that can be checked before any long work."""
 
-    def __init__(self, job: Job, dataset: Dataset, strategy: Strategy) -> None:
-        self.job, self.dataset, self.strategy = job, dataset, strategy
-        self._instruments = {symbol: find_instrument(symbol) for symbol in dataset.bars}
-        known = [*dataset.bars, *dataset.stands_in_for]
-        for name, setting in job.costs:
-            for symbol in setting if isinstance(setting, dict) else ():
-                if symbol not in known:
-                    raise InputError(f"costs.{name}: '{symbol}' is not traded here. {suggest(symbol, known)}")
-        training, testing = choose_periods(job.train, job.test, dataset.bars, strategy._learns())
-        self.training = self._stage(training, training.start) if training else None
-        self.testing = self._stage(testing.with_warm_up(), testing.start)
-        self.runtime = Runtime(job.device, job.seed, job.check, progress=ShownProgress())
+    def __init__(self, job: Job, strategy: Strategy, bars: Mapping[str, pd.DataFrame] | None = None) -> None:
+        self.job = job
+        self.dataset = data = load_dataset(job.data, _converters(job)) if bars is None else given_dataset(bars, job.data)
+        _check_symbols(job, [*data.bars, *data.stands_in_for])
+        instruments = {symbol: find_instrument(symbol, job.instruments) for symbol in data.bars}
+        terms = Terms(instruments, job.account, job.costs, job.rules, Fills[job.fills.upper()])
+        traded = {symbol: data.bars[symbol] for symbol in data.traded}
+        timeframe = timeframe_length(job.data.timeframe) if job.data.timeframe else max(map(own_timeframe, traded.values()))
+        training, testing = choose_periods(job.train, job.test, traded, strategy._learns())
+        self.training = Stage(training.cut(data.bars), data.traded, training.start, timeframe, terms) if training else None
+        self.testing = Stage(testing.with_warm_up().cut(data.bars), data.traded, testing.start, timeframe, terms)
 
-    def run(self) -> Result:
-        copies = {symbol: deepcopy(self.strategy) for symbol in self.testing.symbols}
-        models = {}
-        if self.training:
-            models = {
-                symbol: copy._train(self.training, symbol, self.runtime) for symbol, copy in copies.items()
-            }
-        ledger = type(self.strategy)._trade(copies, self.testing, self.runtime)
-        metrics = measure(ledger, self.testing) | _mean(
-            [copy._forecast_metrics() for copy in copies.values()]
-        )
-        job = self.job.model_copy(update={"params": params_of(self.strategy)})
-        models = {symbol: model for symbol, model in models.items() if model}
+    def run(self, strategy: Strategy) -> Result:
+        job, models = self.job, {}
+        runtime = Runtime(job.device, job.seed, job.check, progress=ShownProgress())
+        copies = {symbol: strategy._for_symbol(symbol) for symbol in self.testing.symbols}
+        for symbol, copy in copies.items():
+            copy._stage = self.training
+            if self.training and (model := copy._train(self.training, symbol, runtime)):
+                models[symbol] = model
+            copy._stage = self.testing
+        ledger = type(strategy)._trade(copies, self.testing, runtime)
+        metrics = measure(ledger, self.testing) | _mean([copy._forecast_metrics() for copy in copies.values()])
+        job = job.model_copy(update={"params": params_of(strategy)})
         return Result(metrics, ledger, job, self.dataset, self.training, self.testing, models)
 
-    def _stage(self, span: Span, start: int) -> Stage:
-        job = self.job
-        timeframe = timeframe_length(job.data.timeframe) if job.data.timeframe else None
-        terms = (self._instruments, job.account, job.costs, Fills[job.fills.upper()])
-        return Stage(span.cut(self.dataset.bars), start, timeframe, *terms)
+
+def _converters(job: Job) -> list[str]:
+    """The pairs that could bring each symbol's profit into the account's currency."""
+    currency, instruments = job.account.currency, [find_instrument(name, job.instruments) for name in job.data.symbols]
+    foreign = [terms.currency for terms in instruments if currency not in (terms.currency, terms.base)]
+    return [pair for earned in dict.fromkeys(foreign) for pair in pairs_between(earned, currency)]
+
+
+def _check_symbols(job: Job, known: list[str]) -> None:
+    """A cost given for a misspelt symbol would silently not apply."""
+    settings = {f"costs.{name}": value for name, value in job.costs} | {"rules.max_spread": job.rules.max_spread}
+    for name, setting in settings.items():
+        for symbol in setting if isinstance(setting, dict) else ():
+            if symbol not in known:
+                raise InputError(f"{name}: '{symbol}' is not traded here. {suggest(symbol, known)}")
 
 
 def _mean(figures: list[dict[str, float | None]]) -> dict[str, float | None]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from backtest.api.job import Job
 from backtest.api.loading import beside, find_strategy
-from backtest.engine.strategy import Strategy
+from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError
 from backtest.settings import parse, parse_yaml, read_yaml
 
@@ -24,7 +24,11 @@ def read_run_file(path: Path, changes: Sequence[str] = (), data: Path | None = N
     if data is not None:
         _assign(values, "data.path", str(data))
     job = parse(Job, values)
-    return find_strategy(job.strategy, path.parent)(**job.params), job
+    strategy = find_strategy(job.strategy, path.parent)(**job.params)
+    for name, value in params_of(strategy).items():
+        if isinstance(value, Path) and (found := beside(path.parent, value)).exists():
+            setattr(strategy, name, found)
+    return strategy, job
 
 
 def _from_folder(folder: Path, paths: Any) -> Any:

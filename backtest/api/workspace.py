@@ -1,6 +1,8 @@
 """Start a workspace: the four folders, with their examples."""
 
+import re
 import shutil
+from keyword import iskeyword
 from pathlib import Path
 
 from backtest.errors import InputError
@@ -16,6 +18,12 @@ _FILES = (
     "nets/*.py",
     "datasets/instruments.yaml",
 )
+KINDS = {
+    "on_bar": ("strategies/breakout.py", "strategies/breakout.yaml"),
+    "signals": ("strategies/cross.py", "strategies/cross.yaml"),
+    "neural": ("nets/gru.py", "strategies/gru.yaml"),
+    "replay": ("strategies/orders.csv", "strategies/replay.yaml"),
+}
 
 
 def init_workspace(folder: Path) -> list[Path]:
@@ -31,3 +39,23 @@ def init_workspace(folder: Path) -> list[Path]:
         return [shutil.copyfile(file, target) for file, target in targets.items() if not target.exists()]
     except OSError as error:
         raise InputError(f"Cannot write in {folder}: {error.strerror}.") from None
+
+
+def new_strategy(name: str, kind: str) -> list[Path]:
+    """Copy the example of one kind into `strategies/` under a new name. Returns the files written."""
+    words = re.findall(r"[^\W_]+", name)
+    title = "".join(word[0].upper() + word[1:] for word in words)
+    if not re.fullmatch(r"[\w -]+", name) or not title.isidentifier() or iskeyword(title):
+        raise InputError(f"'{name}' cannot name a strategy. Start with a letter, as in my_idea.")
+    if title in ("Strategy", "NeuralStrategy", "Signals"):
+        raise InputError(f"'{name}' is the name of one of the framework's own classes. Choose another.")
+    source, run_file = (EXAMPLES / file for file in KINDS[kind])
+    stem = "_".join(words).lower()
+    own, yaml = Path("strategies", stem + source.suffix), Path("strategies", f"{stem}.yaml")
+    texts = {own: source.read_text("utf-8"), yaml: re.sub(rf"[\w./]*{source.name}", own.name, run_file.read_text("utf-8"))}
+    if taken := [file for file in texts if file.exists()]:
+        raise InputError(f"{taken[0]} already exists. Choose another name.")
+    own.parent.mkdir(exist_ok=True)
+    for file, text in texts.items():
+        file.write_text(text.replace(source.stem.capitalize(), title), "utf-8")
+    return list(texts)

@@ -1,47 +1,50 @@
 """One account's state and logs."""
 
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
 from numba.core import types
 from numba.experimental import structref
-from pydantic import Field, StringConstraints
 
 from backtest.broker.market import Market
-from backtest.broker.records import DEAL, EXPOSURE, NEVER, ORDER, POSITION, Fills
-from backtest.jit import Array, inner_kernel, kernel
-from backtest.settings import Section
+from backtest.broker.records import DEAL, EXPOSURE, INSTRUCTION, NEVER, ORDER, POSITION
+from backtest.broker.rules import loss_in_cents
+from backtest.broker.terms import Terms
+from backtest.jit import Array, inner_kernel, kernel, lean_kernel
 
 BALANCE, EQUITY, EQUITY_LOW = range(3)  # the rows of `Book.marks`
-
-
-class Account(Section):
-    deposit: float = Field(10_000, ge=0.01, le=1e12)
-    currency: Annotated[str, StringConstraints(to_upper=True)] = "USD"
-    leverage: float = Field(100, gt=0)
-    mode: Literal["hedging"] = "hedging"
-    stop_out: float = Field(50, ge=0, le=100)  # equity as a percentage of margin
 
 
 class Book(structref.StructRefProxy):
     """Compiled code sees these fields. Python holds a book as a handle, and reads it through a `Ledger`."""
 
-    bar: int  # the next to open
+    market: Market
+    marks: Array  # [3, bars from `first`], in account currency
     first: int
+    bar: int  # the next to open
     balance: int
-    low: float  # the worst equity so far in the bar
     leverage: float
     stop_out: float
+    netting: bool
     fills: int
+    daily_loss: float
+    daily_from_balance: bool
+    total_floor: float  # the equity at which the total loss limit is reached
+    floor: float  # the same for whichever limit is nearer today
+    next_day: int
+    halted: bool  # by a loss limit
+    failed: bool  # for good
+    low: float  # the worst equity so far in the bar
     contracts: Array
     exposures: Array
     positions: Array  # oldest first
     position_count: int
+    pending: Array
+    pending_count: int
     orders: Array
     order_count: int
     deals: Array
     deal_count: int
-    marks: Array  # [3, bars from `first`], in account currency
 
 
 @structref.register
@@ -53,36 +56,64 @@ class _BookType(types.StructRef):
 structref.define_proxy(Book, _BookType, list(Book.__annotations__))
 
 
-def open_book(market: Market, account: Account, fills: Fills, first: int, last: int) -> Book:
+def open_book(market: Market, terms: Terms, first: int, last: int) -> Book:
     """An account that trades the bars from `first` up to, but not including, `last`."""
     marks = np.empty((3, last - first))
+    account, rules = terms.account, terms.rules
     deposit = round(100 * account.deposit)
-    leverage, stop_out = float(account.leverage), account.stop_out / 100
-    return _open_book(market.contracts, marks, int(first), deposit, leverage, stop_out, int(fills))
+    margining = (float(account.leverage), account.stop_out / 100, account.mode == "netting", int(terms.fills))
+    daily, total = (loss_in_cents(loss, account.deposit) for loss in (rules.daily_loss, rules.total_loss))
+    return _open_book(market, marks, int(first), deposit, margining, (daily, rules.daily_from == "balance", deposit - total))
 
 
 @kernel
-def _open_book(
-    contracts: Array, marks: Array, first: int, deposit: int, leverage: float, stop_out: float, fills: int
-) -> Book:
-    exposures = np.zeros(len(contracts), EXPOSURE)
+def _open_book(market: Market, marks: Array, first: int, deposit: int, margining: Any, limits: Any) -> Book:
+    exposures = np.zeros(len(market.contracts), EXPOSURE)
     for exposure in exposures:
         exposure.bid_ceiling = exposure.ask_ceiling = exposure.expires = NEVER
-    positions, orders, deals = np.zeros(8, POSITION), np.zeros(64, ORDER), np.zeros(64, DEAL)
-    terms = (leverage, stop_out, fills, contracts)
-    return Book(first, first, deposit, np.inf, *terms, exposures, positions, 0, orders, 0, deals, 0, marks)
+    day = (-np.inf, first, False, False, np.inf)
+    held = (market.contracts, exposures, np.zeros(8, POSITION), 0, np.zeros(8, INSTRUCTION), 0)
+    logged = (np.zeros(64, ORDER), 0, np.zeros(64, DEAL), 0)
+    return Book(*((market, marks, first, first, deposit) + margining + limits + day + held + logged))  # noqa: RUF005
+
+
+@lean_kernel
+def make_room(book: Book) -> None:
+    """Room for all that one instruction or one bar can add. Nothing else allocates, so no record ever moves."""
+    spare = book.position_count + 3 * book.pending_count + 3
+    if (
+        book.position_count + book.pending_count >= min(len(book.positions), len(book.pending))
+        or book.order_count + spare > len(book.orders)
+        or book.deal_count + spare > len(book.deals)
+    ):
+        _grow(book, spare)
 
 
 @inner_kernel
-def doubled(records: Array) -> Array:
-    larger = np.zeros(2 * len(records), records.dtype)
+def _grow(book: Book, spare: int) -> None:
+    held = book.position_count + book.pending_count + 1
+    book.positions, book.pending = _at_least(book.positions, held), _at_least(book.pending, held)
+    book.orders = _at_least(book.orders, book.order_count + spare)
+    book.deals = _at_least(book.deals, book.deal_count + spare)
+
+
+@inner_kernel
+def _at_least(records: Array, size: int) -> Array:
+    if len(records) >= size:
+        return records
+    larger = np.zeros(3 * size, records.dtype)
     for row in range(len(records)):
         larger[row] = records[row]
     return larger
 
 
 @kernel
-def logs(book: Book) -> tuple[Array, Array, Array, int]:
-    """The orders, deals and marks so far, and the first bar."""
-    marks = book.marks[:, : book.bar - book.first]
-    return book.orders[: book.order_count], book.deals[: book.deal_count], marks, book.first
+def logs(book: Book) -> tuple[Array, Array, Array, int, int]:
+    """The orders and deals so far; the marks; the first bar, and the next to open."""
+    return book.orders[: book.order_count], book.deals[: book.deal_count], book.marks, book.first, book.bar
+
+
+@kernel
+def holdings(book: Book) -> tuple[Array, Array, Array]:
+    """The open positions, the pending orders, and each symbol's exposure."""
+    return book.positions[: book.position_count], book.pending[: book.pending_count], book.exposures

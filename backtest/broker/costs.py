@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from pydantic import NonNegativeFloat, NonNegativeInt
 
+from backtest.data.check import holds_ticks
 from backtest.data.clock import MINUTE, Calendar, day_ends, micros
 from backtest.data.instruments import Instrument
 from backtest.jit import Array
@@ -31,6 +32,7 @@ class Costs(Section):
 
     spread: NonNegativeInt | dict[str, NonNegativeInt | None] | None = None
     commission: NonNegativeFloat | dict[str, NonNegativeFloat | None] | None = None
+    commission_percent: NonNegativeFloat | dict[str, NonNegativeFloat | None] | None = None
     slippage: NonNegativeInt | dict[str, NonNegativeInt | None] | None = None
     swap_long: float | dict[str, float | None] | None = None
     swap_short: float | dict[str, float | None] | None = None
@@ -41,6 +43,8 @@ class Costs(Section):
 
 def default_spreads(bars: pd.DataFrame, instrument: Instrument) -> Array:
     """In points: the bars' own spread where known, or else the usual one, and never under the widened one."""
+    if holds_ticks(bars):  # these are the spreads that were really quoted
+        return np.rint(bars["spread"].to_numpy() / instrument.point)
     times = micros(bars.index)
     widening = _widening(times) if instrument.calendar == "fx" else np.ones(len(times), np.int32)
     spreads = widening * instrument.spread
@@ -62,6 +66,6 @@ def _widening(times: Array) -> Array:
 def swap_nights(times: Array, calendar: Calendar) -> tuple[Array, Array]:
     """The bars that open after a rollover, and the nights that each rollover charges."""
     rollovers, dates = day_ends(calendar, times)
-    nights = _FX_NIGHTS[dates.day_of_week] if calendar == "fx" else np.ones(len(dates), int)
+    nights = _FX_NIGHTS[dates.day_of_week] if calendar != "crypto" else np.ones(len(dates), int)
     inside = (rollovers > times[0]) & (rollovers <= times[-1])
     return np.searchsorted(times, rollovers[inside]), nights[inside]

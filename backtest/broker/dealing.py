@@ -1,91 +1,149 @@
 """Where money moves: opening, closing and swap."""
 
-from backtest.broker.book import Book, doubled
+import numpy as np
+
+from backtest.broker.book import Book
 from backtest.broker.records import NEVER, Reason, Record
-from backtest.broker.valuation import cents, closing_price, hand_out_extremes, point_value, sum_positions
-from backtest.jit import inner_kernel
+from backtest.broker.valuation import (
+    add_position,
+    cents,
+    closing_price,
+    hand_out_extremes,
+    point_value,
+    sum_exposure,
+)
+from backtest.jit import lean_kernel
 
 
-@inner_kernel
-def required_margin(book: Book, symbol: int, volume: int, price: int) -> float:
-    value = point_value(book.contracts[symbol], book.exposures[symbol].rate, price)
-    return volume * price * value / book.leverage
+@lean_kernel
+def deal_value(book: Book, symbol: int, volume: int, price: int) -> float:
+    return volume * price * point_value(book.contracts[symbol], book.exposures[symbol].rate, price)
 
 
-@inner_kernel
+@lean_kernel
+def commission(book: Book, symbol: int, volume: int, price: int) -> int:
+    contract = book.contracts[symbol]
+    return cents(volume * contract.commission + contract.commission_share * deal_value(book, symbol, volume, price))
+
+
+@lean_kernel
 def _new_deal(book: Book, position: Record, volume: int, price: int, slippage: int) -> Record:
     """Log what entries and exits have in common, and charge the commission."""
-    if book.deal_count == len(book.deals):
-        book.deals = doubled(book.deals)
-    deal = book.deals[book.deal_count]
+    deal, exposure = book.deals[book.deal_count], book.exposures[position.symbol]
     book.deal_count += 1
-    contract, exposure = book.contracts[position.symbol], book.exposures[position.symbol]
-    per_point = volume * point_value(contract, exposure.rate, price)
+    per_point = volume * point_value(book.contracts[position.symbol], exposure.rate, price)
     deal.bar, deal.symbol, deal.side, deal.ticket = book.bar, position.symbol, position.side, position.ticket
     deal.volume, deal.price, deal.sl, deal.tp = volume, price, position.sl, position.tp
-    deal.value = price * per_point
     deal.spread, deal.slippage = exposure.spread * per_point / 2, slippage * per_point
-    deal.commission = cents(volume * contract.commission)
+    deal.commission = commission(book, position.symbol, volume, price)
     book.balance -= deal.commission
     return deal
 
 
-@inner_kernel
+@lean_kernel
+def first_position(book: Book, symbol: int) -> int:
+    for slot in range(book.position_count):
+        if book.positions[slot].symbol == symbol:
+            return slot
+    return -1
+
+
+@lean_kernel
 def open_position(
-    book: Book, symbol: int, side: int, volume: int, price: int, sl: int, tp: int, expires: int
-) -> int:
+    book: Book, order: Record, side: int, volume: int, price: int, slippage: int, sl: int, tp: int
+) -> Record:
+    """A new position; or, when netting, more of the one that is open, which takes the order's stops."""
+    symbol = np.int64(order.symbol)
     hand_out_extremes(book, symbol)
-    if book.position_count == len(book.positions):
-        book.positions = doubled(book.positions)
+    slot = first_position(book, symbol) if book.netting else -1
+    position = book.positions[slot] if slot >= 0 else _new_position(book, symbol, side)
+    position.price += (price - position.price) * volume / (position.volume + volume)
+    position.volume += volume
+    position.sl, position.tp, position.trail_points = sl, tp, order.trail_points
+    position.expires, position.born = _time_exit(book, symbol, order.max_bars), -1
+    deal, value = _new_deal(book, position, volume, price, slippage), deal_value(book, symbol, volume, price)
+    position.commission += deal.commission
+    position.spread += deal.spread
+    position.slippage += deal.slippage
+    position.value += value
+    position.margin += value / book.leverage
+    if slot >= 0:
+        sum_exposure(book, symbol)
+    else:
+        add_position(book.exposures[symbol], position)
+    return position
+
+
+@lean_kernel
+def _new_position(book: Book, symbol: int, side: int) -> Record:
     position = book.positions[book.position_count]
     book.position_count += 1
-    position.ticket, position.symbol, position.side = book.deal_count, symbol, side
-    position.volume, position.price, position.sl, position.tp = volume, price, sl, tp
-    position.expires, position.swap = expires or NEVER, 0
-    position.margin = required_margin(book, symbol, volume, price)
+    position.ticket, position.symbol, position.side, position.ambiguous = book.deal_count, symbol, side, False
+    position.volume = position.swap = position.commission = 0
+    position.price = position.margin = position.spread = position.slippage = position.value = 0.0
     position.lowest = position.highest = closing_price(book.exposures[symbol], side)
-    position.commission = _new_deal(book, position, volume, price, book.contracts[symbol].slippage).commission
-    sum_positions(book, symbol)
-    return position.ticket
+    return position
 
 
-@inner_kernel
-def close_position(book: Book, slot: int, volume: int, quote: int, reason: Reason) -> Record:
-    """Close `volume` of a position at `quote`. Only a target, being a limit order, does not slip."""
+@lean_kernel
+def _time_exit(book: Book, symbol: int, max_bars: int) -> int:
+    """The bar that opens the decision bar `max_bars` after the present one."""
+    if max_bars <= 0:
+        return NEVER
+    contract, openings = book.contracts[symbol], book.market.openings
+    present, later = contract.first_opening - 1, contract.last_opening
+    while later - present > 1:
+        middle = (present + later) // 2
+        present, later = (middle, later) if openings[middle] <= book.bar else (present, middle)
+    return np.int64(openings[min(present + max_bars, contract.last_opening)])
+
+
+@lean_kernel
+def close_position(book: Book, slot: int, volume: int, quote: int, slippage: int, reason: Reason) -> None:
     position = book.positions[slot]
-    symbol, side, contract = position.symbol, position.side, book.contracts[position.symbol]
+    symbol, side = position.symbol, position.side
     hand_out_extremes(book, symbol)
-    slippage = 0 if reason == Reason.TP else contract.slippage
     price = quote - side * slippage
     deal = _new_deal(book, position, volume, price, slippage)
-    per_point = side * volume * point_value(contract, book.exposures[symbol].rate, price)
-    at_lowest, at_highest = position.lowest - position.price, position.highest - position.price
-    share = volume / position.volume
-    deal.reason = reason.value
+    per_point = side * volume * point_value(book.contracts[symbol], book.exposures[symbol].rate, price)
+    at_lowest, at_highest = min(position.lowest, quote) - position.price, max(position.highest, quote) - position.price
+    deal.exit, deal.reason, deal.ambiguous, deal.entry_price = True, reason.value, position.ambiguous, position.price
     deal.profit = cents((price - position.price) * per_point)
     deal.mfe = max(0.0, at_lowest * per_point, at_highest * per_point)
     deal.mae = min(0.0, at_lowest * per_point, at_highest * per_point)
-    deal.swap, deal.entry_commission = cents(share * position.swap), cents(share * position.commission)
+    _carry_off(position, deal)
     book.balance += deal.profit + deal.swap
-    position.swap -= deal.swap
-    position.commission -= deal.entry_commission
-    position.margin *= 1 - share
-    position.volume -= volume
     if position.volume == 0:
         book.position_count -= 1
         for later in range(slot, book.position_count):
             book.positions[later] = book.positions[later + 1]
-    sum_positions(book, symbol)
-    return deal
+    sum_exposure(book, symbol)
 
 
-@inner_kernel
+@lean_kernel
+def _carry_off(position: Record, deal: Record) -> None:
+    """Move the exit's share of all that the position has gathered into its deal."""
+    share = deal.volume / position.volume
+    deal.swap, deal.entry_commission = cents(share * position.swap), cents(share * position.commission)
+    deal.entry_spread, deal.entry_slippage = share * position.spread, share * position.slippage
+    deal.entry_value = share * position.value
+    position.swap -= deal.swap
+    position.commission -= deal.entry_commission
+    position.spread -= deal.entry_spread
+    position.slippage -= deal.entry_slippage
+    position.value -= deal.entry_value
+    position.margin *= 1 - share
+    position.volume -= deal.volume
+
+
+@lean_kernel
 def close_at_market(book: Book, slot: int, volume: int, reason: Reason) -> None:
     position = book.positions[slot]
-    close_position(book, slot, volume, closing_price(book.exposures[position.symbol], position.side), reason)
+    quote = closing_price(book.exposures[position.symbol], position.side)
+    close_position(book, slot, volume, quote, book.contracts[position.symbol].slippage, reason)
 
 
-@inner_kernel
+@lean_kernel
 def charge_swap(book: Book, symbol: int, nights: int) -> None:
     """Swap counts in equity from now, and reaches the balance when the position closes."""
     contract, exposure = book.contracts[symbol], book.exposures[symbol]
@@ -94,4 +152,4 @@ def charge_swap(book: Book, symbol: int, nights: int) -> None:
         if position.symbol == symbol:
             points = contract.swap_long if position.side > 0 else contract.swap_short
             position.swap += cents(points * position.volume * value)
-    sum_positions(book, symbol)
+    sum_exposure(book, symbol)

@@ -18,23 +18,20 @@ class Ledger:
     """Tables are built when first asked for, so a caller that wants only figures pays for none."""
 
     def __init__(self, market: Market, book: Book, symbols: Sequence[str]) -> None:
-        self._orders, self._deals, self.marks, first = logs(book)
+        self._orders, self._deals, marks, first, last = logs(book)
         self._clock, self._contracts, self._symbols = market.time, market.contracts, symbols
-        self.time = market.time[first : first + self.marks.shape[1]]
-        self._is_exit = self._deals["ticket"] != np.arange(len(self._deals))
-        self._exits = self._deals[self._is_exit]
+        self.time, self.marks = market.time[first:last], marks[:, : last - first]
+        self._exits = self._deals.take(np.flatnonzero(self._deals["exit"]))
 
     @cached_property
     def profits(self) -> Array:
         """Of each trade, net of all costs. A trade is one exit, whole or partial."""
-        exits = self._exits
-        return (exits["profit"] + exits["swap"] - exits["commission"] - exits["entry_commission"]) / 100
+        return net_profit(self._exits)
 
     @cached_property
     def returns(self) -> Array:
         """Each trade's net profit over its value at entry."""
-        entries = self._deals[self._exits["ticket"]]
-        return 100 * self.profits / (entries["value"] * self._exits["volume"] / entries["volume"])
+        return 100 * self.profits / self._exits["entry_value"]
 
     @property
     def ambiguous_trades(self) -> int:
@@ -42,26 +39,25 @@ class Ledger:
 
     @property
     def rejected_orders(self) -> int:
-        return int(np.count_nonzero(self._orders["status"]))
+        return int(np.count_nonzero(self._orders["status"] >= Status.MARKET_CLOSED))
 
     @cached_property
     def trades(self) -> pd.DataFrame:
-        exits, entries = self._exits, self._deals[self._exits["ticket"]]
-        share = exits["volume"] / entries["volume"]
+        exits = self._exits
         columns = {
             "symbol": _named(exits["symbol"], self._symbols),
             "side": _named(exits["side"] < 0, ["long", "short"]),
             "lots": self._lots(exits),
-            "entry_time": self._times(entries),
-            "entry_price": self._prices(entries, "price"),
-            "exit_time": self._times(exits),
+            "entry_time": self._times(self._deals["bar"][exits["ticket"]]),
+            "entry_price": self._prices(exits, "entry_price"),
+            "exit_time": self._times(exits["bar"]),
             "exit_price": self._prices(exits, "price"),
             "exit_reason": _named(exits["reason"], Reason),
             "commission": (exits["commission"] + exits["entry_commission"]) / 100,
             "swap": exits["swap"] / 100,
             "profit": self.profits,
-            "spread": _money(exits["spread"] + share * entries["spread"]),
-            "slippage": _money(exits["slippage"] + share * entries["slippage"]),
+            "spread": _money(exits["spread"] + exits["entry_spread"]),
+            "slippage": _money(exits["slippage"] + exits["entry_slippage"]),
             "mfe": _money(exits["mfe"]),
             "mae": _money(exits["mae"]),
             "ambiguous": exits["ambiguous"],
@@ -73,11 +69,11 @@ class Ledger:
     def deals(self) -> pd.DataFrame:
         deals = self._deals
         columns = {
-            "time": self._times(deals),
+            "time": self._times(deals["bar"]),
             "symbol": _named(deals["symbol"], self._symbols),
             "ticket": deals["ticket"],
-            "action": _named((deals["side"] > 0) == self._is_exit, ["buy", "sell"]),
-            "direction": _named(self._is_exit, ["in", "out"]),
+            "action": _named((deals["side"] > 0) == deals["exit"], ["buy", "sell"]),
+            "direction": _named(deals["exit"], ["in", "out"]),
             "lots": self._lots(deals),
             **{name: self._prices(deals, name) for name in ("price", "sl", "tp")},
             "reason": _named(deals["reason"], Reason),
@@ -89,14 +85,15 @@ class Ledger:
     def orders(self) -> pd.DataFrame:
         orders = self._orders
         columns = {
-            "time": self._times(orders),
+            "time": self._times(orders["bar"]),
             "symbol": _named(orders["symbol"], self._symbols),
             "kind": _named(orders["kind"], Kind),
             "lots": orders["lots"].round(8),
             "ticket": pd.arrays.IntegerArray(orders["ticket"].copy(), orders["ticket"] < 0),
-            **{name: self._prices(orders, name) for name in ("sl", "tp")},
+            **{name: self._prices(orders, name) for name in ("limit", "stop", "sl", "tp")},
             "status": _named(orders["status"], Status),
-            "rejected": orders["status"] != Status.DONE,
+            "rejected": orders["status"] >= Status.MARKET_CLOSED,
+            "settled": self._times(orders["settled"]),
         }
         return pd.DataFrame(columns, copy=False)
 
@@ -104,8 +101,8 @@ class Ledger:
     def equity(self) -> pd.DataFrame:
         return pd.DataFrame(self.marks.T, stamps(self.time), ["balance", "equity", "equity_low"], copy=False)
 
-    def _times(self, records: Array) -> pd.DatetimeIndex:
-        return stamps(self._clock[records["bar"]])
+    def _times(self, bars: Array) -> pd.DatetimeIndex:
+        return stamps(self._clock[bars])
 
     def _lots(self, records: Array) -> Array:
         return (records["volume"] * self._contracts["lot_step"][records["symbol"]]).round(8)
@@ -114,6 +111,10 @@ class Ledger:
         # Dividing by a whole number gives the float nearest to the decimal price; multiplying does not.
         points_per_unit = (1 / self._contracts["point"]).round(6)[records["symbol"]]
         return np.where(records[field] > 0, records[field] / points_per_unit, np.nan)
+
+
+def net_profit(exits: Array) -> Array:
+    return (exits["profit"] + exits["swap"] - exits["commission"] - exits["entry_commission"]) / 100
 
 
 def _named(codes: Array, names: Sequence[str] | type[IntEnum]) -> pd.api.extensions.ExtensionArray:

@@ -6,13 +6,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.broker.costs import Costs, default_spreads, swap_nights
-from backtest.broker.records import BAR, CONTRACT, NEVER, Conversion
-from backtest.data.check import PRICES
+from backtest.broker.conversion import conversion_rates
+from backtest.broker.costs import default_spreads, swap_nights
+from backtest.broker.records import BAR, CONTRACT, FARTHEST, NEVER, Conversion
+from backtest.broker.terms import Terms
+from backtest.data.check import PRICES, holds_ticks
 from backtest.data.clock import micros
 from backtest.data.instruments import Instrument
 from backtest.errors import InputError
 from backtest.jit import Array, frozen, kernel
+from backtest.settings import for_symbol
+
+_COARSE = 100  # points; rounding a smaller price would change it by over half a percent
 
 
 class Market(NamedTuple):
@@ -20,38 +25,48 @@ class Market(NamedTuple):
     bars: Array  # [symbols, bars] of BAR
     contracts: Array  # [symbols] of CONTRACT
     rates: Array  # [conversions, bars], from a profit currency to the account's, known as each bar opens
+    openings: Array  # symbol after symbol: the bar at which each decision bar opens, and then the end
+    day_starts: Array  # the bars that open a day of the daily loss limit, and then NEVER
 
 
 def build_market(
-    bars: Mapping[str, pd.DataFrame], instruments: Mapping[str, Instrument], costs: Costs, currency: str
+    bars: Mapping[str, pd.DataFrame], decisions: Mapping[str, Array], start: int, terms: Terms
 ) -> Market:
-    clocks = [micros(frame.index) for frame in bars.values()]
+    """The symbols in `decisions` trade from `start`, deciding on bars that open at those times."""
+    traded = {symbol: bars[symbol].iloc[micros(bars[symbol].index).searchsorted(start) :] for symbol in decisions}
+    clocks = [micros(frame.index) for frame in traded.values()]
     time = clocks[0] if len(clocks) == 1 else frozen(np.unique(np.concatenate(clocks)), np.int64)
-    quotes = np.empty((len(bars), len(time)), BAR)
-    contracts = np.zeros(len(bars), CONTRACT)
-    rates: list[Array] = []
-    for number, (symbol, frame) in enumerate(bars.items()):
-        given = costs.given_for(symbol)
-        terms = instruments[symbol].model_copy(update=given)
-        spreads = np.full(len(frame), terms.spread) if "spread" in given else default_spreads(frame, terms)
-        prices = tuple(frozen(frame[name], np.float64) for name in PRICES)
-        if not _quantise(
-            quotes[number], time, clocks[number], prices, frozen(spreads, np.int32), terms.point
-        ):
-            raise InputError(
-                f"{symbol}: prices from {frame['low'].min():g} to {frame['high'].max():g} do not fit "
-                f"the instrument's point of {terms.point:g}. Are these the right bars?"
-            )
-        np.add.at(quotes["nights"][number], *swap_nights(time, terms.calendar))
-        if terms.currency == currency:
-            conversion = int(Conversion.NONE)
-        elif terms.base == currency:
-            conversion = int(Conversion.OWN_PRICE)
+    quotes, contracts = np.empty((len(traded), len(time)), BAR), np.zeros(len(traded), CONTRACT)
+    rates: dict[str, Array] = {}
+    openings = np.empty(sum(len(times) + 1 for times in decisions.values()), np.int32)
+    first_opening, currency = 0, terms.account.currency
+    for number, (symbol, frame) in enumerate(traded.items()):
+        instrument, clock = terms.priced(symbol), clocks[number]
+        _lay_bars(quotes[number], time, symbol, frame, terms)
+        if instrument.currency == currency or instrument.base == currency:
+            conversion = int(Conversion.NONE if instrument.currency == currency else Conversion.OWN_PRICE)
         else:
-            conversion = len(rates)
-            rates.append(_conversion_rates(symbol, currency, bars, instruments, time))
-        contracts[number] = _contract(terms, conversion)
-    return Market(time, quotes, contracts, np.array(rates).reshape(len(rates), len(time)))
+            rates[instrument.currency] = conversion_rates(symbol, currency, bars, terms.instruments, time, clock[0])
+            conversion = list(rates).index(instrument.currency)
+        last_opening = first_opening + len(decisions[symbol])
+        _find_openings(openings[first_opening : last_opening + 1], time, clock, decisions[symbol])
+        widest = for_symbol(terms.rules.max_spread, symbol)
+        contracts[number] = _contract(
+            instrument,
+            conversion=conversion,
+            max_spread=NEVER if widest is None else widest,
+            ticks=holds_ticks(frame),
+            first_opening=first_opening,
+            last_opening=last_opening,
+        )
+        first_opening = last_opening + 1
+    table = np.array(list(rates.values())).reshape(len(rates), len(time))
+    return Market(time, quotes, contracts, table, openings, np.append(terms.rules.day_starts(time), NEVER))
+
+
+def openings_of(market: Market, symbol: int) -> Array:
+    contract = market.contracts[symbol]
+    return market.openings[contract["first_opening"] : contract["last_opening"] + 1]
 
 
 def rates_at(market: Market, symbol: int, rows: Array) -> Array:
@@ -66,58 +81,70 @@ def round_trip(market: Market, symbol: int, rows: Array) -> Array:
     """The move in price that pays for the spread, and for slippage and commission on both sides."""
     contract, bars = market.contracts[symbol], market.bars[symbol, rows]
     commission = contract["commission"] / (contract["point_value"] * rates_at(market, symbol, rows))
+    commission += contract["commission_share"] * bars["close"]
     return (bars["spread"] + 2 * (contract["slippage"] + commission)) * contract["point"]
 
 
-def _contract(terms: Instrument, conversion: int) -> tuple[float, ...]:
-    derived = {
-        "point_value": round(100 * terms.point * terms.contract * terms.lot_step, 12),
-        "min_volume": max(1, round(terms.min_lots / terms.lot_step)),
-        "max_volume": round(terms.max_lots / terms.lot_step),
-        "commission": 100 * terms.commission * terms.lot_step,
-        "conversion": conversion,
+def _contract(instrument: Instrument, **fields: float) -> tuple[float, ...]:
+    fields |= {
+        "point_value": round(100 * instrument.point * instrument.contract * instrument.lot_step, 14),
+        "min_volume": max(1, round(instrument.min_lots / instrument.lot_step)),
+        "max_volume": round(instrument.max_lots / instrument.lot_step),
+        "commission": 100 * instrument.commission * instrument.lot_step,
+        "commission_share": instrument.commission_percent / 100,
     }
-    return tuple((dict(terms) | derived)[name] for name in CONTRACT.names or ())
+    return tuple(fields[name] if name in fields else getattr(instrument, name) for name in CONTRACT.names or ())
 
 
-def _conversion_rates(
-    symbol: str,
-    currency: str,
-    bars: Mapping[str, pd.DataFrame],
-    instruments: Mapping[str, Instrument],
-    time: Array,
-) -> Array:
-    earned = instruments[symbol].currency
-    for pair, frame in bars.items():
-        if {instruments[pair].base, instruments[pair].currency} == {earned, currency}:
-            latest = np.searchsorted(micros(frame.index), time, side="right") - 1
-            if latest[np.searchsorted(time, micros(bars[symbol].index)[0])] < 0:
-                raise InputError(f"{pair} converts the profit of {symbol}, so its bars must start as early.")
-            prices = frame["open"].to_numpy()[np.maximum(latest, 0)]
-            return prices if instruments[pair].base == earned else 1 / prices
-    raise InputError(
-        f"{symbol} earns {earned} and the account is in {currency}. "
-        f"Add the bars of {currency}{earned} or {earned}{currency} to convert it."
-    )
+def _lay_bars(quotes: Array, time: Array, symbol: str, frame: pd.DataFrame, terms: Terms) -> None:
+    instrument, clock = terms.priced(symbol), micros(frame.index)
+    flat = "spread" in terms.costs.given_for(symbol)
+    spreads = np.full(len(frame), instrument.spread, np.int32) if flat else default_spreads(frame, instrument)
+    prices = tuple(frozen(frame[name], np.float64) for name in PRICES)
+    if not _quantise(quotes, time, clock, prices, frozen(spreads, np.int32), instrument.point):
+        raise InputError(
+            f"{symbol}: prices from {frame['low'].min():g} to {frame['high'].max():g} do not fit the instrument's "
+            f"point of {instrument.point:g}. If these are the right bars, set `instruments.{symbol}.point`."
+        )
+    if instrument.swap_long or instrument.swap_short:
+        np.add.at(quotes["nights"], *swap_nights(time, instrument.calendar))
+    if terms.rules.flat:
+        quotes["barred"][time.searchsorted(clock[terms.rules.barred(clock)])] = True
 
 
 @kernel
-def _quantise(
-    bars: Array, clock: Array, times: Array, prices: tuple[Array, ...], spreads: Array, point: float
-) -> bool:
-    """Lay one symbol's bars on the clock. False if a price is under one point or too large to hold."""
+def _quantise(bars: Array, clock: Array, times: Array, prices: tuple[Array, ...], spreads: Array, point: float) -> bool:
+    """Lay one symbol's bars on the clock. False if a price is too small for its point, or too large to hold."""
     opens, highs, lows, closes = prices
     scale, row, fits = 1 / point, -1, True
     for slot in range(len(clock)):
         bar = bars[slot]
-        bar.live = row + 1 < len(times) and times[row + 1] == clock[slot]
+        bar.live = len(times) == len(clock) or (row + 1 < len(times) and times[row + 1] == clock[slot])
         row += bar.live
-        latest = max(row, 0)
-        bar.close, bar.spread, bar.nights = np.rint(closes[latest] * scale), spreads[latest], 0
+        latest = np.uint64(max(row, 0))
+        bar.close, bar.spread, bar.nights, bar.barred = closes[latest] * scale + 0.5, spreads[latest], 0, False
         if bar.live:
-            bar.open = np.rint(opens[row] * scale)
-            bar.high, bar.low = np.rint(highs[row] * scale), np.rint(lows[row] * scale)
-            fits &= lows[row] * scale >= 1 and highs[row] * scale < NEVER // 2
+            high, low = highs[latest] * scale, lows[latest] * scale
+            bar.open, bar.high, bar.low = opens[latest] * scale + 0.5, high + 0.5, low + 0.5
+            if low < _COARSE or high >= FARTHEST:
+                fits &= high < FARTHEST and bar.low >= 1 and abs(low - bar.low) < 1e-3
         else:
             bar.open = bar.high = bar.low = bar.close
     return fits
+
+
+@kernel
+def _find_openings(openings: Array, clock: Array, times: Array, decisions: Array) -> None:
+    """Where on the clock a symbol, whose bars open at `times`, first trades in each decision bar."""
+    openings[-1] = len(clock)
+    if len(decisions) == len(clock):
+        for number in range(len(decisions)):
+            openings[number] = number
+        return
+    row = slot = 0
+    for number, opening in enumerate(decisions):
+        while times[row] < opening:
+            row += 1
+        while clock[slot] < times[row]:
+            slot += 1
+        openings[number] = slot

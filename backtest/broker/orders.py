@@ -1,173 +1,150 @@
-"""Turn an instruction into orders, and accept or reject each with its reason."""
+"""Carry out an instruction as a bar opens."""
 
 import numpy as np
 
-from backtest.broker.book import Book, doubled
-from backtest.broker.dealing import close_at_market, open_position, required_margin
-from backtest.broker.records import Kind, Reason, Record, Status
-from backtest.broker.valuation import (
-    closing_price,
-    equity,
-    is_exposed,
-    margin,
-    opening_price,
-    point_value,
-    sum_positions,
-)
-from backtest.jit import inner_kernel
+from backtest.broker.acceptance import log_order, reject, stop_levels, stops_are_valid, volume_is_valid
+from backtest.broker.book import Book
+from backtest.broker.dealing import close_at_market
+from backtest.broker.filling import fill
+from backtest.broker.pending import amend, cancel, place
+from backtest.broker.records import ALL, KEEP, Kind, Reason, Record, Status
+from backtest.broker.valuation import closing_price, is_exposed, opening_price, sum_exposure
+from backtest.jit import lean_kernel
 
 
-@inner_kernel
+@lean_kernel
 def execute(book: Book, instruction: Record) -> None:
     kind, symbol = instruction.kind, instruction.symbol
     steps = instruction.lots / book.contracts[symbol].lot_step
     if not book.exposures[symbol].live:
-        _log(book, symbol, kind, instruction.lots, instruction.ticket).status = Status.MARKET_CLOSED.value
-    elif kind == Kind.OPEN:
-        _open(book, instruction, steps)
+        reject(book, instruction, Status.MARKET_CLOSED)
+    elif kind == Kind.TARGET or kind == Kind.FOLLOW:
+        _reconcile(book, instruction, steps)
     elif kind == Kind.ENTRY:
         if not is_exposed(book.exposures[symbol]):
             _open(book, instruction, np.rint(steps) or steps)
-    elif kind == Kind.TARGET or kind == Kind.TRAIL:
-        _reconcile(book, instruction, steps)
+    elif kind == Kind.OPEN and (instruction.limit or instruction.stop):
+        place(book, instruction)
+    elif kind == Kind.OPEN:
+        _open(book, instruction, steps)
+    elif kind == Kind.AMEND:
+        amend(book, instruction)
+    elif kind == Kind.CANCEL:
+        cancel(book, instruction)
+    elif instruction.ticket == ALL:
+        _reduce(book, instruction, abs(steps))
     else:
         slot = _find(book, instruction.ticket)
         if slot < 0:
-            _log(book, symbol, kind, instruction.lots, instruction.ticket).status = Status.NO_POSITION.value
+            reject(book, instruction, Status.NO_POSITION)
         elif kind == Kind.CLOSE:
             close(book, slot, abs(steps) or float(book.positions[slot].volume))
         else:
-            position = book.positions[slot]
-            sl, tp = _levels(instruction, position.side, position.price)
-            _modify(book, position, sl, tp)
+            _change_stops(book, book.positions[slot], instruction)
 
 
-@inner_kernel
+@lean_kernel
 def _reconcile(book: Book, instruction: Record, steps: float) -> None:
     """Reach the wanted position: close the other side, then close the oldest first or open the difference."""
-    symbol, exposure = instruction.symbol, book.exposures[instruction.symbol]
+    symbol, exposure = np.int64(instruction.symbol), book.exposures[instruction.symbol]
     side, wanted = (1 if steps > 0 else -1), int(np.rint(min(abs(steps), 1e15)))
-    surplus = (exposure.long_volume if side > 0 else exposure.short_volume) - wanted
-    slot = 0
-    while slot < book.position_count:
-        position, count = book.positions[slot], book.position_count
-        if position.symbol == symbol and position.side != side:
-            close(book, slot, float(position.volume))
-        elif position.symbol == symbol and surplus > 0:
-            volume = min(surplus, position.volume)
-            surplus -= volume
-            close(book, slot, float(volume))
-        if book.position_count == count:
-            if position.symbol == symbol and instruction.kind == Kind.TRAIL:
-                _trail(book, position, instruction)
-            slot += 1
-    if surplus < 0:
-        _open(book, instruction, float(-side * surplus))
+    same, other = (exposure.long_volume, exposure.short_volume) if side > 0 else (exposure.short_volume, exposure.long_volume)
+    _close_oldest(book, symbol, -side, other)
+    _close_oldest(book, symbol, side, same - wanted)
+    if instruction.kind == Kind.FOLLOW:
+        _follow(book, instruction, side)
+    if wanted > same:
+        _open(book, instruction, float(side * (wanted - same)))
     elif wanted == 0 and abs(steps) > 1e-6:  # too small to trade, which the user should hear of
         _open(book, instruction, steps)
 
 
-@inner_kernel
-def _open(book: Book, instruction: Record, steps: float) -> None:
-    symbol, side = np.int64(instruction.symbol), (1 if steps > 0 else -1)
-    contract, exposure = book.contracts[symbol], book.exposures[symbol]
-    price = opening_price(exposure, side) + side * contract.slippage
-    sl, tp = _levels(instruction, side, price)
-    if instruction.risk > 0:
-        loss = max(side * (price - sl), 1) * point_value(contract, exposure.rate, max(sl, 1))
-        steps = side * np.floor(instruction.risk * max(equity(book), 0.0) / loss + 1e-9)
-    order = _log(book, symbol, Kind.OPEN.value, steps * contract.lot_step, -1)
-    order.sl, order.tp = sl, tp
-    if not _stops_are_valid(book, symbol, side, sl, tp) or (instruction.risk > 0 and sl == 0):
-        order.status = Status.INVALID_STOPS.value
-    elif not _volume_is_valid(abs(steps), contract.min_volume, contract.max_volume):
-        order.status = Status.INVALID_VOLUME.value
-    elif not _can_afford(book, symbol, side, round(abs(steps)), price):
-        order.status = Status.NO_MONEY.value
+@lean_kernel
+def _reduce(book: Book, instruction: Record, steps: float) -> None:
+    exposure = book.exposures[instruction.symbol]
+    held = exposure.long_volume + exposure.short_volume
+    if held == 0:
+        reject(book, instruction, Status.NO_POSITION)
+    elif steps and not volume_is_valid(steps, 1, held):
+        reject(book, instruction, Status.INVALID_VOLUME)
     else:
-        expires = np.int64(instruction.expires)
-        order.ticket = open_position(book, symbol, side, round(abs(steps)), price, sl, tp, expires)
+        _close_oldest(book, np.int64(instruction.symbol), np.int64(0), round(steps) or held)
 
 
-@inner_kernel
+@lean_kernel
+def _close_oldest(book: Book, symbol: int, side: int, volume: int) -> None:
+    """Close `volume` on one side, or on either if `side` is 0."""
+    slot = 0
+    while volume > 0 and slot < book.position_count:
+        position, count = book.positions[slot], book.position_count
+        if position.symbol == symbol and position.side != -side:
+            part = min(volume, position.volume)
+            volume -= part
+            close(book, slot, float(part))
+        slot += book.position_count == count
+
+
+@lean_kernel
+def _open(book: Book, instruction: Record, steps: float) -> None:
+    symbol = np.int64(instruction.symbol)
+    quote = opening_price(book.exposures[symbol], 1 if steps > 0 else -1)
+    order = log_order(book, symbol, Kind.OPEN.value, 0.0, -1)
+    order.status = fill(book, instruction, order, steps, quote, book.contracts[symbol].slippage, np.int64(0)).value
+
+
+@lean_kernel
 def close(book: Book, slot: int, steps: float) -> None:
     position = book.positions[slot]
     contract = book.contracts[position.symbol]
     lots = -position.side * steps * contract.lot_step
-    order = _log(book, position.symbol, Kind.CLOSE.value, lots, position.ticket)
-    if _volume_is_valid(steps, min(contract.min_volume, position.volume), position.volume):
+    order = log_order(book, position.symbol, Kind.CLOSE.value, lots, position.ticket)
+    if volume_is_valid(steps, min(contract.min_volume, position.volume), position.volume):
         close_at_market(book, slot, round(steps), Reason.SIGNAL)
     else:
         order.status = Status.INVALID_VOLUME.value
 
 
-@inner_kernel
-def _trail(book: Book, position: Record, instruction: Record) -> None:
-    side = position.side
-    sl, tp = _levels(instruction, side, opening_price(book.exposures[position.symbol], side))
-    if sl == 0 or (position.sl != 0 and side * (sl - position.sl) < 0):
-        sl = position.sl
-    if sl != position.sl or tp != position.tp:
-        _modify(book, position, sl, tp)
+@lean_kernel
+def _follow(book: Book, instruction: Record, side: int) -> None:
+    symbol = np.int64(instruction.symbol)
+    sl, tp = stop_levels(instruction, side, opening_price(book.exposures[symbol], side))
+    for position in book.positions[: book.position_count]:
+        if position.symbol == symbol and position.side == side:
+            looser = sl == 0 or (position.sl != 0 and side * (sl - position.sl) <= 0)
+            if not looser or tp != position.tp:
+                _modify(book, position, position.sl if looser else sl, tp)
+    sum_exposure(book, symbol)
 
 
-@inner_kernel
-def _modify(book: Book, position: Record, sl: int, tp: int) -> None:
-    order = _log(book, position.symbol, Kind.MODIFY.value, 0.0, position.ticket)
+@lean_kernel
+def _change_stops(book: Book, position: Record, instruction: Record) -> None:
+    sl = position.sl if instruction.sl == KEEP else np.int64(instruction.sl)
+    tp = position.tp if instruction.tp == KEEP else np.int64(instruction.tp)
+    if instruction.trail_points > 0 and sl == 0:
+        watched = closing_price(book.exposures[position.symbol], position.side)
+        sl = max(watched - position.side * instruction.trail_points, 1)
+    if _modify(book, position, sl, tp) and (instruction.trail_points != KEEP or sl == 0):
+        position.trail_points = instruction.trail_points if sl else 0
+    sum_exposure(book, position.symbol)
+
+
+@lean_kernel
+def _modify(book: Book, position: Record, sl: int, tp: int) -> bool:
+    order = log_order(book, position.symbol, Kind.MODIFY.value, 0.0, position.ticket)
     order.sl, order.tp = sl, tp
     # A level that stays where it is need not keep its distance.
     moved_sl, moved_tp = (0 if sl == position.sl else sl), (0 if tp == position.tp else tp)
-    if _stops_are_valid(book, position.symbol, position.side, moved_sl, moved_tp):
+    watched = closing_price(book.exposures[position.symbol], position.side)
+    if stops_are_valid(book.contracts[position.symbol], position.side, watched, moved_sl, moved_tp):
         position.sl, position.tp = sl, tp
-        sum_positions(book, position.symbol)
     else:
         order.status = Status.INVALID_STOPS.value
+    return order.status == Status.DONE
 
 
-@inner_kernel
-def _levels(instruction: Record, side: int, price: int) -> tuple[int, int]:
-    """The stop and target as prices. A distance that reaches below zero becomes one point."""
-    sl = max(price - side * instruction.sl_points, 1) if instruction.sl_points else np.int64(instruction.sl)
-    tp = max(price + side * instruction.tp_points, 1) if instruction.tp_points else np.int64(instruction.tp)
-    return sl, tp
-
-
-@inner_kernel
-def _stops_are_valid(book: Book, symbol: int, side: int, sl: int, tp: int) -> bool:
-    watched = closing_price(book.exposures[symbol], side)
-    least = max(book.contracts[symbol].stops_level, 1)
-    return (sl == 0 or side * (watched - sl) >= least) and (tp == 0 or side * (tp - watched) >= least)
-
-
-@inner_kernel
-def _volume_is_valid(steps: float, least: int, most: int) -> bool:
-    return abs(steps - np.rint(steps)) < 1e-6 and least <= np.rint(steps) <= most
-
-
-@inner_kernel
-def _can_afford(book: Book, symbol: int, side: int, volume: int, price: int) -> bool:
-    """Whether free margin stays at or above zero once the deal's own costs are paid."""
-    contract, exposure = book.contracts[symbol], book.exposures[symbol]
-    long, short = exposure.long_margin, exposure.short_margin
-    this_side = (long if side > 0 else short) + required_margin(book, symbol, volume, price)
-    added = max(this_side - max(long, short), 0.0)
-    crossing = abs(price - closing_price(exposure, side)) * point_value(contract, exposure.rate, price)
-    return equity(book) - volume * (crossing + contract.commission) + 1e-6 >= margin(book) + added
-
-
-@inner_kernel
+@lean_kernel
 def _find(book: Book, ticket: int) -> int:
     for slot in range(book.position_count):
         if book.positions[slot].ticket == ticket:
             return slot
     return -1
-
-
-@inner_kernel
-def _log(book: Book, symbol: int, kind: int, lots: float, ticket: int) -> Record:
-    if book.order_count == len(book.orders):
-        book.orders = doubled(book.orders)
-    order = book.orders[book.order_count]
-    book.order_count += 1
-    order.bar, order.symbol, order.kind, order.lots, order.ticket = book.bar, symbol, kind, lots, ticket
-    return order

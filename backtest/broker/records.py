@@ -12,24 +12,38 @@ from backtest.jit import Array
 
 Record = Any  # one row of a record array; compiled code reads its fields as attributes
 NEVER = 2**31 - 1  # as a bar, a time that does not come; as a price, a level that is not reached
+FARTHEST = NEVER // 2  # the largest price or distance, so that their sum still fits
+KEEP = -1  # in a change, a level that stays as it is
+ALL = -1  # as a ticket, every position or pending order of the symbol
 
 
 class Kind(IntEnum):
-    OPEN = 0  # a new position of `lots`, signed
+    OPEN = 0  # trade `lots`, signed: at once, or pending if there is a `limit` or a `stop` or both
     CLOSE = 1  # `lots` of position `ticket`, or all of it if `lots` is 0
     MODIFY = 2  # new stops for position `ticket`
-    TARGET = 3  # hold `lots` in the symbol; stops go on what is opened
-    TRAIL = 4  # the same, and held positions follow: the stop only tightens, the target moves either way
-    ENTRY = 5  # OPEN, but only while the symbol is flat
+    AMEND = 3  # new prices for pending order `ticket`
+    CANCEL = 4
+    TARGET = 5  # hold `lots` in the symbol; stops go on what is opened
+    FOLLOW = 6  # the same, and held positions follow: the stop only tightens, the target moves either way
+    ENTRY = 7  # OPEN, but only while the symbol is flat
 
 
 class Status(IntEnum):
     DONE = 0
-    MARKET_CLOSED = 1
-    INVALID_VOLUME = 2
-    INVALID_STOPS = 3
-    NO_MONEY = 4
-    NO_POSITION = 5
+    PENDING = 1
+    CANCELLED = 2
+    EXPIRED = 3
+    MARKET_CLOSED = 4  # this and all that follow are rejections
+    INVALID_VOLUME = 5
+    INVALID_PRICE = 6
+    INVALID_STOPS = 7
+    NO_MONEY = 8
+    NO_POSITION = 9
+    NO_ORDER = 10
+    LOSS_LIMIT = 11
+    FLAT_WINDOW = 12
+    SPREAD_TOO_WIDE = 13
+    AFTER_LAST_BAR = 14
 
 
 class Reason(IntEnum):
@@ -37,7 +51,8 @@ class Reason(IntEnum):
     SL = 1
     TP = 2
     STOP_OUT = 3
-    END = 4
+    RULE = 4
+    END = 5
 
 
 class Fills(IntEnum):
@@ -58,8 +73,8 @@ def _record(**fields: str) -> np.dtype[Any]:
 
 
 # Bid prices. Where a symbol has no bar, `live` is false and its last close stands.
-# `nights` of swap fall due as the bar opens.
-BAR = _record(open="i4", high="i4", low="i4", close="i4", spread="i4", nights="i2", live="?")
+# `nights` of swap fall due as the bar opens. While `barred`, the rules want the symbol flat.
+BAR = _record(open="i4", high="i4", low="i4", close="i4", spread="i4", nights="i2", live="?", barred="?")
 
 CONTRACT = _record(
     point="f8",
@@ -69,56 +84,77 @@ CONTRACT = _record(
     max_volume="i8",
     stops_level="i8",
     slippage="i8",
+    max_spread="i8",
     commission="f8",  # cents per lot step
+    commission_share="f8",  # of a deal's value
     swap_long="f8",
     swap_short="f8",
     conversion="i8",
+    ticks="?",  # its bars are single quotes
+    first_opening="i8",  # its part of `Market.openings`
+    last_opening="i8",
 )
 
-# Stops are levels (`sl`, `tp`) or distances from the fill (`sl_points`, `tp_points`); 0 is none.
+# Stops are levels (`sl`, `tp`) or distances from the fill (`sl_points`, `tp_points`). Everywhere, 0 is none.
+# A pending order waits in the book as its instruction, with the row of its order as `ticket`.
 INSTRUCTION = _record(
     bar="i4",  # it is carried out as this bar opens
     symbol="i2",
     kind="u1",
     lots="f8",
-    risk="f8",  # if not 0, size so that the stop loses this share of equity; `lots` then gives the side
+    risk="f8",  # size so that the stop loses this share of equity; `lots` then gives the side
     ticket="i4",
+    limit="i4",
+    stop="i4",
+    expires="i4",  # the bar at whose open a pending order lapses
     sl="i4",
     tp="i4",
     sl_points="i4",
     tp_points="i4",
-    expires="i4",  # if not 0, the bar at whose open the position is closed
+    trail_points="i4",
+    max_bars="i4",  # decision bars after which the position is closed
 )
 
 POSITION = _record(
-    ticket="i8",  # the row of its opening deal
+    ticket="i8",  # the row of its first deal
     symbol="i8",
     side="i8",  # +1 long, -1 short
     volume="i8",
-    price="i8",
+    price="f8",  # an average, when netting has added to it
     sl="i8",
     tp="i8",
+    trail_points="i8",
     expires="i8",
-    commission="i8",  # the part of the entry's that no exit has carried off yet
     swap="i8",
     margin="f8",
+    commission="i8",  # these four are the part of its entries' that no exit has carried off yet
+    spread="f8",
+    slippage="f8",
+    value="f8",
     lowest="i8",  # of the price at which it would close
     highest="i8",
+    born="i8",  # the bar inside which a pending order opened it, or -1
+    rising="?",  # whether the price rose to that order
+    ambiguous="?",
 )
 
 # One symbol's quote and the sum of its positions, so that a quiet bar costs the same however many are open.
 EXPOSURE = _record(
     live="?",
+    barred="?",
     low_first="?",  # the order in which this bar's extremes are visited
+    trailing="?",
     bid="i8",
     spread="i8",
     rate="f8",
     long_volume="i8",
     short_volume="i8",
-    cost="i8",  # the sum of side * volume * price
+    cost="f8",  # the sum of side * volume * price
     swap="i8",
     long_margin="f8",
     short_margin="f8",
+    pending_count="i8",
+    pending_lean="i8",  # buys less sells
     bid_floor="i8",  # the nearest levels at which something triggers
     bid_ceiling="i8",
     ask_floor="i8",
@@ -130,26 +166,42 @@ EXPOSURE = _record(
     ask_high="i8",
 )
 
-ORDER = _record(bar="i4", symbol="i2", kind="u1", status="u1", lots="f8", ticket="i4", sl="i4", tp="i4")
+ORDER = _record(
+    bar="i4",
+    symbol="i2",
+    kind="u1",
+    status="u1",
+    lots="f8",
+    ticket="i4",  # of the position or pending order that it opened or concerns
+    settled="i4",  # the bar in which it got its status
+    limit="i4",
+    stop="i4",
+    sl="i4",
+    tp="i4",
+)
 
 DEAL = _record(
     bar="i4",
     symbol="i2",
     side="i1",  # of the position
     reason="u1",
-    ticket="i4",  # its own row for an entry
+    ticket="i4",
+    exit="?",
     ambiguous="?",
     volume="i8",
-    price="i8",
+    price="i4",
     sl="i4",
     tp="i4",
-    value="f8",  # of the volume at this price
     profit="i8",  # from prices alone
     commission="i8",  # paid
-    entry_commission="i8",  # an exit's share of what its entry paid
     swap="i8",  # received
     spread="f8",  # paid, as half of the spread on each deal; already in the price
     slippage="f8",
+    entry_price="f8",  # an exit also has its share of what the entries paid
+    entry_commission="i8",
+    entry_spread="f8",
+    entry_slippage="f8",
+    entry_value="f8",
     mfe="f8",
     mae="f8",
 )
@@ -160,6 +212,11 @@ def new_instructions(count: int, **fields: Any) -> Array:
     for name, values in fields.items():
         instructions[name] = values
     return instructions
+
+
+def whole_points(points: Array) -> Array:
+    """NaN is none, and nothing above zero is rounded to none."""
+    return np.fmin(np.fmax(np.rint(points), points > 0), FARTHEST)
 
 
 def in_order(parts: list[Array]) -> Array:

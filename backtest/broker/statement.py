@@ -1,10 +1,11 @@
-"""The raw numbers that a network reads about its own account."""
+"""The raw numbers that a strategy reads about its own account."""
 
 from enum import IntEnum
 
+import numpy as np
+
 from backtest.broker.book import Book
-from backtest.broker.market import Market
-from backtest.broker.valuation import equity, position_profit
+from backtest.broker.valuation import cents, equity, position_profit, profit_at, rate_at
 from backtest.data.clock import DAY, SECOND
 from backtest.jit import Array, kernel
 
@@ -27,9 +28,10 @@ class Line(IntEnum):
 
 
 @kernel
-def write_statement(market: Market, book: Book, symbol: int, statements: Array, row: int) -> None:
+def write_statement(book: Book, symbol: int, statements: Array, row: int) -> None:
     """Fill `statements[row]`, which holds zeros, as of the close of the book's last bar."""
     line, contract, bar = statements[row], book.contracts[symbol], book.bar - 1
+    market = book.market
     now = market.time[bar]
     line[Line.BALANCE.value], line[Line.EQUITY.value] = book.balance / 100, equity(book) / 100
     line[Line.PREVIOUS_BALANCE.value] = statements[max(row - 1, 0), Line.BALANCE.value]
@@ -44,3 +46,15 @@ def write_statement(market: Market, book: Book, symbol: int, statements: Array, 
             line[Line.AGED_PROFIT.value] += abs(profit) * age
     line[Line.SPREAD.value] = market.bars[symbol, bar].spread
     line[Line.DAY.value], line[Line.SECOND.value] = now // DAY, now % DAY // SECOND
+
+
+@kernel
+def position_profits(book: Book, bar: int) -> tuple[Array, Array]:
+    """When each position opened, and its profit at the close of `bar`, which may be a quiet one ahead."""
+    times, profits = np.empty(book.position_count, np.int64), np.empty(book.position_count)
+    for slot, position in enumerate(book.positions[: book.position_count]):
+        contract, quote = book.contracts[position.symbol], book.market.bars[position.symbol, bar]
+        price = np.int64(quote.close + (0 if position.side > 0 else quote.spread))
+        times[slot] = book.market.time[book.deals[position.ticket].bar]
+        profits[slot] = cents(profit_at(contract, position, price, rate_at(book, contract, bar))) / 100
+    return times, profits

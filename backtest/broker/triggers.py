@@ -1,151 +1,232 @@
-"""What the price itself sets off: stops, targets and the stop-out, at the open and inside the bar."""
+"""What the price itself sets off, at the open and inside the bar."""
 
 import numpy as np
 
 from backtest.broker.book import Book
-from backtest.broker.dealing import close_at_market, close_position
-from backtest.broker.market import Market
+from backtest.broker.dealing import close_position
+from backtest.broker.limits import enforce_limits
 from backtest.broker.orders import close
-from backtest.broker.records import Fills, Reason, Record
+from backtest.broker.pending import set_off, withdraw
+from backtest.broker.records import Fills, Reason, Record, Status
 from backtest.broker.valuation import (
+    can_trigger,
     closing_price,
     equity,
+    is_active,
     is_exposed,
+    least_equity,
     note_extremes,
-    position_profit,
-    stop_out_equity,
+    pending_level,
+    sum_exposure,
 )
-from backtest.jit import inner_kernel
+from backtest.jit import lean_kernel
+
+_NOTHING, _STOP, _TARGET, _PENDING = range(4)
 
 
-@inner_kernel
-def can_trigger(exposure: Record, low: int, high: int, spread: int) -> bool:
-    """Whether a bid between `low` and `high` reaches any of the symbol's stops or targets."""
-    return (
-        low <= exposure.bid_floor
-        or high >= exposure.bid_ceiling
-        or low + spread <= exposure.ask_floor
-        or high + spread >= exposure.ask_ceiling
-    )
+@lean_kernel
+def expire_orders(book: Book, symbol: int) -> None:
+    for slot in range(book.pending_count - 1, -1, -1):
+        if book.pending[slot].symbol == symbol and 0 < book.pending[slot].expires <= book.bar:
+            withdraw(book, slot, Status.EXPIRED)
 
 
-@inner_kernel
-def _reached(position: Record, low: int, high: int) -> tuple[bool, bool]:
-    """Whether a closing price between `low` and `high` reaches the stop, and the target."""
-    if position.side > 0:
-        return low <= position.sl, 0 < position.tp <= high
-    return 0 < position.sl <= high, low <= position.tp
-
-
-@inner_kernel
-def trigger_at_open(book: Book, symbol: int) -> None:
-    """Close what the market has gapped past, and what has run out of time."""
-    exposure = book.exposures[symbol]
-    if exposure.expires > book.bar and not can_trigger(exposure, exposure.bid, exposure.bid, exposure.spread):
-        return
+@lean_kernel
+def expire_positions(book: Book, symbol: int) -> None:
     slot = 0
     while slot < book.position_count:
-        position, count = book.positions[slot], book.position_count
-        if position.symbol == symbol:
-            price = closing_price(exposure, position.side)
-            stopped, taken = _reached(position, price, price)
-            if stopped or taken:
-                if book.fills == Fills.MT5:
-                    price = position.sl if stopped else position.tp
-                close_position(book, slot, position.volume, price, Reason.SL if stopped else Reason.TP)
-            elif position.expires <= book.bar:
-                close(book, slot, float(position.volume))
-        slot += book.position_count == count
+        position = book.positions[slot]
+        if position.symbol == symbol and position.expires <= book.bar:
+            close(book, slot, float(position.volume))
+        else:
+            slot += 1
 
 
-@inner_kernel
-def stop_out(book: Book) -> None:
-    """Close the worst position in an open market until the margin level recovers."""
-    while book.position_count and equity(book) <= stop_out_equity(book):
-        worst, least = -1, np.inf
-        for slot in range(book.position_count):
-            position = book.positions[slot]
-            if book.exposures[position.symbol].live and position_profit(book, position) < least:
-                worst, least = slot, position_profit(book, position)
-        if worst < 0:
-            break
-        close_at_market(book, worst, book.positions[worst].volume, Reason.STOP_OUT)
-    book.low = min(book.low, equity(book))
+@lean_kernel
+def trigger_at_open(book: Book, symbol: int) -> None:
+    """Fill what the market has gapped past: at the open, or under `mt5` at its own price."""
+    exposure = book.exposures[symbol]
+    at_level = book.fills == Fills.MT5 and not book.contracts[symbol].ticks
+    while True:
+        event, slot, _, level = _next_trigger(book, symbol, exposure.bid)
+        if event == _NOTHING:
+            return
+        _fire(book, event, slot, level if at_level else exposure.bid, np.int64(0))
 
 
-@inner_kernel
-def walk_bar(market: Market, book: Book) -> None:
+@lean_kernel
+def walk_bar(book: Book) -> None:
     """Move each price from its open through both extremes to its close."""
     for leg in range(3):
         for symbol, exposure in enumerate(book.exposures):
-            bar = market.bars[symbol, book.bar]
+            bar = book.market.bars[symbol, book.bar]
             if leg == 0:
-                exposure.low_first = _low_comes_first(market, book, symbol)
+                exposure.low_first = _low_comes_first(book, symbol)
             goal = bar.close if leg == 2 else bar.low if exposure.low_first == (leg == 0) else bar.high
-            if exposure.live and is_exposed(exposure):
-                _move(book, symbol, bar, np.int64(goal))
+            if exposure.live and is_active(exposure):
+                _move(book, symbol, np.int64(goal))
+                if leg == 1:
+                    _settle_newborn(book, symbol)
             exposure.bid = goal
+            if leg == 2 and exposure.trailing and exposure.live:
+                _trail_stops(book, symbol)
 
 
-@inner_kernel
-def _low_comes_first(market: Market, book: Book, symbol: int) -> bool:
+@lean_kernel
+def _low_comes_first(book: Book, symbol: int) -> bool:
     if book.fills != Fills.MT5:
         exposure = book.exposures[symbol]
-        return (exposure.long_volume >= exposure.short_volume) == (book.fills == Fills.WORST)
-    bar, previous = market.bars[symbol, book.bar], market.bars[symbol, max(book.bar - 1, 0)]
+        lean = exposure.long_volume - exposure.short_volume or -exposure.pending_lean
+        return (lean >= 0) == (book.fills == Fills.WORST)
+    bar, previous = book.market.bars[symbol, book.bar], book.market.bars[symbol, max(book.bar - 1, 0)]
     return bar.close > bar.open if bar.close != bar.open else previous.close < previous.open
 
 
-@inner_kernel
-def _move(book: Book, symbol: int, bar: Record, goal: int) -> None:
+@lean_kernel
+def _move(book: Book, symbol: int, goal: int) -> None:
     """Slide the bid to `goal`, stopping at each level on the way."""
     exposure = book.exposures[symbol]
-    while is_exposed(exposure):
+    travel = 1 if goal > exposure.bid else -1
+    while is_active(exposure):
         start = exposure.bid
-        slot, end, reason, ambiguous = _next_trigger(book, symbol, bar, goal)
+        event, slot, end, _ = _next_trigger(book, symbol, goal)
         exposure.bid = end
-        if equity(book) <= stop_out_equity(book):
-            exposure.bid = _stop_out_bid(book, exposure, start, end)
+        if is_exposed(exposure) and equity(book) <= least_equity(book):
+            exposure.bid = _ruinous_bid(book, exposure, start, end)
         note_extremes(exposure, exposure.bid, exposure.bid, exposure.spread)
-        if slot >= 0 and exposure.bid == end:
-            position = book.positions[slot]
-            price = closing_price(exposure, position.side)
-            close_position(book, slot, position.volume, price, reason).ambiguous = ambiguous
-        stop_out(book)
-        if slot < 0 and exposure.bid == goal:
+        if event != _NOTHING and exposure.bid == end:
+            if event != _PENDING:
+                _judge(book, book.positions[slot], start != end)
+            _fire(book, event, slot, end, travel)
+        enforce_limits(book)
+        if event == _NOTHING and exposure.bid == goal:
             return
 
 
-@inner_kernel
-def _next_trigger(book: Book, symbol: int, bar: Record, goal: int) -> tuple[int, int, Reason, bool]:
-    """The first position whose level lies between the bid and `goal`, and the bid at which it is reached."""
+@lean_kernel
+def _fire(book: Book, event: int, slot: int, bid: int, travel: int) -> None:
+    """Only a stop slips: a target is a limit order."""
+    if event == _PENDING:
+        order = book.pending[slot]
+        set_off(book, slot, bid + (book.exposures[order.symbol].spread if order.lots > 0 else 0), travel)
+        return
+    position = book.positions[slot]
+    quote = bid + (0 if position.side > 0 else book.exposures[position.symbol].spread)
+    slippage = book.contracts[position.symbol].slippage if event == _STOP else 0
+    close_position(book, slot, position.volume, quote, slippage, Reason.SL if event == _STOP else Reason.TP)
+
+
+@lean_kernel
+def _next_trigger(book: Book, symbol: int, goal: int) -> tuple[int, int, int, int]:
+    """The first event from the bid to `goal`: its slot, the bid there, and its level as a bid.
+
+    At one price, exits come before entries. Of the levels that a gap has passed, the first passed comes first.
+    """
     exposure = book.exposures[symbol]
-    low, high = min(exposure.bid, goal), max(exposure.bid, goal)
-    first, nearest, reason, ambiguous = -1, goal, Reason.SL, False
+    bid, low, high = exposure.bid, min(exposure.bid, goal), max(exposure.bid, goal)
+    first, first_slot, first_level, nearest = _NOTHING, -1, goal, 2**62
     if not can_trigger(exposure, low, high, exposure.spread):
-        return first, nearest, reason, ambiguous
+        return first, first_slot, goal, first_level
     for slot in range(book.position_count):
         position = book.positions[slot]
         if position.symbol != symbol:
             continue
         offset = 0 if position.side > 0 else exposure.spread
-        stopped, taken = _reached(position, low + offset, high + offset)
-        stop_in_bar, target_in_bar = _reached(position, bar.low + offset, bar.high + offset)
-        both = stop_in_bar and target_in_bar
-        # With hedged positions no one path is worst or best for all, so each is held to its own outcome.
-        stopped &= not (both and book.fills == Fills.BEST)
-        taken &= not (both and book.fills == Fills.WORST)
-        if stopped or taken:
-            bid = (position.sl if stopped else position.tp) - offset
-            if first < 0 or abs(bid - exposure.bid) < abs(nearest - exposure.bid):
-                first, nearest, reason, ambiguous = slot, bid, Reason.SL if stopped else Reason.TP, both
-    return first, nearest, reason, ambiguous
+        event = _reached(position, bid + offset, bid + offset)
+        if event == _NOTHING:
+            event = _reached(position, low + offset, high + offset)
+            # With several positions no one path is worst or best for all, so each is held to its own outcome.
+            if event == _NOTHING or (book.fills != Fills.MT5 and event != _outcome(book, position, book.fills == Fills.WORST)):
+                continue
+        level = (position.sl if event == _STOP else position.tp) - offset
+        distance = (level - bid) * (position.side if event == _TARGET else -position.side)
+        if distance < nearest:
+            first, first_slot, first_level, nearest = event, slot, level, distance
+    for slot in range(book.pending_count):
+        order = book.pending[slot]
+        price, rising = pending_level(order)
+        level = price - (exposure.spread if order.lots > 0 else 0)
+        distance = level - bid if rising else bid - level
+        if order.symbol == symbol and (level <= high if rising else level >= low) and distance < nearest:
+            first, first_slot, first_level, nearest = _PENDING, slot, level, distance
+    return first, first_slot, first_level if nearest > 0 else bid, first_level
 
 
-@inner_kernel
-def _stop_out_bid(book: Book, exposure: Record, safe: int, ruinous: int) -> int:
-    """The first point from `safe` towards `ruinous` at which the account is stopped out."""
-    threshold = stop_out_equity(book)
+@lean_kernel
+def _reached(position: Record, low: int, high: int) -> int:
+    """What a closing price between `low` and `high` reaches; the stop, if both."""
+    if _stopped(position, low, high):
+        return _STOP
+    return _TARGET if _taken(position, low, high) else _NOTHING
+
+
+@lean_kernel
+def _stopped(position: Record, low: int, high: int) -> bool:
+    return low <= position.sl if position.side > 0 else 0 < position.sl <= high
+
+
+@lean_kernel
+def _taken(position: Record, low: int, high: int) -> bool:
+    return 0 < position.tp <= high if position.side > 0 else low <= position.tp
+
+
+@lean_kernel
+def _outcome(book: Book, position: Record, worst: bool) -> int:
+    """The worst or best that can happen to a position in this bar.
+
+    One that was opened inside the bar is sure to see only the extreme that lay beyond its price, and the close.
+    """
+    bar = book.market.bars[position.symbol, book.bar]
+    offset = 0 if position.side > 0 else bar.spread
+    low, high = bar.low + offset, bar.high + offset
+    sure_low, sure_high = low, high
+    if position.born == book.bar:
+        sure_low, sure_high = (bar.close + offset, high) if position.rising else (low, bar.close + offset)
+    if worst:
+        return _STOP if _stopped(position, low, high) else _reached(position, sure_low, sure_high)
+    return _TARGET if _taken(position, low, high) else _reached(position, sure_low, sure_high)
+
+
+@lean_kernel
+def _judge(book: Book, position: Record, in_doubt: bool) -> None:
+    position.ambiguous |= in_doubt and _outcome(book, position, True) != _outcome(book, position, False)
+
+
+@lean_kernel
+def _settle_newborn(book: Book, symbol: int) -> None:
+    """A position opened on the way may have seen the first extreme after all."""
+    slot = 0
+    while slot < book.position_count:
+        position, count = book.positions[slot], book.position_count
+        if position.symbol == symbol and position.born == book.bar:
+            _judge(book, position, True)
+            event = _outcome(book, position, book.fills == Fills.WORST)
+            if event != _NOTHING and book.fills != Fills.MT5:
+                offset = 0 if position.side > 0 else book.exposures[symbol].spread
+                _fire(book, event, slot, (position.sl if event == _STOP else position.tp) - offset, np.int64(0))
+                enforce_limits(book)
+        slot += book.position_count == count
+
+
+@lean_kernel
+def _trail_stops(book: Book, symbol: int) -> None:
+    """At the close, and never past it. Moving stops inside the bar would sell its high to any tight one."""
+    exposure, bar = book.exposures[symbol], book.market.bars[symbol, book.bar]
+    least = max(book.contracts[symbol].stops_level, 1)
+    for position in book.positions[: book.position_count]:
+        if position.symbol == symbol and position.trail_points:
+            side, price = position.side, closing_price(exposure, position.side)
+            best = price if position.born == book.bar else bar.high if side > 0 else bar.low + bar.spread
+            level = side * min(side * best - position.trail_points, side * price - least)
+            if side * (level - position.sl) > 0:
+                position.sl = level
+    sum_exposure(book, symbol)
+
+
+@lean_kernel
+def _ruinous_bid(book: Book, exposure: Record, safe: int, ruinous: int) -> int:
+    """The first point from `safe` towards `ruinous` at which the stop-out or a loss limit is reached."""
+    threshold = least_equity(book)
     while abs(ruinous - safe) > 1:
         exposure.bid = (safe + ruinous) // 2
         if equity(book) <= threshold:

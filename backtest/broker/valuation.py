@@ -3,23 +3,22 @@
 import numpy as np
 
 from backtest.broker.book import Book
-from backtest.broker.market import Market
 from backtest.broker.records import NEVER, Conversion, Record
-from backtest.jit import inner_kernel
+from backtest.jit import lean_kernel
 
 
-@inner_kernel
+@lean_kernel
 def cents(amount: float) -> int:
     """Round half away from zero, forgiving the error of binary fractions."""
     return int(amount + np.copysign(0.500001, amount))
 
 
-@inner_kernel
-def rate_at(market: Market, contract: Record, bar: int) -> float:
-    return market.rates[contract.conversion, bar] if contract.conversion >= 0 else 1.0
+@lean_kernel
+def rate_at(book: Book, contract: Record, bar: int) -> float:
+    return book.market.rates[contract.conversion, bar] if contract.conversion >= 0 else 1.0
 
 
-@inner_kernel
+@lean_kernel
 def point_value(contract: Record, rate: float, price: int) -> float:
     """Of one lot step, for a deal at `price`."""
     if contract.conversion == Conversion.OWN_PRICE:
@@ -27,37 +26,45 @@ def point_value(contract: Record, rate: float, price: int) -> float:
     return contract.point_value * rate
 
 
-@inner_kernel
+@lean_kernel
 def closing_price(exposure: Record, side: int) -> int:
     return exposure.bid if side > 0 else exposure.bid + exposure.spread
 
 
-@inner_kernel
+@lean_kernel
 def opening_price(exposure: Record, side: int) -> int:
     return closing_price(exposure, -side)
 
 
-@inner_kernel
+@lean_kernel
 def position_profit(book: Book, position: Record) -> float:
     exposure = book.exposures[position.symbol]
-    price = closing_price(exposure, position.side)
-    value = point_value(book.contracts[position.symbol], exposure.rate, price)
-    return position.side * (price - position.price) * position.volume * value + position.swap
+    return profit_at(book.contracts[position.symbol], position, closing_price(exposure, position.side), exposure.rate)
 
 
-@inner_kernel
+@lean_kernel
+def profit_at(contract: Record, position: Record, price: int, rate: float) -> float:
+    return position.side * (price - position.price) * position.volume * point_value(contract, rate, price) + position.swap
+
+
+@lean_kernel
 def floating(contract: Record, exposure: Record, bid: int, spread: int, rate: float) -> float:
     """The profit of all of a symbol's positions at a quote."""
     points = exposure.long_volume * bid - exposure.short_volume * (bid + spread) - exposure.cost
     return points * point_value(contract, rate, bid) + exposure.swap
 
 
-@inner_kernel
+@lean_kernel
 def is_exposed(exposure: Record) -> bool:
     return exposure.long_volume + exposure.short_volume > 0
 
 
-@inner_kernel
+@lean_kernel
+def is_active(exposure: Record) -> bool:
+    return exposure.long_volume + exposure.short_volume + exposure.pending_count > 0
+
+
+@lean_kernel
 def equity(book: Book) -> float:
     total = float(book.balance)
     for symbol, exposure in enumerate(book.exposures):
@@ -66,7 +73,7 @@ def equity(book: Book) -> float:
     return total
 
 
-@inner_kernel
+@lean_kernel
 def margin(book: Book) -> float:
     """Hedged positions are charged for the larger side alone."""
     total = 0.0
@@ -75,20 +82,26 @@ def margin(book: Book) -> float:
     return total
 
 
-@inner_kernel
+@lean_kernel
 def stop_out_equity(book: Book) -> float:
     """Equity at or below this is stopped out. The allowance keeps an exact touch exact in floating point."""
     return book.stop_out * margin(book) + 1e-6
 
 
-@inner_kernel
+@lean_kernel
+def least_equity(book: Book) -> float:
+    """Equity at or below this sets off the stop-out or a loss limit."""
+    return max(stop_out_equity(book), book.floor) if book.position_count else -np.inf
+
+
+@lean_kernel
 def note_extremes(exposure: Record, low: int, high: int, spread: int) -> None:
     exposure.bid_low, exposure.bid_high = min(exposure.bid_low, low), max(exposure.bid_high, high)
     exposure.ask_low = min(exposure.ask_low, low + spread)
     exposure.ask_high = max(exposure.ask_high, high + spread)
 
 
-@inner_kernel
+@lean_kernel
 def hand_out_extremes(book: Book, symbol: int) -> None:
     """Bring every position's best and worst price up to date, before the set of positions changes."""
     exposure = book.exposures[symbol]
@@ -101,26 +114,77 @@ def hand_out_extremes(book: Book, symbol: int) -> None:
     exposure.bid_high = exposure.ask_high = 0
 
 
-@inner_kernel
-def sum_positions(book: Book, symbol: int) -> None:
-    """Rebuild a symbol's exposure after one of its positions changed."""
+@lean_kernel
+def pending_level(order: Record) -> tuple[int, bool]:
+    """The price that a pending order waits for, and whether the market must rise to it."""
+    return order.stop or order.limit, (order.lots > 0) == (order.stop > 0)
+
+
+@lean_kernel
+def sum_exposure(book: Book, symbol: int) -> None:
+    """Rebuild a symbol's exposure after one of its positions or pending orders changed."""
     total = book.exposures[symbol]
-    total.long_volume = total.short_volume = total.cost = total.swap = total.bid_floor = total.ask_floor = 0
-    total.long_margin = total.short_margin = 0.0
+    total.long_volume = total.short_volume = total.swap = total.pending_count = total.pending_lean = 0
+    total.long_margin = total.short_margin = total.cost = 0.0
+    total.bid_floor = total.ask_floor = 0
     total.bid_ceiling = total.ask_ceiling = total.expires = NEVER
+    total.trailing = False
     for position in book.positions[: book.position_count]:
-        if position.symbol != symbol:
-            continue
-        total.cost += position.side * position.volume * position.price
-        total.swap += position.swap
-        total.expires = min(total.expires, position.expires)
-        if position.side > 0:
-            total.long_volume += position.volume
-            total.long_margin += position.margin
-            total.bid_floor = max(total.bid_floor, position.sl)
-            total.bid_ceiling = min(total.bid_ceiling, position.tp or NEVER)
-        else:
-            total.short_volume += position.volume
-            total.short_margin += position.margin
-            total.ask_floor = max(total.ask_floor, position.tp)
-            total.ask_ceiling = min(total.ask_ceiling, position.sl or NEVER)
+        if position.symbol == symbol:
+            add_position(total, position)
+    for order in book.pending[: book.pending_count]:
+        if order.symbol == symbol:
+            add_pending(total, order)
+
+
+@lean_kernel
+def add_position(total: Record, position: Record) -> None:
+    long = position.side > 0
+    total.cost += position.side * position.volume * position.price
+    total.swap += position.swap
+    total.expires = min(total.expires, position.expires)
+    if long:
+        total.long_volume += position.volume
+        total.long_margin += position.margin
+    else:
+        total.short_volume += position.volume
+        total.short_margin += position.margin
+    _watch(total, not long, position.sl, not long)
+    _watch(total, not long, position.tp, long)
+    if position.trail_points:  # beyond this price, its stop moves
+        total.trailing = True
+        _watch(total, not long, position.sl + position.side * (position.trail_points + 1), long)
+
+
+@lean_kernel
+def add_pending(total: Record, order: Record) -> None:
+    level, rising = pending_level(order)
+    total.pending_count += 1
+    total.pending_lean += 1 if order.lots > 0 else -1
+    total.expires = min(total.expires, order.expires or NEVER)
+    _watch(total, order.lots > 0, np.int64(level), rising)
+
+
+@lean_kernel
+def _watch(total: Record, ask: bool, level: int, rising: bool) -> None:
+    if level <= 0:
+        return
+    if ask and rising:
+        total.ask_ceiling = min(total.ask_ceiling, level)
+    elif ask:
+        total.ask_floor = max(total.ask_floor, level)
+    elif rising:
+        total.bid_ceiling = min(total.bid_ceiling, level)
+    else:
+        total.bid_floor = max(total.bid_floor, level)
+
+
+@lean_kernel
+def can_trigger(exposure: Record, low: int, high: int, spread: int) -> bool:
+    """Whether a bid between `low` and `high` reaches any level that the symbol watches."""
+    return (
+        (low <= exposure.bid_floor)
+        | (high >= exposure.bid_ceiling)
+        | (low + spread <= exposure.ask_floor)
+        | (high + spread >= exposure.ask_ceiling)
+    )

@@ -3,7 +3,7 @@
 import sys
 import webbrowser
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -53,16 +53,15 @@ def run(
     from backtest.api.run_file import read_run_file
     from backtest.api.run_folder import check_destination, new_run_folder
     from backtest.cli.summary import print_stand_in, print_summary
-    from backtest.data.sources import load_dataset
 
     if context.args and not changes:
         raise typer.BadParameter(f"one run file at a time; {context.args[0]} is one too many.")
     strategy, job = read_run_file(file, [*(changes or []), *context.args], data)
     if out:
         check_destination(out)
-    backtest = Backtest(job, load_dataset(job.data), strategy)
+    backtest = Backtest(job, strategy)
     print_stand_in(backtest.dataset.stands_in_for, file)
-    result = backtest.run()
+    result = backtest.run(strategy)
     symbols = backtest.testing.symbols
     folder = result.save(
         out or new_run_folder(f"{file.stem}-{symbols[0]}" if len(symbols) == 1 else file.stem)
@@ -80,6 +79,15 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> N
     for file in init_workspace(folder):
         print(f"Wrote {file}")
     print(f"In {folder.resolve()}, try: python -m backtest run strategies/cross.yaml")
+
+
+@app.command()
+def new(name: str, kind: Literal["on_bar", "signals", "neural", "replay"] = "on_bar") -> None:
+    """Write a working strategy and its run file in strategies/."""
+    from backtest.api.workspace import new_strategy
+
+    files = new_strategy(name, kind)
+    print(f"Wrote {' and '.join(map(str, files))}. Run it: python -m backtest run {files[-1]}")
 
 
 def main() -> None:

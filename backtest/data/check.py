@@ -8,7 +8,7 @@ from backtest.errors import InputError
 from backtest.jit import Array, frozen, kernel
 
 PRICES = ["open", "high", "low", "close"]
-_KNOWN = {*PRICES, "time", "volume", "spread", "symbol"}
+_KNOWN = {*PRICES, "time", "volume", "spread", "symbol", "bid", "ask"}
 
 
 def tidy_names(table: pd.DataFrame) -> pd.DataFrame:
@@ -23,6 +23,8 @@ def clean_bars(table: pd.DataFrame, source: str, timezone: str | None = None) ->
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"{source}: bars must be a DataFrame, not {type(table).__name__}.")
     bars = tidy_names(table)
+    if "bid" in bars and "ask" in bars and "close" not in bars:
+        bars = _ticks_as_bars(bars, source, timezone)
     if missing := [name for name in PRICES if name not in bars]:
         raise InputError(f"{source} lacks {', '.join(missing)}. It has: {', '.join(map(str, bars.columns))}.")
     if bars.columns.has_duplicates:
@@ -30,7 +32,7 @@ def clean_bars(table: pd.DataFrame, source: str, timezone: str | None = None) ->
     if bars.empty:
         raise InputError(f"{source} holds no bars.")
     bars = bars.set_index("time") if "time" in bars else bars.copy(deep=False)
-    bars.index = stamps(micros(_to_utc(bars.index, source, timezone)))
+    bars.index = stamps(micros(to_utc(bars.index, source, timezone)))
     if "volume" not in bars:
         bars["volume"] = 0.0
     for name in [*PRICES, "volume", "spread"]:
@@ -48,7 +50,23 @@ def clean_bars(table: pd.DataFrame, source: str, timezone: str | None = None) ->
     return bars
 
 
-def _to_utc(times: pd.Index, source: str, timezone: str | None) -> pd.DatetimeIndex:
+def holds_ticks(bars: pd.DataFrame) -> bool:
+    return "bid" in bars and "ask" in bars and bars["high"].equals(bars["low"])
+
+
+def _ticks_as_bars(ticks: pd.DataFrame, source: str, timezone: str | None) -> pd.DataFrame:
+    """Each tick is a bar of one price. Ticks that share a time are set a microsecond apart, in their order."""
+    ticks = ticks.set_index("time") if "time" in ticks else ticks
+    times = micros(to_utc(ticks.index, source, timezone))
+    order, rows = np.argsort(times, kind="stable"), np.arange(len(times))
+    ticks = ticks.iloc[order].set_axis(stamps(np.maximum.accumulate(times[order] - rows) + rows))
+    spread = ticks["ask"] - ticks["bid"]
+    if not (sound := spread >= 0).all():
+        raise InputError(f"{source}: the tick at {sound.idxmin()} lacks a price, or has its ask below its bid.")
+    return ticks.assign(**dict.fromkeys(PRICES, ticks["bid"]), spread=spread, volume=ticks.get("volume", 1.0))
+
+
+def to_utc(times: pd.Index, source: str, timezone: str | None) -> pd.DatetimeIndex:
     if not isinstance(times, pd.DatetimeIndex):
         raise InputError(f"{source} needs a `time` column or an index of timestamps, not of {times.dtype}.")
     if times.hasnans:

@@ -1,7 +1,9 @@
 """Timeframes and trading days. Times are UTC microseconds throughout."""
 
 import re
+from functools import lru_cache
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -14,8 +16,9 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
-Calendar = Literal["fx", "crypto"]
-DAYS_A_YEAR: dict[Calendar, int] = {"fx": 260, "crypto": 365}
+Calendar = Literal["fx", "crypto", "stocks"]
+DAYS_A_YEAR: dict[Calendar, int] = {"fx": 260, "crypto": 365, "stocks": 252}
+BROKER_CLOCK = "NY+7"  # its midnight is the FX rollover
 _UNITS = {"D": DAY, "H": HOUR, "M": MINUTE, "S": SECOND}
 
 
@@ -49,9 +52,29 @@ def bar_length(times: Array) -> int:
     return int(steps[counts.argmax()])
 
 
+def check_zone(name: str) -> str:
+    if name.upper() in (BROKER_CLOCK, "UTC"):
+        return name.upper()
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        raise InputError(f"'{name}' is not a zone such as UTC, Europe/Prague or {BROKER_CLOCK}.") from None
+
+
+def local_to_utc(times: Array, zone: str) -> Array:
+    """For times of day that we choose. One that the clocks repeat is its first; one they skip, the next."""
+    if zone == BROKER_CLOCK:
+        times, zone = times - 7 * HOUR, "America/New_York"
+    local = pd.DatetimeIndex(times.astype("datetime64[us]"))
+    return micros(local.tz_localize(zone, ambiguous=np.ones(len(times), bool), nonexistent="shift_forward"))
+
+
 def day_ends(calendar: Calendar, times: Array) -> tuple[Array, pd.DatetimeIndex]:
-    """When each day around `times` ends, and its date: 17:00 New York for FX, midnight UTC for crypto."""
-    dates = pd.DatetimeIndex(np.arange(times[0] // DAY - 2, times[-1] // DAY + 2).astype("datetime64[D]"))
-    if calendar == "crypto":
-        return micros(dates) + DAY, dates
-    return micros((dates + pd.Timedelta(hours=17)).tz_localize("America/New_York")), dates
+    """When each day around `times` ends, and its date: midnight UTC for crypto, and else 17:00 New York."""
+    return _day_ends(calendar == "crypto", int(times[0] // DAY) - 2, int(times[-1] // DAY) + 2)
+
+
+@lru_cache(maxsize=64)
+def _day_ends(at_midnight: bool, first: int, last: int) -> tuple[Array, pd.DatetimeIndex]:
+    dates = pd.DatetimeIndex(np.arange(first, last).astype("datetime64[D]"))
+    return local_to_utc(micros(dates) + DAY, "UTC" if at_midnight else BROKER_CLOCK), dates

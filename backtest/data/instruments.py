@@ -1,6 +1,7 @@
 """What a symbol is and what it usually costs to trade."""
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ class Instrument(Section):
     spread: NonNegativeInt  # points
     slippage: NonNegativeInt = 0  # points
     commission: NonNegativeFloat = 0  # account currency per lot and side
+    commission_percent: NonNegativeFloat = 0  # of each deal's value
     swap_long: float = 0  # points a night
     swap_short: float = 0
 
@@ -37,20 +39,36 @@ def _built_in() -> dict[str, Any]:
     return read_yaml(Path(__file__).with_name("instruments.yaml"))
 
 
-def find_instrument(symbol: str) -> Instrument:
-    """The user's terms for `symbol`, over the built-in ones, over what an FX pair's name implies."""
-    name = re.split(r"[^A-Z0-9]", symbol.upper())[0]  # without a broker's suffix, such as `.r`
-    terms: dict[str, Any] = {}
-    if pair := re.match(f"({_CURRENCIES})({_CURRENCIES})", name):
-        name, point = pair[0], 0.001 if pair[2] in ("JPY", "HUF") else 0.00001
-        terms = {"base": pair[1], "currency": pair[2], "point": point, "contract": 100_000} | _built_in()[
-            "fx"
-        ]
-    terms |= _built_in().get(name, {})
-    own = read_yaml(USERS_FILE).get(symbol, {}) if USERS_FILE.exists() else {}
-    if not terms and not own:
+def find_instrument(symbol: str, given: Mapping[str, Any] | None = None) -> Instrument:
+    """The terms `given` for `symbol`, over those in the user's file, over the built-in ones."""
+    terms = _built_in_terms(symbol)
+    sources = {str(USERS_FILE): read_yaml(USERS_FILE) if USERS_FILE.exists() else {}, "instruments": given or {}}
+    where = symbol
+    for source, entries in sources.items():
+        for name, own in entries.items():
+            if str(name).upper() == symbol.upper():
+                where = f"{source}: {symbol}"
+                terms = terms | own if isinstance(own, dict) else parse(Instrument, own, where).model_dump()
+    if not terms:
         raise InputError(
-            f"{symbol} is not a known instrument. Describe it in {USERS_FILE}, such as "
+            f"{symbol} is not a known instrument. Describe it in {USERS_FILE} or under `instruments`, such as "
             f"`{symbol}: {{currency: USD, point: 0.01, contract: 1, spread: 5}}`."
         )
-    return parse(Instrument, terms | own if isinstance(own, dict) else own, f"{USERS_FILE}: {symbol}")
+    return parse(Instrument, terms, where)
+
+
+def _built_in_terms(symbol: str) -> dict[str, Any]:
+    """A pair's name may go on with a broker's suffix, such as `.r` or `m`."""
+    known, name = _built_in(), re.sub(r"^([A-Z]{3})[/_-]([A-Z]{3})", r"\1\2", symbol.upper())
+    if pair := re.match(f"({_CURRENCIES})({_CURRENCIES})", name):
+        point = 0.001 if pair[2] in ("JPY", "HUF") else 0.00001
+        return {"base": pair[1], "currency": pair[2], "point": point} | known["fx"] | known.get(pair[0], {})
+    if name[:6] in known:
+        return known[name[:6]]
+    return known["stock"] if re.fullmatch(r"[A-Z]{1,5}([.-][A-Z])?", name) else {}
+
+
+def pairs_between(one: str, other: str) -> list[str]:
+    """The names of the pairs that could convert one currency to another, directly or through the dollar."""
+    legs = [(one, other)] if "USD" in (one, other) else [(one, other), (one, "USD"), ("USD", other)]
+    return [name for first, second in legs for name in (first + second, second + first)]

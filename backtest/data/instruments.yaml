@@ -1,6 +1,6 @@
 # Typical terms of a retail account without commission in 2024. Spread and swap are in points.
 # An FX pair that is not listed takes `fx`, and a listed one adds to it.
-fx: {spread: 20, swap_long: -6, swap_short: -6}
+fx: {contract: 100000, spread: 20, swap_long: -6, swap_short: -6}
 EURUSD: {spread: 12, swap_long: -7, swap_short: 2}
 GBPUSD: {spread: 15, swap_long: -3, swap_short: -2}
 USDJPY: {spread: 15, swap_long: 12, swap_short: -30}
@@ -10,3 +10,5 @@ BTCUSD:
   {calendar: crypto, base: BTC, currency: USD, point: 0.01, contract: 1, spread: 2500, swap_long: -3500, swap_short: -1000}
 ETHUSD:
   {calendar: crypto, base: ETH, currency: USD, point: 0.01, contract: 1, spread: 250, swap_long: -170, swap_short: -50}
+# A US ticker, such as AAPL or BRK-B. A lot is one share.
+stock: {calendar: stocks, currency: USD, point: 0.01, contract: 1, max_lots: 1000000, spread: 2, commission_percent: 0.02}

@@ -14,4 +14,5 @@ def resample(bars: pd.DataFrame, length: int, calendar: Calendar) -> pd.DataFram
     ends, _ = day_ends(calendar, times)
     day_starts = ends[np.searchsorted(ends, times, side="right") - 1]
     openings = times - (times - day_starts) % length
-    return bars.groupby(stamps(openings)).agg({name: _RULES.get(name, "last") for name in bars.columns})
+    rules = {name: _RULES.get(name, "last") for name in bars.columns if name not in ("bid", "ask")}
+    return bars.groupby(stamps(openings)).agg(rules)

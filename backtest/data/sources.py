@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +12,7 @@ from pydantic import field_validator
 
 from backtest.data.check import clean_bars
 from backtest.data.clock import timeframe_length
-from backtest.data.read import load_bars
+from backtest.data.read import load_symbols
 from backtest.data.synth import SYMBOL, Synth, simulate_bars
 from backtest.errors import InputError, suggest
 from backtest.settings import Section, for_symbol
@@ -20,13 +20,14 @@ from backtest.settings import Section, for_symbol
 
 class Data(Section):
     symbols: list[str] = []
+    context: list[str] = []  # symbols that a strategy reads and does not trade
     timeframe: str | None = None  # that of the bars, unless given
     path: str | dict[str, str] | None = None
     timezone: str | dict[str, str] | None = None
     stand_in: Literal["SYNTH"] | None = None
     synth: Synth = Synth()
 
-    @field_validator("symbols", mode="before")
+    @field_validator("symbols", "context", mode="before")
     @classmethod
     def _one_or_many(cls, symbols: Any) -> Any:
         return [name.strip() for name in symbols.split(",")] if isinstance(symbols, str) else symbols
@@ -47,39 +48,46 @@ class Data(Section):
 @dataclass(frozen=True)
 class Dataset:
     bars: dict[str, pd.DataFrame]
+    traded: list[str]  # the others are context, or convert a currency
     files: dict[str, Path] = field(default_factory=dict)
     stands_in_for: list[str] = field(default_factory=list)
 
 
-def load_dataset(data: Data) -> Dataset:
+def load_dataset(data: Data, if_found: Iterable[str] = ()) -> Dataset:
     """Every symbol's bars. SYNTH stands in only when no path was named and no symbol was found."""
     if not data.symbols:
         raise InputError("data.symbols: name at least one symbol, such as [EURUSD].")
-    real = [symbol for symbol in data.symbols if symbol != SYMBOL or for_symbol(data.path, symbol)]
+    wanted = list(dict.fromkeys([*data.symbols, *data.context]))
+    real = [symbol for symbol in wanted if symbol != SYMBOL or for_symbol(data.path, symbol)]
     files = {symbol: file for symbol in real if (file := _locate(symbol, data))}
     missing = [symbol for symbol in real if symbol not in files]
     if missing and data.stand_in and not files:
-        return Dataset({SYMBOL: simulate_bars(**dict(data.synth))}, stands_in_for=missing)
+        return Dataset({SYMBOL: simulate_bars(**dict(data.synth))}, [SYMBOL], stands_in_for=missing)
     if missing:
         raise _not_found(missing[0], _default_folders())
-    bars = {
-        symbol: load_bars(files[symbol], symbol, for_symbol(data.timezone, symbol))
-        if symbol in files
-        else simulate_bars(**dict(data.synth))
-        for symbol in data.symbols
-    }
-    return Dataset(bars, files)
+    files |= {name: file for name in if_found if name not in files and (file := _nearby(name, data, files))}
+    bars = load_symbols(files, {symbol: for_symbol(data.timezone, symbol) for symbol in files})
+    if SYMBOL in wanted and SYMBOL not in files:
+        bars[SYMBOL] = simulate_bars(**dict(data.synth))
+    return Dataset(bars, list(dict.fromkeys(data.symbols)), files)
 
 
 def given_dataset(bars: Mapping[str, pd.DataFrame], data: Data) -> Dataset:
     """Bars that a caller already holds, checked as a file's are."""
     if not isinstance(bars, Mapping) or not bars:
         raise InputError('Give the bars with their symbol, such as {"EURUSD": bars}, which sets the costs.')
-    for symbol in data.symbols:
+    for symbol in (*data.symbols, *data.context):
         if symbol not in bars:
-            raise InputError(f"data.symbols: no bars were given for {symbol}. {suggest(symbol, bars)}")
-    symbols = data.symbols or bars
-    return Dataset({name: clean_bars(bars[name], name, for_symbol(data.timezone, name)) for name in symbols})
+            raise InputError(f"data: no bars were given for {symbol}. {suggest(symbol, bars)}")
+    checked = {name: clean_bars(frame, name, for_symbol(data.timezone, name)) for name, frame in bars.items()}
+    return Dataset(checked, list(dict.fromkeys(data.symbols or (name for name in bars if name not in data.context))))
+
+
+def _nearby(symbol: str, data: Data, files: Mapping[str, Path]) -> Path | None:
+    if isinstance(data.path, dict) and symbol in data.path:
+        return _locate(symbol, data)
+    folders = dict.fromkeys([*(file.parent for file in files.values()), *_default_folders()])
+    return next(filter(None, (_search(folder, symbol) for folder in folders)), None)
 
 
 def _default_folders() -> list[Path]:

@@ -12,9 +12,9 @@ Metrics = dict[str, float | None]
 
 
 def measure(ledger: Ledger, stage: Stage) -> Metrics:
-    profits, deposit = ledger.profits, stage.account.deposit
+    profits, deposit = ledger.profits, stage.terms.account.deposit
     gains, losses = profits[profits > 0].sum(), -profits[profits < 0].sum()
-    calendar: Calendar = "fx" if all(one.calendar == "fx" for one in stage.instruments.values()) else "crypto"
+    calendar = stage.calendar
     daily = sharpe_proxy(_daily_returns(ledger, deposit, calendar))
     equity, lows = (frozen(ledger.marks[row], np.float64) for row in (EQUITY, EQUITY_LOW))
     return {

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.broker.records import NEVER, Kind, new_instructions
+from backtest.broker.records import Kind, new_instructions, whole_points
 from backtest.engine.stage import Stage
 from backtest.errors import InputError
 from backtest.jit import Array, frozen, kernel
@@ -28,6 +28,7 @@ class Signals:
     tp_points: Any = None
     sl: Any = None
     tp: Any = None
+    trail_points: Any = None
     max_bars: Any = None
 
     def __post_init__(self) -> None:
@@ -35,8 +36,8 @@ class Signals:
             raise InputError("Signals needs `lots`, or `entries` with `lots` or `risk`.")
         if self.entries is not None and (self.lots is None) == (self.risk is None):
             raise InputError("Signals with `entries` needs either `lots` or `risk` for the size.")
-        if self.risk is not None and self.sl is None and self.sl_points is None:
-            raise InputError("Signals with `risk` needs a stop: `sl_points` or `sl`.")
+        if self.risk is not None and self.sl is None and self.sl_points is None and self.trail_points is None:
+            raise InputError("Signals with `risk` needs a stop: `sl_points`, `sl` or `trail_points`.")
         for level in ("sl", "tp"):
             if getattr(self, level) is not None and getattr(self, f"{level}_points") is not None:
                 raise InputError(f"Signals takes `{level}` or `{level}_points`, not both.")
@@ -70,46 +71,40 @@ def signal_instructions(columns: dict[str, Array], stage: Stage, symbol: str) ->
     first = stage.first_row(symbol)
     if "entries" in columns:
         rows = first + np.flatnonzero(np.abs(columns["entries"][first:]) > 0)
+        fields = {"kind": Kind.ENTRY, "lots": np.sign(columns["entries"][rows])}
     else:
         rows, lots = _changes(frozen(columns["lots"], np.float64), first)
-
-    def at_rows(name: str) -> Array:
-        values = columns[name][rows] if name in columns else np.zeros(len(rows))
+        fields = {"kind": Kind.TARGET, "lots": lots}
+    wanted = np.ones(len(rows), bool)
+    for name, column in columns.items():
+        if name == "entries" or (name == "lots" and "entries" not in columns):
+            continue
+        values = column[rows if column.strides[0] else rows[:1]]
         if len(bad := np.flatnonzero((values < 0) | np.isinf(values))):
             time = stage.bars[symbol].index[rows[bad[0]]]
             raise InputError(f"Signals.{name} is {values[bad[0]]} at {time}. It should be above zero.")
-        return np.nan_to_num(values)
-
-    def whole(values: Array) -> Array:
-        return np.clip(np.rint(values), values > 0, NEVER // 2).astype(np.int64)  # never rounded to "none"
-
-    if "entries" in columns:
-        lots = np.sign(columns["entries"][rows]) * (at_rows("lots") if "lots" in columns else 1)
-    held_for = whole(at_rows("max_bars"))
-    point = stage.instruments[symbol].point
-    return new_instructions(
-        len(rows),
-        bar=stage.fill_bars(symbol, rows),
-        symbol=stage.symbols.index(symbol),
-        kind=Kind.ENTRY if "entries" in columns else Kind.TARGET,
-        lots=lots,
-        risk=at_rows("risk"),
-        sl=whole(at_rows("sl") / point),
-        tp=whole(at_rows("tp") / point),
-        sl_points=whole(at_rows("sl_points")),
-        tp_points=whole(at_rows("tp_points")),
-        expires=np.where(held_for, stage.fill_bars(symbol, rows + held_for), 0) if held_for.any() else 0,
-    )
+        if name in ("lots", "risk"):
+            wanted &= values > 0
+            fields[name] = values * fields.get(name, 1)
+        else:
+            fields[name] = whole_points(values / stage.instruments[symbol].point if name in ("sl", "tp") else values)
+    bars, number = stage.fill_bars(symbol, rows), stage.symbols.index(symbol)
+    instructions = new_instructions(len(rows), bar=bars, symbol=number, **fields)
+    return instructions if wanted.all() else instructions[wanted]
 
 
 @kernel
 def _changes(lots: Array, first: int) -> tuple[Array, Array]:
     """The rows from `first` at which the wanted position changes, and what it becomes."""
     rows, targets = np.empty(len(lots), np.int64), np.empty(len(lots))
-    count, wanted, ordered = 0, 0.0, 0.0
-    for row in range(len(lots)):
-        wanted = wanted if np.isnan(lots[row]) else lots[row]
-        if wanted != ordered and row >= first:
-            rows[count], targets[count], ordered = row, wanted, wanted
+    count, wanted = 0, 0.0
+    for row in range(first, -1, -1):  # a position wanted during the warm-up is opened at the start
+        if row < len(lots) and not np.isnan(lots[row]):
+            rows[0], targets[0], wanted, count = first, lots[row], lots[row], int(lots[row] != 0)
+            break
+    for row in range(first + 1, len(lots)):
+        value = lots[np.uint64(row)]
+        if value < wanted or value > wanted:  # NaN is neither
+            rows[count], targets[count], wanted = row, value, value
             count += 1
     return rows[:count], targets[:count]

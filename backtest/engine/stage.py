@@ -1,74 +1,64 @@
 """One period of trading: the bars that a strategy decides on, and the market that fills it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from backtest.broker.advance import advance, close_out
-from backtest.broker.book import Account, Book, open_book
-from backtest.broker.costs import Costs
+from backtest.broker.book import Book, open_book
 from backtest.broker.ledger import Ledger
-from backtest.broker.market import Market, build_market, rates_at, round_trip
-from backtest.broker.records import Fills
-from backtest.data.clock import bar_length, micros, timeframe_name
-from backtest.data.instruments import Instrument
+from backtest.broker.market import build_market, openings_of, rates_at, round_trip
+from backtest.broker.terms import Terms
+from backtest.data.check import holds_ticks
+from backtest.data.clock import DAYS_A_YEAR, MINUTE, bar_length, micros, timeframe_length, timeframe_name
 from backtest.data.resample import resample
-from backtest.errors import InputError
+from backtest.errors import InputError, suggest
 from backtest.jit import Array
 
 
-@dataclass(frozen=True)
 class Stage:
     """It holds no bar after the period, so nothing that it is handed to can see one."""
 
-    finest: Mapping[str, pd.DataFrame]  # the bars as given, warm-up included
-    start: int  # the time at which trading begins
-    timeframe: int | None  # the length of a decision bar, if not that of the bars
-    instruments: Mapping[str, Instrument]
-    account: Account
-    costs: Costs
-    fills: Fills
-
-    @cached_property
-    def symbols(self) -> list[str]:
-        return list(self.finest)
-
-    @cached_property
-    def bars(self) -> dict[str, pd.DataFrame]:
-        """What the strategy sees, warm-up included."""
-        return {symbol: self._decision_bars(symbol) for symbol in self.finest}
-
-    @cached_property
-    def market(self) -> Market:
-        traded = {
-            symbol: bars.iloc[np.searchsorted(micros(bars.index), self.start) :]
-            for symbol, bars in self.finest.items()
-        }
-        return build_market(traded, self.instruments, self.costs, self.account.currency)
+    def __init__(
+        self, finest: Mapping[str, pd.DataFrame], symbols: list[str], start: int, timeframe: int, terms: Terms
+    ) -> None:
+        """`finest` is the bars as given, with warm-up and context. `symbols` trade from the time `start`."""
+        self.finest, self.symbols, self.start, self.timeframe = finest, symbols, start, timeframe
+        self.terms, self.instruments = terms, terms.instruments
+        self.calendar = max((terms.instruments[symbol].calendar for symbol in symbols), key=DAYS_A_YEAR.__getitem__)
+        self._resampled: dict[tuple[str, int], pd.DataFrame] = {}
+        self.bars = {symbol: self._bars_of(symbol, timeframe) for symbol in symbols}  # what a strategy sees
+        self._first_rows = {symbol: int(micros(bars.index).searchsorted(start)) for symbol, bars in self.bars.items()}
+        decisions = {symbol: micros(self.bars[symbol].index)[row:] for symbol, row in self._first_rows.items()}
+        self.market = build_market(finest, decisions, start, terms)
 
     def first_row(self, symbol: str) -> int:
         """The first of the symbol's `bars` that is not warm-up."""
-        return int(np.searchsorted(micros(self.bars[symbol].index), self.start))
+        return self._first_rows[symbol]
 
     def fill_bars(self, symbol: str, rows: Array) -> Array:
         """The market bar that opens next after each of `rows` closes, or the market's length if none does."""
-        decisions, finest = micros(self.bars[symbol].index), micros(self.finest[symbol].index)
-        following = np.minimum(rows + 1, len(decisions) - 1)
-        if len(finest) != len(decisions):
-            following = np.searchsorted(finest, decisions[following])
-        bars = np.searchsorted(self.market.time, finest[following])
-        return np.where(rows + 1 < len(decisions), bars, len(self.market.time))
+        return openings_of(self.market, self.symbols.index(symbol)).take(rows + (1 - self.first_row(symbol)))
+
+    def bars_from(self, symbol: str, times: Array) -> Array:
+        """The first market bar in which the symbol trades at or after each of `times`, or the market's length."""
+        own = micros(self.finest[symbol].index)
+        rows = own.searchsorted(np.maximum(times, self.start))
+        return np.where(rows < len(own), self.market.time.searchsorted(own.take(rows, mode="clip")), len(self.market.time))
+
+    def closed_bars(self, bars: pd.DataFrame, symbol: str, timeframe: str | None) -> tuple[pd.DataFrame, Array]:
+        """Another symbol's or timeframe's bars, and how many of them have closed when each of `bars` does."""
+        if symbol not in self.finest:
+            raise InputError(f"There are no bars for {symbol}: add it to `data.context`. {suggest(symbol, self.finest)}")
+        length = timeframe_length(timeframe) if timeframe else max(self.timeframe, own_timeframe(self.finest[symbol]))
+        others = self._bars_of(symbol, length)
+        return others, micros(others.index).searchsorted(micros(bars.index) + (self.timeframe - length), "right")
 
     def round_trip_costs(self, symbol: str) -> Array:
         """For each of `bars`, the move in price that would pay for a trade, as known at its close."""
-        rows, costs = (
-            np.arange(self.first_row(symbol), len(self.bars[symbol])),
-            np.full(len(self.bars[symbol]), np.inf),
-        )
-        costs[rows] = round_trip(self.market, self.symbols.index(symbol), self.fill_bars(symbol, rows) - 1)
+        costs, number = np.full(len(self.bars[symbol]), np.inf), self.symbols.index(symbol)
+        costs[self.first_row(symbol) :] = round_trip(self.market, number, openings_of(self.market, number)[1:] - 1)
         return costs
 
     def lot_value(self, symbol: str) -> float:
@@ -77,22 +67,38 @@ class Stage:
         return float(rate * self.instruments[symbol].contract)
 
     def open_book(self, first: int = 0, last: int | None = None) -> Book:
-        last = len(self.market.time) if last is None else last
-        return open_book(self.market, self.account, self.fills, first, last)
+        return open_book(self.market, self.terms, first, len(self.market.time) if last is None else last)
 
-    def finish(self, book: Book, instructions: Array) -> Ledger:
-        """Trade to the book's last bar and close what is open."""
-        advance(self.market, book, instructions, len(self.market.time))
-        close_out(book)
+    def finish(self, book: Book, instructions: Array, report_late: bool = False) -> Ledger:
+        """Trade to the book's last bar and close what is open. A decision on that bar has no open to fill at."""
+        done = advance(book, instructions, len(self.market.time))
+        close_out(book, instructions[done:] if report_late else instructions[:0])
         return Ledger(self.market, book, self.symbols)
 
-    def _decision_bars(self, symbol: str) -> pd.DataFrame:
+    def _bars_of(self, symbol: str, length: int) -> pd.DataFrame:
         bars = self.finest[symbol]
-        if self.timeframe is None or self.timeframe == (length := bar_length(micros(bars.index))):
+        given = 1 if holds_ticks(bars) else bar_length(micros(bars.index))
+        if length == given or len(bars) < 2:
             return bars
-        if self.timeframe % length:
-            wanted, given = timeframe_name(self.timeframe), timeframe_name(length)
-            raise InputError(
-                f"data.timeframe: {wanted} bars cannot be made from the {given} bars of {symbol}."
-            )
-        return resample(bars, self.timeframe, self.instruments[symbol].calendar)
+        if length % given:
+            wanted, had = timeframe_name(length), timeframe_name(given)
+            raise InputError(f"{wanted} bars cannot be made from the {had} bars of {symbol}. Choose another timeframe.")
+        if (symbol, length) not in self._resampled:
+            self._resampled[symbol, length] = resample(bars, length, self.instruments[symbol].calendar)
+        return self._resampled[symbol, length]
+
+
+def own_timeframe(bars: pd.DataFrame) -> int:
+    return MINUTE if holds_ticks(bars) else bar_length(micros(bars.index))
+
+
+def take_turns(bars: Sequence[Array]) -> Iterator[tuple[int, int, int]]:
+    """Merge each symbol's decisions, made before `bars`, in order of time: (symbol, first decision, last + 1)."""
+    if len(bars) == 1:
+        return iter([(0, 0, len(bars[0]))])
+    order = np.argsort(np.concatenate(bars), kind="stable")
+    symbols = np.repeat(range(len(bars)), list(map(len, bars)))[order]
+    rows = np.concatenate([np.arange(len(one)) for one in bars])[order]
+    firsts = np.flatnonzero(np.diff(symbols, prepend=-1))
+    stops = rows[firsts] + np.diff(firsts, append=len(rows))
+    return zip(symbols[firsts].tolist(), rows[firsts].tolist(), stops.tolist(), strict=True)

@@ -1,6 +1,7 @@
 """The class that every strategy extends."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import deepcopy
 from functools import cache
 from typing import Any, ClassVar, Self, dataclass_transform, get_origin, get_type_hints
 
@@ -9,6 +10,9 @@ from pydantic import create_model
 
 from backtest.broker.ledger import Ledger
 from backtest.broker.records import in_order
+from backtest.engine.columns import as_columns, kept_columns
+from backtest.engine.context import Context, Fill
+from backtest.engine.events import Handlers, trade_bar_by_bar
 from backtest.engine.lookahead import refuse_lookahead
 from backtest.engine.runtime import Runtime
 from backtest.engine.signals import Signals, signal_columns, signal_instructions
@@ -20,10 +24,13 @@ from backtest.settings import Section, parse
 
 @dataclass_transform(kw_only_default=True)
 class Strategy:
-    """Annotated fields are the parameters. Define `signals`, and `fit` if there is something to learn.
+    """Annotated fields are the parameters. Define `signals` or `on_bar`, and `fit` if there is something to learn.
 
     Each symbol is traded by its own copy, on one shared account.
     """
+
+    _symbol: str = ""
+    _stage: Stage | None = None
 
     def __init__(self, **params: Any) -> None:
         vars(self).update(parse(_parameters(type(self)), params, "params"))
@@ -32,13 +39,47 @@ class Strategy:
         """Learn from the training rows, which are all that `bars` holds."""
 
     def signals(self, bars: pd.DataFrame) -> Signals:
-        raise InputError(f"{type(self).__name__} needs a method `signals(self, bars)` that returns Signals.")
+        raise InputError(f"{type(self).__name__} needs a method `signals(self, bars)` or `on_bar(self, ctx)`.")
+
+    def prepare(self, bars: pd.DataFrame) -> Any:
+        """Compute indicators for `on_bar`. The columns of the dict or frame returned appear in `ctx.bars`."""
+
+    def on_bar(self, ctx: Context) -> None:
+        """Called when a bar has closed. Orders fill at the next open."""
+
+    def on_fill(self, ctx: Context, fill: Fill) -> None:
+        """Called for each deal, before the `on_bar` that follows it."""
+
+    def other(
+        self,
+        bars: pd.DataFrame,
+        symbol: str | None = None,
+        timeframe: str | None = None,
+        then: Callable[[pd.DataFrame], Any] | None = None,
+    ) -> Any:
+        """For each of `bars`, the newest closed bar of another symbol or timeframe.
+
+        `then` computes something on those bars first, such as an indicator.
+        """
+        if self._stage is None:
+            raise InputError("`other` works only while the strategy is being run.")
+        others, closed = self._stage.closed_bars(bars, symbol or self._symbol, timeframe)
+        others = others.iloc[: closed[-1]]
+        values = others if then is None else then(others)
+        values = values.reindex(others.index) if isinstance(values, pd.Series | pd.DataFrame) else pd.Series(values)
+        return values.reset_index(drop=True).reindex(closed - 1).set_axis(bars.index)
 
     def __repr__(self) -> str:
         params = ", ".join(f"{name}={value!r}" for name, value in params_of(self).items())
         return f"{type(self).__name__}({params})"
 
     # The engine calls what follows. Families of strategies override it; users' classes need not.
+
+    def _for_symbol(self, symbol: str) -> Self:
+        """A copy to run, so that one run leaves nothing behind for the next."""
+        own = deepcopy(self, {id(self._stage): self._stage})
+        own._symbol = symbol
+        return own
 
     def _learns(self) -> bool:
         return type(self).fit is not Strategy.fit
@@ -49,18 +90,57 @@ class Strategy:
         return None
 
     @classmethod
+    def _steps_in_python(cls) -> bool:
+        return cls.on_bar is not Strategy.on_bar
+
+    @classmethod
     def _trade(cls, copies: Mapping[str, Self], stage: Stage, runtime: Runtime) -> Ledger:
         """Trade each symbol with its own copy of the strategy, on one account."""
-        wishes = [copy._instructions(stage, symbol, runtime) for symbol, copy in copies.items()]
-        return stage.finish(stage.open_book(), in_order(wishes))
+        if not cls._steps_in_python():
+            wishes = [own._instructions(stage, symbol, runtime) for symbol, own in copies.items()]
+            return stage.finish(stage.open_book(), in_order(wishes))
+        if cls.signals is not Strategy.signals:
+            raise InputError(f"{cls.__name__} has both `signals` and `on_bar`. Keep one.")
+        hears_fills = cls.on_fill is not Strategy.on_fill
+        handlers = [
+            Handlers(own._indicators(stage.bars[symbol], runtime), own.on_bar, own.on_fill if hears_fills else None)
+            for symbol, own in copies.items()
+        ]
+        return trade_bar_by_bar(stage, handlers)
+
+    def _indicators(self, bars: pd.DataFrame, runtime: Runtime) -> dict[str, Array]:
+        """Arrays that `prepare` keeps on the strategy are checked for look-ahead along with those it returns."""
+        if type(self).prepare is Strategy.prepare:
+            return {}
+        what, unprepared = f"{type(self).__name__}.prepare", self._for_symbol(self._symbol)
+
+        def prepare(strategy: Strategy, bars: pd.DataFrame) -> dict[str, Array]:
+            returned = strategy.prepare(extended := bars.copy(deep=False))
+            added = extended.drop(columns=bars.columns, errors="ignore")
+            tables = [table for table in (added if len(added.columns) else None, returned) if table is not None]
+            return {name: column for table in tables for name, column in as_columns(table, bars, what).items()}
+
+        def everything(bars: pd.DataFrame) -> dict[str, Array]:
+            fresh = unprepared._for_symbol(self._symbol)
+            return prepare(fresh, bars) | kept_columns(vars(fresh), bars)
+
+        columns = prepare(self, bars)
+        if runtime.check:
+            refuse_lookahead(everything, bars, columns | kept_columns(vars(self), bars), what)
+        return columns
 
     def _instructions(self, stage: Stage, symbol: str, runtime: Runtime) -> Array:
+        return self._checked_instructions(self.signals, stage, symbol, runtime, "signals")
+
+    def _checked_instructions(
+        self, signals: Callable[[pd.DataFrame], Signals], stage: Stage, symbol: str, runtime: Runtime, method: str
+    ) -> Array:
         def compute(bars: pd.DataFrame) -> dict[str, Array]:
-            return signal_columns(self.signals(bars.copy(deep=False)), bars)
+            return signal_columns(signals(bars.copy(deep=False)), bars)
 
         columns = compute(stage.bars[symbol])
         if runtime.check:
-            refuse_lookahead(compute, stage.bars[symbol], columns, f"{type(self).__name__}.signals")
+            refuse_lookahead(compute, stage.bars[symbol], columns, f"{type(self).__name__}.{method}")
         return signal_instructions(columns, stage, symbol)
 
     def _forecast_metrics(self) -> dict[str, float | None]:
@@ -70,6 +150,13 @@ class Strategy:
 
 def params_of(strategy: Strategy) -> dict[str, Any]:
     return {name: getattr(strategy, name, None) for name in _parameters(type(strategy)).model_fields}
+
+
+def with_params(strategy: Strategy, params: Mapping[str, Any]) -> Strategy:
+    """A variant that keeps any attributes set on the strategy by hand."""
+    variant = type(strategy)(**{**params_of(strategy), **params})
+    variant.__dict__ = vars(strategy) | vars(variant)
+    return variant
 
 
 @cache

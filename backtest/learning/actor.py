@@ -89,7 +89,7 @@ class ActorStrategy(NeuralStrategy):
             raise too_short(len(bars))
         atr = max(float(np.nanmedian(average_true_range(bars))), terms.point)
         self._point, self._bar_length = terms.point, bar_length(micros(bars.index))
-        self._money_unit = 10 * atr * self.lots * stage.lot_value(symbol) / stage.account.deposit
+        self._money_unit = 10 * atr * self.lots * stage.lot_value(symbol) / stage.terms.account.deposit
         max_points = self.max_points or round(100 * atr / terms.point)
         self._rule = OrderRule(self.lots, max_points, terms.min_lots, terms.stops_level)
 
@@ -204,9 +204,7 @@ class ActorStrategy(NeuralStrategy):
 
     def _play(self, stage: Stage, player: Player) -> Ledger:
         bars = player.steps.bars
-        return trade_in_steps(
-            stage, stage.open_book(bars[0] - 1, min(bars[-1] + 1, len(stage.market.time))), [player]
-        )
+        return trade_in_steps(stage, [player], bars[0] - 1, min(bars[-1] + 1, len(stage.market.time)))
 
     def _validate(self, lesson: Lesson) -> dict[str, Any]:
         """Trade the held-out bars, which is where the order rule is chosen."""

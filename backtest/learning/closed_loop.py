@@ -1,7 +1,6 @@
 """Step a function that sees its own account, bar by bar with the broker."""
 
 from collections.abc import Callable, Sequence
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +12,9 @@ from backtest.accelerate.tape import Tape, play
 from backtest.broker.advance import advance
 from backtest.broker.book import Book
 from backtest.broker.ledger import Ledger
-from backtest.broker.market import Market
-from backtest.broker.records import NEVER, Kind, new_instructions
+from backtest.broker.records import FARTHEST, NEVER, Kind, new_instructions
 from backtest.broker.statement import Line, write_statement
-from backtest.engine.stage import Stage
+from backtest.engine.stage import Stage, take_turns
 from backtest.errors import InputError
 from backtest.jit import Array, frozen, kernel
 
@@ -94,39 +92,34 @@ class Player:
         shapes = stepper.state_size, (len(bars), len(Line)), (len(bars), stepper.decision_size)
         self.steps = Steps(symbol, *inputs, *(np.zeros(shape, np.float32) for shape in shapes))
 
-    def decide(self, market: Market, book: Book, unsent: Array, start: int, stop: int) -> None:
+    def decide(self, book: Book, unsent: Array, start: int, stop: int) -> None:
         steps, tape = self.steps, self._stepper.tape
         if tape and self._memory is not None:
-            _play_steps(market, book, unsent, steps, start, stop, tape, self._memory)
+            _play_steps(book, unsent, steps, start, stop, tape, self._memory)
             return
         with torch.no_grad():
             for row in range(start, stop):
-                _observe(market, book, unsent, steps, row)
+                _observe(book, unsent, steps, row)
                 inputs = map(torch.tensor, (steps.latents[row], steps.statements[row], steps.state))
                 steps.decisions[row], steps.state[:] = (x.numpy() for x in self._stepper.step(*inputs))
                 _instruct(unsent, steps, row)
 
 
-def trade_in_steps(stage: Stage, book: Book, players: Sequence[Player]) -> Ledger:
-    """Let each player decide in order of time, all on one account."""
-    unsent = new_instructions(
-        len(stage.symbols), bar=NEVER, kind=Kind.TRAIL, symbol=range(len(stage.symbols))
-    )
-    counts = [len(player.steps.bars) for player in players]
-    order = np.argsort(np.concatenate([player.steps.bars for player in players]), kind="stable")
-    done = [0] * len(players)
-    for number, turn in groupby(np.repeat(range(len(players)), counts)[order].tolist()):
-        start, done[number] = done[number], done[number] + len(list(turn))
-        players[number].decide(stage.market, book, unsent, start, done[number])
+def trade_in_steps(stage: Stage, players: Sequence[Player], first: int = 0, last: int | None = None) -> Ledger:
+    """Let each player decide in order of time, all on one account that trades from bar `first` until `last`."""
+    book = stage.open_book(first, last)
+    unsent = new_instructions(len(stage.symbols), bar=NEVER, kind=Kind.FOLLOW, symbol=range(len(stage.symbols)))
+    for number, start, stop in take_turns([player.steps.bars for player in players]):
+        players[number].decide(book, unsent, start, stop)
     return stage.finish(book, unsent[unsent["bar"] != NEVER])
 
 
 @kernel
-def _observe(market: Market, book: Book, unsent: Array, steps: Steps, row: int) -> None:
+def _observe(book: Book, unsent: Array, steps: Steps, row: int) -> None:
     if steps.bars[row] > book.bar:
-        advance(market, book, unsent[unsent.bar != NEVER], steps.bars[row])
+        advance(book, unsent[unsent.bar != NEVER], steps.bars[row])
         unsent.bar[:] = NEVER
-    write_statement(market, book, steps.symbol, steps.statements, row)
+    write_statement(book, steps.symbol, steps.statements, row)
     if steps.resets[row]:
         steps.state[:] = 0
 
@@ -135,20 +128,20 @@ def _observe(market: Market, book: Book, unsent: Array, steps: Steps, row: int) 
 def _instruct(unsent: Array, steps: Steps, row: int) -> None:
     order, decision = unsent[steps.symbol], steps.decisions[row]
     order.bar, order.lots = NEVER if np.isnan(decision[0]) else steps.bars[row], decision[0]
-    order.sl_points = min(np.ceil(decision[1] - 0.5), NEVER // 2) if decision[1] > 0 else 0
-    order.tp_points = min(np.ceil(decision[2] - 0.5), NEVER // 2) if decision[2] > 0 else 0
+    order.sl_points = min(np.ceil(decision[1] - 0.5), FARTHEST) if decision[1] > 0 else 0
+    order.tp_points = min(np.ceil(decision[2] - 0.5), FARTHEST) if decision[2] > 0 else 0
 
 
 @kernel
 def _play_steps(
-    market: Market, book: Book, unsent: Array, steps: Steps, start: int, stop: int, tape: Tape, memory: Array
+    book: Book, unsent: Array, steps: Steps, start: int, stop: int, tape: Tape, memory: Array
 ) -> None:
     latents, statements, state, decisions = steps.latents, steps.statements, steps.state, steps.decisions
     account_at = latents.shape[1]
     state_at = account_at + statements.shape[1]
     decision_from, state_from = tape.outputs[: decisions.shape[1]], tape.outputs[decisions.shape[1] :]
     for row in range(start, stop):
-        _observe(market, book, unsent, steps, row)
+        _observe(book, unsent, steps, row)
         for i in range(account_at):
             memory[i] = latents[row, i]
         for i in range(statements.shape[1]):
@@ -167,12 +160,12 @@ def idle_statements(stage: Stage, symbol: str, rows: Array) -> Array:
     """What an account that never trades reads at the close of each of `rows`, which are in order."""
     statements = np.zeros((len(rows), len(Line)), np.float32)
     number, bars = stage.symbols.index(symbol), stage.fill_bars(symbol, rows)
-    _watch(stage.market, stage.open_book(), number, bars, new_instructions(0), statements)
+    _watch(stage.open_book(), number, bars, new_instructions(0), statements)
     return statements
 
 
 @kernel
-def _watch(market: Market, book: Book, symbol: int, bars: Array, nothing: Array, statements: Array) -> None:
+def _watch(book: Book, symbol: int, bars: Array, nothing: Array, statements: Array) -> None:
     for row, bar in enumerate(bars):
-        advance(market, book, nothing, bar)
-        write_statement(market, book, symbol, statements, row)
+        advance(book, nothing, bar)
+        write_statement(book, symbol, statements, row)

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import talib
 
-from backtest.errors import InputError
 from backtest.jit import Array
 
 
@@ -35,19 +34,3 @@ def indicator_features(bars: pd.DataFrame) -> pd.DataFrame:
         "macd_signal": talib.SMA(macd, 9),
     }
     return pd.DataFrame(columns, bars.index, copy=False)
-
-
-def as_columns(table: object, bars: pd.DataFrame, what: str) -> dict[str, Array]:
-    """A user's frame, Series or array as named floats for each bar. Rows that it dropped become NaN."""
-    try:
-        frame = pd.DataFrame(table)
-        if isinstance(frame.index, pd.DatetimeIndex):
-            frame = frame.reindex(bars.index)
-        columns = {str(name): column.to_numpy(np.float64) for name, column in frame.items()}
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{what} should return a table of numbers ({error}).") from None
-    if len(frame) != len(bars) or not columns:
-        raise InputError(f"{what} returned {len(frame)} rows of {len(columns)} columns for {len(bars)} bars.")
-    if len(columns) != frame.shape[1]:
-        raise InputError(f"{what} returned two columns with the same name.")
-    return columns

@@ -36,9 +36,10 @@ def describe_training(
         },
         "timeframe": stage.timeframe,
         "instrument": dict(stage.instruments[symbol]),
-        "costs": stage.costs.given_for(symbol),
-        "account": dict(stage.account),
-        "fills": stage.fills.name.lower(),
+        "costs": stage.terms.costs.given_for(symbol),
+        "account": dict(stage.terms.account),
+        "fills": stage.terms.fills.name.lower(),
+        "rules": dict(stage.terms.rules),
         "package": __version__,
         "samples": _digest(
             [*samples, *(bars[name] for name in bars.select_dtypes("number")), bars.index.values]

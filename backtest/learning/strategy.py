@@ -10,16 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from backtest.broker.ledger import Ledger
+from backtest.engine.columns import as_columns
 from backtest.engine.lookahead import refuse_lookahead
 from backtest.engine.runtime import Progress, Runtime
-from backtest.engine.signals import Signals, signal_columns, signal_instructions
+from backtest.engine.signals import Signals
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.closed_loop import Player, Statement, Stepper, trade_in_steps
 from backtest.learning.device import choose_device, seeded
-from backtest.learning.features import as_columns, candle_features
+from backtest.learning.features import candle_features
 from backtest.learning.fingerprint import describe_training
 from backtest.learning.labels import Labels, Split, forward_returns, purged_split
 from backtest.learning.store import Card, load_model, model_folder, save_model
@@ -226,7 +227,7 @@ class NeuralStrategy(Strategy):
         if cls.act is NeuralStrategy.act:
             return super()._trade(copies, stage, runtime)
         players = [copy._player(stage, symbol, runtime) for symbol, copy in copies.items()]
-        return trade_in_steps(stage, stage.open_book(), players)
+        return trade_in_steps(stage, players)
 
     def _player(self, stage: Stage, symbol: str, runtime: Runtime) -> Player:
         rows, outputs = self._outputs(stage, symbol, runtime)
@@ -246,13 +247,10 @@ class NeuralStrategy(Strategy):
         outputs[rows] = known.numpy()
         self._round_trip = stage.round_trip_costs(symbol)
 
-        def compute(bars: pd.DataFrame) -> dict[str, Array]:
-            return signal_columns(self.decide(outputs[: len(bars)].copy(), bars.copy(deep=False)), bars)
+        def decide(bars: pd.DataFrame) -> Signals:
+            return self.decide(outputs[: len(bars)].copy(), bars)
 
-        columns = compute(bars)
-        if runtime.check:
-            refuse_lookahead(compute, bars, columns, f"{type(self).__name__}.decide")
-        return signal_instructions(columns, stage, symbol)
+        return self._checked_instructions(decide, stage, symbol, runtime, "decide")
 
     def _forecast_metrics(self) -> dict[str, float | None]:
         return {"direction_accuracy": self._accuracy}

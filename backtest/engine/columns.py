@@ -1,0 +1,36 @@
+"""A user's tables as named floats, one for each bar."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.errors import InputError
+from backtest.jit import Array
+
+
+def as_columns(table: object, bars: pd.DataFrame, what: str) -> dict[str, Array]:
+    """From a frame, dict, Series or array. Rows that it dropped become NaN."""
+    try:
+        frame = pd.DataFrame(table, copy=False)
+        if isinstance(frame.index, pd.DatetimeIndex):
+            frame = frame.reindex(bars.index)
+        columns = {str(name): column.to_numpy(np.float64) for name, column in frame.items()}
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} should give a table of numbers ({error}).") from None
+    if len(frame) != len(bars) or not columns:
+        raise InputError(f"{what} returned {len(frame)} rows of {len(columns)} columns for {len(bars)} bars.")
+    if len(columns) != frame.shape[1]:
+        raise InputError(f"{what} returned two columns with the same name.")
+    return columns
+
+
+def kept_columns(attributes: Mapping[str, Any], bars: pd.DataFrame) -> dict[str, Array]:
+    """The attributes that hold a number for each bar."""
+    columns = {}
+    for name, value in attributes.items():
+        if isinstance(value, pd.Series | pd.DataFrame | np.ndarray | list) and np.shape(value)[:1] == (len(bars),):
+            for key, column in pd.DataFrame(value).select_dtypes(["number", "bool"]).items():
+                columns[f"self.{name}[{key!r}]" if np.ndim(value) > 1 else f"self.{name}"] = column.to_numpy(np.float64)
+    return columns

@@ -1,0 +1,46 @@
+"""Call `on_bar` at the close of every bar."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from backtest.broker.ledger import Ledger
+from backtest.engine.context import Context, Fill
+from backtest.engine.desk import Desk
+from backtest.engine.stage import Stage, take_turns
+from backtest.jit import Array
+
+
+class Handlers(NamedTuple):
+    indicators: dict[str, Array]
+    on_bar: Callable[[Context], None]
+    on_fill: Callable[[Context, Fill], None] | None
+
+
+def trade_bar_by_bar(stage: Stage, handlers: Sequence[Handlers]) -> Ledger:
+    """`handlers` are in the order of the stage's symbols."""
+
+    def note_deals(first: int) -> None:
+        for number, ctx in enumerate(contexts):
+            ctx.position = ctx._lots(longs[number] - shorts[number])
+            if handlers[number].on_fill:
+                unheard[number] += ctx._fills_from(first)
+
+    desk = Desk(stage, note_deals)
+    longs, shorts = desk.exposures["long_volume"].data, desk.exposures["short_volume"].data
+    contexts = [Context(desk, symbol, own.indicators) for symbol, own in zip(stage.symbols, handlers, strict=True)]
+    unheard: list[list[Fill]] = [[] for _ in contexts]
+    for number, start, stop in take_turns([np.asarray(ctx._next_bars) for ctx in contexts]):
+        ctx, fills, (_, on_bar, on_fill) = contexts[number], unheard[number], handlers[number]
+        try:
+            for ctx.index, bar in enumerate(ctx._next_bars[start:stop], ctx._first + start):  # noqa: B020
+                if bar > desk.quiet:
+                    desk.catch_up(bar)
+                while fills and on_fill:
+                    on_fill(ctx, fills.pop(0))
+                on_bar(ctx)
+        except Exception as error:
+            error.add_note(f"(at the {ctx.symbol} bar of {ctx.time:%Y-%m-%d %H:%M:%S})")
+            raise
+    return desk.finish()

@@ -1,0 +1,65 @@
+"""Bars as `on_bar` sees them: arrays that end at the bar that just closed."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.errors import InputError, suggest
+from backtest.jit import Array
+
+
+class Cursor:
+    __slots__ = ("index",)
+    index: int  # the row of the bar that just closed
+
+
+class History:
+    """Each column is an attribute: a read-only array, oldest first. `time` is in UTC."""
+
+    __slots__ = ()
+    columns: tuple[str, ...]
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self.columns:
+            raise InputError(f"The bars have no column {name!r}. {suggest(name, self.columns)}")
+        return getattr(self, name)
+
+    def __len__(self) -> int:
+        return len(self["close"])
+
+    def to_frame(self, last: int | None = None) -> pd.DataFrame:
+        table = pd.DataFrame({name: self[name][-last if last else None :] for name in self.columns})
+        return table.set_index("time").tz_localize("UTC")
+
+
+def history(bars: pd.DataFrame, indicators: Mapping[str, Array], cursor: Cursor, closed: Array | None = None) -> Any:
+    """`closed[row]` of the bars are visible at each row of the cursor; by default, up to that row."""
+    columns = {"time": bars.index.values, **{str(name): column.to_numpy() for name, column in bars.items()}, **indicators}
+    ends = None if closed is None else closed.data
+    # A property for each column is several times as fast as `__getattr__`.
+    members = {name: property(_revealer(values, cursor, ends)) for name, values in columns.items()}
+    return type("Bars", (History,), {**members, "columns": tuple(columns), "__slots__": ()})()
+
+
+def _revealer(values: Array, cursor: Cursor, ends: Any) -> Callable[[Any], Array]:
+    """Values are copied over as they become known. A view of the whole column would hold the future as its `base`."""
+    known = np.zeros(len(values), values.dtype)
+    visible = known.view()
+    visible.flags.writeable = False
+    plain = values.dtype in (np.float64, np.bool_, np.int64)
+    source, target = (values.data, known.data) if plain else (values, known)
+    copied = 0
+
+    def reveal(_: Any) -> Array:
+        nonlocal copied
+        end = cursor.index + 1 if ends is None else ends[cursor.index]
+        if end == copied + 1:
+            target[copied] = source[copied]
+        elif end > copied:
+            known[copied:end] = values[copied:end]
+        copied = end
+        return visible[:end]
+
+    return reveal

@@ -1,0 +1,58 @@
+"""Test orders that were made elsewhere."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from backtest.broker.ledger import Ledger
+from backtest.broker.records import ALL, Kind, in_order, new_instructions, whole_points
+from backtest.data.clock import micros
+from backtest.data.order_file import read_orders
+from backtest.engine.runtime import Runtime
+from backtest.engine.stage import Stage
+from backtest.engine.strategy import Strategy
+from backtest.errors import InputError, suggest
+from backtest.jit import Array
+
+
+class Replay(Strategy):
+    orders: Path
+    timezone: str = "UTC"  # of the file's times that name no offset
+
+    @classmethod
+    def _trade(cls, copies: Mapping[str, Self], stage: Stage, runtime: Runtime) -> Ledger:
+        replay = next(iter(copies.values()))
+        orders = read_orders(replay.orders, replay.timezone)
+        orders["symbol"] = replay._match_symbols(orders["symbol"], stage.symbols)
+        orders = orders[micros(pd.DatetimeIndex(orders["time"])) >= stage.start].sort_values("time", kind="stable")
+        parts = [_instructions(orders[orders["symbol"] == symbol], stage, symbol) for symbol in stage.symbols]
+        return stage.finish(stage.open_book(), in_order(parts), report_late=True)
+
+    def _match_symbols(self, named: pd.Series, symbols: list[str]) -> pd.Series:
+        known = {symbol.upper(): symbol for symbol in symbols} | ({"": symbols[0]} if len(symbols) == 1 else {})
+        matched = named.str.upper().map(known)
+        if matched.isna().any():
+            line = matched.isna().idxmax()
+            what = f"{named[line]} is not traded here" if named[line] else "the order names no symbol"
+            raise InputError(f"{self.orders}, line {line}: {what}. {suggest(named[line], symbols)}")
+        return matched
+
+
+def _instructions(orders: pd.DataFrame, stage: Stage, symbol: str) -> Array:
+    price, sl, tp = (whole_points(orders[name].to_numpy() / stage.instruments[symbol].point) for name in ("price", "sl", "tp"))
+    closes = (orders["action"] == "close").to_numpy()
+    return new_instructions(
+        len(orders),
+        bar=stage.bars_from(symbol, micros(pd.DatetimeIndex(orders["time"]))),
+        symbol=stage.symbols.index(symbol),
+        kind=np.where(closes, Kind.CLOSE, Kind.OPEN),
+        lots=orders["lots"].fillna(0) * np.where(orders["action"] == "sell", -1, 1),
+        ticket=ALL,
+        limit=price * (orders["type"] == "limit"),
+        stop=price * (orders["type"] == "stop"),
+        sl=sl,
+        tp=tp,
+    )
