@@ -18,7 +18,12 @@ from platformdirs import user_cache_path
 F = TypeVar("F", bound=Callable[..., Any])
 Array = np.ndarray[Any, np.dtype[Any]]
 
+_INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
 _CACHE = Path(numba.config.CACHE_DIR or user_cache_path("neural-backtest"))
+
+# glibc gives large freed blocks back to the system, and faulting them in again takes a third of a short run.
+# Freeing one block of this size, never touched, raises the threshold at which it does so.
+np.empty(31 << 20, np.uint8)
 
 
 @cache
@@ -42,14 +47,19 @@ def kernel(function: F) -> F:
     return _compile(function)
 
 
+def reordering_kernel(function: F) -> F:
+    """A kernel over finite numbers, whose sums and extremes may be taken in any order and so be vectorised."""
+    return _compile(function, fastmath={"nnan", "nsz", "reassoc"})
+
+
 def inner_kernel(function: F) -> F:
     """A kernel that only other kernels call, which saves compiling an entry from Python."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")(function)
+    return numba.njit(**_INNER, _nrt=True)(function)
 
 
 def lean_kernel(function: F) -> F:
     """An inner kernel that allocates nothing. It skips counting references, which would outweigh its work."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")(function)
+    return numba.njit(**_INNER, _nrt=False)(function)
 
 
 def parallel_kernel(function: F) -> F:

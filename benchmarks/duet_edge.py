@@ -1,6 +1,6 @@
 """Does DUET learn an edge that is there, and none that is not? About 8 minutes on two cores.
 
-    python -m benchmarks.duet_edge [planted | walk] [--seed N]
+python -m benchmarks.duet_edge [planted | walk] [--seed N]
 """
 
 import argparse
@@ -13,7 +13,10 @@ import numpy as np
 from backtest import Signals, Strategy, run, simulate_bars
 
 EDGE, EDGE_BARS = 0.15, 60  # fixed before any training
-SPLIT = {"train": {"start": "2024-01-01", "end": "2025-01-01"}, "test": {"start": "2025-01-01", "end": "2025-03-01"}}
+SPLIT = {
+    "train": {"start": "2024-01-01", "end": "2025-01-01"},
+    "test": {"start": "2025-01-01", "end": "2025-03-01"},
+}
 FREE = {"spread": 0, "commission": 0, "slippage": 0, "swap_long": 0, "swap_short": 0}
 
 
@@ -38,7 +41,9 @@ def walk(seed):
     # Trades overlap and their profits are skewed; days are independent and nearly normal.
     days = np.diff(result.equity["equity"].resample("D").last().dropna(), prepend=10_000)
     margin = NormalDist().inv_cdf(0.9995) * days.std(ddof=1) / np.sqrt(len(days))
-    print(f"Random walk, no costs: {result.metrics['trades']} trades, {days.mean():+.2f} ± {margin:.2f} a day (99.9%)")
+    print(
+        f"Random walk, no costs: {result.metrics['trades']} trades, {days.mean():+.2f} ± {margin:.2f} a day (99.9%)"
+    )
     print(f"Direction accuracy: {result.metrics['direction_accuracy']:.1%}")
     return abs(days.mean()) <= margin
 
@@ -49,5 +54,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as workspace, contextlib.chdir(workspace):
-        passed = [check(options.seed) for check in (planted, walk) if options.market in (None, check.__name__)]
+        passed = [
+            check(options.seed) for check in (planted, walk) if options.market in (None, check.__name__)
+        ]
     raise SystemExit(not all(passed))

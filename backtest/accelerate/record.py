@@ -79,7 +79,7 @@ _RECIPES: dict[str, Callable[..., Any]] = {
     "gt": lambda a, b: torch.as_tensor(b) < a,
     "ge": lambda a, b: torch.as_tensor(b) <= a,
     "eq": lambda a, b: (a <= b) & (a >= b),
-    "ne": lambda a, b: ~(a == b),  # noqa: SIM201
+    "ne": lambda a, b: ~(a == b),
     "bitwise_not": lambda x: x.float() < 0.5,
     "cos": lambda x: (x + math.pi / 2).sin(),
     "remainder": lambda a, b: a - (a / b).floor() * b,

@@ -51,19 +51,31 @@ class Backtest:
 
     def __init__(self, job: Job, strategy: Strategy, bars: Mapping[str, pd.DataFrame] | None = None) -> None:
         self.job = job
-        self.dataset = data = load_dataset(job.data, _converters(job)) if bars is None else given_dataset(bars, job.data)
+        self.dataset = data = (
+            load_dataset(job.data, _converters(job)) if bars is None else given_dataset(bars, job.data)
+        )
         _check_symbols(job, [*data.bars, *data.stands_in_for])
         instruments = {symbol: find_instrument(symbol, job.instruments) for symbol in data.bars}
         terms = Terms(instruments, job.account, job.costs, job.rules, Fills[job.fills.upper()])
         traded = {symbol: data.bars[symbol] for symbol in data.traded}
-        timeframe = timeframe_length(job.data.timeframe) if job.data.timeframe else max(map(own_timeframe, traded.values()))
+        timeframe = (
+            timeframe_length(job.data.timeframe)
+            if job.data.timeframe
+            else max(map(own_timeframe, traded.values()))
+        )
         training, testing = choose_periods(job.train, job.test, traded, strategy._learns())
-        self.training = Stage(training.cut(data.bars), data.traded, training.start, timeframe, terms) if training else None
-        self.testing = Stage(testing.with_warm_up().cut(data.bars), data.traded, testing.start, timeframe, terms)
+        self.training = (
+            Stage(training.cut(data.bars), data.traded, training.start, timeframe, terms)
+            if training
+            else None
+        )
+        self.testing = Stage(
+            testing.with_warm_up().cut(data.bars), data.traded, testing.start, timeframe, terms
+        )
 
-    def run(self, strategy: Strategy) -> Result:
+    def run(self, strategy: Strategy, whole_curve: bool = True) -> Result:
         job, models = self.job, {}
-        runtime = Runtime(job.device, job.seed, job.check, progress=ShownProgress())
+        runtime = Runtime(job.device, job.seed, job.check, whole_curve, progress=ShownProgress())
         copies = {symbol: strategy._for_symbol(symbol) for symbol in self.testing.symbols}
         for symbol, copy in copies.items():
             copy._stage = self.training
@@ -71,21 +83,28 @@ class Backtest:
                 models[symbol] = model
             copy._stage = self.testing
         ledger = type(strategy)._trade(copies, self.testing, runtime)
-        metrics = measure(ledger, self.testing) | _mean([copy._forecast_metrics() for copy in copies.values()])
+        metrics = measure(ledger, self.testing) | _mean(
+            [copy._forecast_metrics() for copy in copies.values()]
+        )
         job = job.model_copy(update={"params": params_of(strategy)})
         return Result(metrics, ledger, job, self.dataset, self.training, self.testing, models)
 
 
 def _converters(job: Job) -> list[str]:
     """The pairs that could bring each symbol's profit into the account's currency."""
-    currency, instruments = job.account.currency, [find_instrument(name, job.instruments) for name in job.data.symbols]
+    currency, instruments = (
+        job.account.currency,
+        [find_instrument(name, job.instruments) for name in job.data.symbols],
+    )
     foreign = [terms.currency for terms in instruments if currency not in (terms.currency, terms.base)]
     return [pair for earned in dict.fromkeys(foreign) for pair in pairs_between(earned, currency)]
 
 
 def _check_symbols(job: Job, known: list[str]) -> None:
     """A cost given for a misspelt symbol would silently not apply."""
-    settings = {f"costs.{name}": value for name, value in job.costs} | {"rules.max_spread": job.rules.max_spread}
+    settings = {f"costs.{name}": value for name, value in job.costs} | {
+        "rules.max_spread": job.rules.max_spread
+    }
     for name, setting in settings.items():
         for symbol in setting if isinstance(setting, dict) else ():
             if symbol not in known:

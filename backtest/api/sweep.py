@@ -29,7 +29,10 @@ def sweep(
     """One row of parameters and metrics for each combination in `grid`. The rest is as for `run`."""
     import loky
 
-    axes = {name: [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values) for name, values in grid.items()}
+    axes = {
+        name: [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
+        for name, values in grid.items()
+    }
     combinations = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     if not axes or not combinations:
         raise InputError("grid: give each parameter at least one value, such as {'stop': [50, 100]}.")
@@ -46,7 +49,7 @@ def _run_all(backtest: Backtest, variants: Sequence[Strategy], workers: int) -> 
     """The broker releases Python's lock, so threads suffice unless the strategy itself loops in Python."""
 
     def measure(variant: Strategy) -> Metrics:
-        return backtest.run(variant).metrics
+        return backtest.run(variant, whole_curve=False).metrics
 
     if workers == 1 or variants[0]._learns():  # training already uses every core
         return list(map(measure, variants))
@@ -67,7 +70,9 @@ def _in_processes(backtest: Backtest, variants: Sequence[Strategy], workers: int
     module = sys.modules.get(type(variants[0]).__module__)
     if module is not None and module.__spec__ is None:  # loaded from a file, so a worker could not import it
         cloudpickle.register_pickle_by_value(module)
-    with loky.ProcessPoolExecutor(min(workers, len(variants)), initializer=_share, initargs=(backtest,)) as pool:
+    with loky.ProcessPoolExecutor(
+        min(workers, len(variants)), initializer=_share, initargs=(backtest,)
+    ) as pool:
         return list(pool.map(_measure_shared, variants))
 
 

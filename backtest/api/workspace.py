@@ -52,7 +52,10 @@ def new_strategy(name: str, kind: str) -> list[Path]:
     source, run_file = (EXAMPLES / file for file in KINDS[kind])
     stem = "_".join(words).lower()
     own, yaml = Path("strategies", stem + source.suffix), Path("strategies", f"{stem}.yaml")
-    texts = {own: source.read_text("utf-8"), yaml: re.sub(rf"[\w./]*{source.name}", own.name, run_file.read_text("utf-8"))}
+    texts = {
+        own: source.read_text("utf-8"),
+        yaml: re.sub(rf"[\w./]*{source.name}", own.name, run_file.read_text("utf-8")),
+    }
     if taken := [file for file in texts if file.exists()]:
         raise InputError(f"{taken[0]} already exists. Choose another name.")
     own.parent.mkdir(exist_ok=True)

@@ -20,7 +20,11 @@ def log_order(book: Book, symbol: int, kind: int, lots: float, ticket: int) -> R
 
 @lean_kernel
 def reject(book: Book, instruction: Record, status: Status) -> None:
-    symbol, kind, ticket = np.int64(instruction.symbol), np.int64(instruction.kind), np.int64(instruction.ticket)
+    symbol, kind, ticket = (
+        np.int64(instruction.symbol),
+        np.int64(instruction.kind),
+        np.int64(instruction.ticket),
+    )
     log_order(book, symbol, kind, instruction.lots, ticket).status = status.value
 
 

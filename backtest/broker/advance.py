@@ -7,18 +7,19 @@ from backtest.broker.book import BALANCE, EQUITY, EQUITY_LOW, Book, make_room
 from backtest.broker.coasting import coast, mark_quiet_bars
 from backtest.broker.dealing import charge_swap
 from backtest.broker.limits import enforce_limits, flatten, start_day
+from backtest.broker.market import bar_at
 from backtest.broker.orders import execute
 from backtest.broker.pending import cancel_all
 from backtest.broker.records import NEVER, Reason, Status
 from backtest.broker.triggers import expire_orders, expire_positions, trigger_at_open, walk_bar
-from backtest.broker.valuation import equity, is_active, is_exposed, note_extremes, rate_at
+from backtest.broker.valuation import equity, is_active, is_exposed, note_quote, rate_at
 from backtest.jit import Array, kernel, lean_kernel
 
 
 @kernel
 def advance(book: Book, instructions: Array, until: int) -> int:
     """Trade every bar before `until`. `instructions` are in order of their bars; returns how many were reached."""
-    return _advance(book, instructions, min(until, book.first + book.marks.shape[1]))
+    return _advance(book, instructions, min(until, book.last, book.first + book.marks.shape[1]))
 
 
 @lean_kernel
@@ -46,16 +47,21 @@ def _open_bar(book: Book) -> None:
     if book.bar >= book.next_day:
         start_day(book)
     for symbol, exposure in enumerate(book.exposures):
-        bar = book.market.bars[symbol, book.bar]
+        bar = bar_at(book.market.bars, symbol, book.bar)
         if bar.nights and is_exposed(exposure):
             charge_swap(book, symbol, bar.nights)
-        exposure.live, exposure.barred, exposure.bid, exposure.spread = bar.live, bar.barred, bar.open, bar.spread
+        exposure.live, exposure.barred, exposure.bid, exposure.spread = (
+            bar.live,
+            bar.barred,
+            bar.open,
+            bar.spread,
+        )
         exposure.rate = rate_at(book, book.contracts[symbol], book.bar)
     for symbol, exposure in enumerate(book.exposures):
         if exposure.expires <= book.bar:
             expire_orders(book, symbol)
         if exposure.live and is_active(exposure):
-            note_extremes(exposure, exposure.bid, exposure.bid, exposure.spread)
+            note_quote(exposure)
             if exposure.barred or book.halted:
                 cancel_all(book, symbol)
             trigger_at_open(book, symbol)
@@ -104,7 +110,7 @@ def advance_and_peek(book: Book, instructions: Array, until: int) -> tuple[int, 
     return done, mark_quiet_bars(book, min(due, book.bar + 128), np.bool_(False)), book.deal_count
 
 
-@kernel
+@lean_kernel
 def close_out(book: Book, too_late: Array) -> None:
     """Close what is still open at the last price, and record the instructions that had no bar to run on."""
     book.bar -= 1

@@ -3,16 +3,17 @@
 from typing import Any
 
 import numpy as np
-from numba.core import types
 from numba.experimental import structref
 
 from backtest.broker.market import Market
 from backtest.broker.records import DEAL, EXPOSURE, INSTRUCTION, NEVER, ORDER, POSITION
 from backtest.broker.rules import loss_in_cents
+from backtest.broker.structure import Structure
 from backtest.broker.terms import Terms
 from backtest.jit import Array, inner_kernel, kernel, lean_kernel
 
 BALANCE, EQUITY, EQUITY_LOW = range(3)  # the rows of `Book.marks`
+_CACHED_MARKS = 8000  # as many as stay in the processor's cache
 
 
 class Book(structref.StructRefProxy):
@@ -21,6 +22,7 @@ class Book(structref.StructRefProxy):
     market: Market
     marks: Array  # [3, bars from `first`], in account currency
     first: int
+    last: int  # the bar before which it stops
     bar: int  # the next to open
     balance: int
     leverage: float
@@ -47,34 +49,38 @@ class Book(structref.StructRefProxy):
     deal_count: int
 
 
-@structref.register
-class _BookType(types.StructRef):
-    def preprocess_fields(self, fields: Any) -> Any:
-        return tuple((name, types.unliteral(kind)) for name, kind in fields)
+structref.define_proxy(Book, Structure, list(Book.__annotations__))
 
 
-structref.define_proxy(Book, _BookType, list(Book.__annotations__))
-
-
-def open_book(market: Market, terms: Terms, first: int, last: int) -> Book:
+def open_book(market: Market, terms: Terms, first: int, last: int, whole_curve: bool) -> Book:
     """An account that trades the bars from `first` up to, but not including, `last`."""
-    marks = np.empty((3, last - first))
+    marks = np.empty((3, last - first if whole_curve else min(last - first, _CACHED_MARKS)))
     account, rules = terms.account, terms.rules
     deposit = round(100 * account.deposit)
     margining = (float(account.leverage), account.stop_out / 100, account.mode == "netting", int(terms.fills))
     daily, total = (loss_in_cents(loss, account.deposit) for loss in (rules.daily_loss, rules.total_loss))
-    return _open_book(market, marks, int(first), deposit, margining, (daily, rules.daily_from == "balance", deposit - total))
+    return _open_book(
+        market,
+        marks,
+        int(first),
+        int(last),
+        deposit,
+        margining,
+        (daily, rules.daily_from == "balance", deposit - total),
+    )
 
 
 @kernel
-def _open_book(market: Market, marks: Array, first: int, deposit: int, margining: Any, limits: Any) -> Book:
+def _open_book(
+    market: Market, marks: Array, first: int, last: int, deposit: int, margining: Any, limits: Any
+) -> Book:
     exposures = np.zeros(len(market.contracts), EXPOSURE)
     for exposure in exposures:
         exposure.bid_ceiling = exposure.ask_ceiling = exposure.expires = NEVER
     day = (-np.inf, first, False, False, np.inf)
     held = (market.contracts, exposures, np.zeros(8, POSITION), 0, np.zeros(8, INSTRUCTION), 0)
     logged = (np.zeros(64, ORDER), 0, np.zeros(64, DEAL), 0)
-    return Book(*((market, marks, first, first, deposit) + margining + limits + day + held + logged))  # noqa: RUF005
+    return Book(*((market, marks, first, last, first, deposit) + margining + limits + day + held + logged))  # noqa: RUF005
 
 
 @lean_kernel
@@ -86,11 +92,11 @@ def make_room(book: Book) -> None:
         or book.order_count + spare > len(book.orders)
         or book.deal_count + spare > len(book.deals)
     ):
-        _grow(book, spare)
+        reserve(book, spare)
 
 
 @inner_kernel
-def _grow(book: Book, spare: int) -> None:
+def reserve(book: Book, spare: int) -> None:
     held = book.position_count + book.pending_count + 1
     book.positions, book.pending = _at_least(book.positions, held), _at_least(book.pending, held)
     book.orders = _at_least(book.orders, book.order_count + spare)
@@ -101,7 +107,7 @@ def _grow(book: Book, spare: int) -> None:
 def _at_least(records: Array, size: int) -> Array:
     if len(records) >= size:
         return records
-    larger = np.zeros(3 * size, records.dtype)
+    larger = np.zeros(max(size, 3 * len(records)), records.dtype)
     for row in range(len(records)):
         larger[row] = records[row]
     return larger

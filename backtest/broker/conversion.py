@@ -17,7 +17,10 @@ def conversion_route(earned: str, currency: str, instruments: Mapping[str, Instr
     """The pair between two currencies, or else the two pairs that join them through the dollar."""
 
     def pair(one: str, other: str) -> str | None:
-        return next((name for name, terms in instruments.items() if {terms.base, terms.currency} == {one, other}), None)
+        return next(
+            (name for name, terms in instruments.items() if {terms.base, terms.currency} == {one, other}),
+            None,
+        )
 
     if direct := pair(earned, currency):
         return [direct]
@@ -26,7 +29,12 @@ def conversion_route(earned: str, currency: str, instruments: Mapping[str, Instr
 
 
 def conversion_rates(
-    symbol: str, currency: str, bars: Mapping[str, pd.DataFrame], instruments: Mapping[str, Instrument], time: Array, first: int
+    symbol: str,
+    currency: str,
+    bars: Mapping[str, pd.DataFrame],
+    instruments: Mapping[str, Instrument],
+    time: Array,
+    first: int,
 ) -> Array:
     """As known when each bar of `time` opens. `first` is the time of the symbol's own first bar."""
     held, rates = instruments[symbol].currency, np.ones(len(time))
@@ -39,9 +47,15 @@ def conversion_rates(
     for pair in route:
         terms, times = instruments[pair], micros(bars[pair].index)
         if not len(times) or times[0] > first or times[-1] < time[-1] - _STALE:
-            raise InputError(f"{pair} converts the profit of {symbol}, so its bars must cover the same period.")
+            raise InputError(
+                f"{pair} converts the profit of {symbol}, so its bars must cover the same period."
+            )
         latest = np.maximum(np.searchsorted(times, time, side="right") - 1, 0)
         closed = time >= times[latest] + bar_length(times)
-        prices = np.where(closed, bars[pair]["close"].to_numpy()[latest], bars[pair]["open"].to_numpy()[latest])
-        rates, held = (rates * prices, terms.currency) if terms.base == held else (rates / prices, str(terms.base))
+        prices = np.where(
+            closed, bars[pair]["close"].to_numpy()[latest], bars[pair]["open"].to_numpy()[latest]
+        )
+        rates, held = (
+            (rates * prices, terms.currency) if terms.base == held else (rates / prices, str(terms.base))
+        )
     return rates

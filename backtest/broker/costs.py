@@ -45,27 +45,28 @@ def default_spreads(bars: pd.DataFrame, instrument: Instrument) -> Array:
     """In points: the bars' own spread where known, or else the usual one, and never under the widened one."""
     if holds_ticks(bars):  # these are the spreads that were really quoted
         return np.rint(bars["spread"].to_numpy() / instrument.point)
-    times = micros(bars.index)
-    widening = _widening(times) if instrument.calendar == "fx" else np.ones(len(times), np.int32)
-    spreads = widening * instrument.spread
+    if instrument.calendar == "fx":
+        spreads = _widened(micros(bars.index), instrument.spread)
+    else:
+        spreads = np.full(len(bars), instrument.spread, np.int32)
     if "spread" not in bars:
         return spreads
     own = np.rint(bars["spread"].to_numpy() / instrument.point)
-    return np.where(own > 0, np.where(widening > 1, np.maximum(own, spreads), own), spreads)
+    return np.where(own > 0, np.where(spreads > instrument.spread, np.maximum(own, spreads), own), spreads)
 
 
-def _widening(times: Array) -> Array:
-    rollovers, dates = day_ends("fx", times)
+def _widened(times: Array, spread: int) -> Array:
+    days = day_ends("fx", times)
     minutes, weeknight, week_open = _WIDENING.T
-    reopens = (dates.day_of_week == _SUNDAY) | np.isin(dates.month * 100 + dates.day, [101, 1225])
-    multiples = np.where(reopens[:, None], week_open, weeknight).ravel()
-    first_rows = np.searchsorted(times, (rollovers[:, None] + minutes.astype(np.int64) * MINUTE).ravel())
-    return np.repeat(multiples, np.diff(first_rows, append=len(times)))
+    reopens = (days.weekdays == _SUNDAY) | days.holidays
+    spreads = np.where(reopens[:, None], spread * week_open, spread * weeknight).ravel()
+    first_rows = times.searchsorted((days.ends[:, None] + minutes.astype(np.int64) * MINUTE).ravel())
+    return np.repeat(spreads, np.diff(first_rows, append=len(times)))
 
 
 def swap_nights(times: Array, calendar: Calendar) -> tuple[Array, Array]:
     """The bars that open after a rollover, and the nights that each rollover charges."""
-    rollovers, dates = day_ends(calendar, times)
-    nights = _FX_NIGHTS[dates.day_of_week] if calendar != "crypto" else np.ones(len(dates), int)
+    rollovers, weekdays, _ = day_ends(calendar, times)
+    nights = _FX_NIGHTS[weekdays] if calendar != "crypto" else np.ones(len(weekdays), int)
     inside = (rollovers > times[0]) & (rollovers <= times[-1])
     return np.searchsorted(times, rollovers[inside]), nights[inside]

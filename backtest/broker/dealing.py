@@ -23,7 +23,9 @@ def deal_value(book: Book, symbol: int, volume: int, price: int) -> float:
 @lean_kernel
 def commission(book: Book, symbol: int, volume: int, price: int) -> int:
     contract = book.contracts[symbol]
-    return cents(volume * contract.commission + contract.commission_share * deal_value(book, symbol, volume, price))
+    return cents(
+        volume * contract.commission + contract.commission_share * deal_value(book, symbol, volume, price)
+    )
 
 
 @lean_kernel
@@ -106,8 +108,16 @@ def close_position(book: Book, slot: int, volume: int, quote: int, slippage: int
     price = quote - side * slippage
     deal = _new_deal(book, position, volume, price, slippage)
     per_point = side * volume * point_value(book.contracts[symbol], book.exposures[symbol].rate, price)
-    at_lowest, at_highest = min(position.lowest, quote) - position.price, max(position.highest, quote) - position.price
-    deal.exit, deal.reason, deal.ambiguous, deal.entry_price = True, reason.value, position.ambiguous, position.price
+    at_lowest, at_highest = (
+        min(position.lowest, quote) - position.price,
+        max(position.highest, quote) - position.price,
+    )
+    deal.exit, deal.reason, deal.ambiguous, deal.entry_price = (
+        True,
+        reason.value,
+        position.ambiguous,
+        position.price,
+    )
     deal.profit = cents((price - position.price) * per_point)
     deal.mfe = max(0.0, at_lowest * per_point, at_highest * per_point)
     deal.mae = min(0.0, at_lowest * per_point, at_highest * per_point)

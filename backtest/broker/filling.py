@@ -11,7 +11,9 @@ from backtest.jit import lean_kernel
 
 
 @lean_kernel
-def fill(book: Book, instruction: Record, order: Record, steps: float, quote: int, slippage: int, travel: int) -> Status:
+def fill(
+    book: Book, instruction: Record, order: Record, steps: float, quote: int, slippage: int, travel: int
+) -> Status:
     """Trade `steps`, signed, at `quote`. `travel` is the way that the price is moving, or 0 at a bar's open."""
     symbol, side = np.int64(instruction.symbol), (1 if steps > 0 else -1)
     contract, exposure = book.contracts[symbol], book.exposures[symbol]

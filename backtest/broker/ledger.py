@@ -6,21 +6,26 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from backtest.broker.book import Book, logs
+from backtest.broker.curve import Curve
 from backtest.broker.market import Market
 from backtest.broker.records import Kind, Reason, Status
 from backtest.data.clock import stamps
 from backtest.jit import Array
 
+_TEXT = pd.StringDtype("pyarrow", np.nan)
+
 
 class Ledger:
     """Tables are built when first asked for, so a caller that wants only figures pays for none."""
 
-    def __init__(self, market: Market, book: Book, symbols: Sequence[str]) -> None:
+    def __init__(self, market: Market, book: Book, curve: Curve, symbols: Sequence[str]) -> None:
+        self.curve = curve
         self._orders, self._deals, marks, first, last = logs(book)
         self._clock, self._contracts, self._symbols = market.time, market.contracts, symbols
-        self.time, self.marks = market.time[first:last], marks[:, : last - first]
+        self._time, self._marks = market.time[first:last], marks[:, : last - first]
         self._exits = self._deals.take(np.flatnonzero(self._deals["exit"]))
 
     @cached_property
@@ -99,7 +104,9 @@ class Ledger:
 
     @cached_property
     def equity(self) -> pd.DataFrame:
-        return pd.DataFrame(self.marks.T, stamps(self.time), ["balance", "equity", "equity_low"], copy=False)
+        return pd.DataFrame(
+            self._marks.T, stamps(self._time), ["balance", "equity", "equity_low"], copy=False
+        )
 
     def _times(self, bars: Array) -> pd.DatetimeIndex:
         return stamps(self._clock[bars])
@@ -119,7 +126,9 @@ def net_profit(exits: Array) -> Array:
 
 def _named(codes: Array, names: Sequence[str] | type[IntEnum]) -> pd.api.extensions.ExtensionArray:
     words = [member.name.lower() for member in names] if isinstance(names, type) else list(names)
-    return pd.array(words, dtype="str").take(codes.astype(np.intp))
+    return pd.arrays.ArrowStringArray(
+        pa.array(words, pa.large_string()).take(codes.astype(np.intp)), dtype=_TEXT
+    )
 
 
 def _money(cents: Array) -> Array:

@@ -8,35 +8,63 @@ import pandas as pd
 
 from backtest.broker.conversion import conversion_rates
 from backtest.broker.costs import default_spreads, swap_nights
-from backtest.broker.records import BAR, CONTRACT, FARTHEST, NEVER, Conversion
+from backtest.broker.records import CONTRACT, FARTHEST, NEVER, Conversion
 from backtest.broker.terms import Terms
 from backtest.data.check import PRICES, holds_ticks
 from backtest.data.clock import micros
 from backtest.data.instruments import Instrument
 from backtest.errors import InputError
-from backtest.jit import Array, frozen, kernel
+from backtest.jit import Array, frozen, kernel, lean_kernel
 from backtest.settings import for_symbol
 
+# Bid prices. EVENTS adds up CLOSED, BARRED, and NIGHT for each night of swap that falls due as the bar opens.
+OPEN, HIGH, LOW, CLOSE, SPREAD, EVENTS = range(6)
+CLOSED, BARRED, NIGHT = 1, 2, 4
 _COARSE = 100  # points; rounding a smaller price would change it by over half a percent
 
 
 class Market(NamedTuple):
     time: Array  # the fill clock: [bars], when each opens
-    bars: Array  # [symbols, bars] of BAR
+    bars: Array  # [symbols, 6, bars]; each field has a row of its own, so that loops over it are vectorised
     contracts: Array  # [symbols] of CONTRACT
     rates: Array  # [conversions, bars], from a profit currency to the account's, known as each bar opens
     openings: Array  # symbol after symbol: the bar at which each decision bar opens, and then the end
     day_starts: Array  # the bars that open a day of the daily loss limit, and then NEVER
 
 
+class Bar(NamedTuple):
+    open: int
+    high: int
+    low: int
+    close: int
+    spread: int
+    nights: int
+    live: bool  # where a symbol has no bar, its last close stands
+    barred: bool  # the rules want the symbol flat
+
+
+@lean_kernel
+def bar_at(bars: Array, symbol: int, row: int) -> Bar:
+    own = bars[np.uint64(symbol), :, np.uint64(row)]
+    prices = np.int64(own[OPEN]), np.int64(own[HIGH]), np.int64(own[LOW]), np.int64(own[CLOSE])
+    events = own[EVENTS]
+    rest = np.int64(own[SPREAD]), events // NIGHT, events & CLOSED == 0, events & BARRED != 0
+    return Bar(*(prices + rest))
+
+
 def build_market(
     bars: Mapping[str, pd.DataFrame], decisions: Mapping[str, Array], start: int, terms: Terms
 ) -> Market:
     """The symbols in `decisions` trade from `start`, deciding on bars that open at those times."""
-    traded = {symbol: bars[symbol].iloc[micros(bars[symbol].index).searchsorted(start) :] for symbol in decisions}
+    traded = {
+        symbol: bars[symbol].iloc[micros(bars[symbol].index).searchsorted(start) :] for symbol in decisions
+    }
     clocks = [micros(frame.index) for frame in traded.values()]
     time = clocks[0] if len(clocks) == 1 else frozen(np.unique(np.concatenate(clocks)), np.int64)
-    quotes, contracts = np.empty((len(traded), len(time)), BAR), np.zeros(len(traded), CONTRACT)
+    quotes, contracts = (
+        np.empty((len(traded), EVENTS + 1, len(time)), np.int32),
+        np.zeros(len(traded), CONTRACT),
+    )
     rates: dict[str, Array] = {}
     openings = np.empty(sum(len(times) + 1 for times in decisions.values()), np.int32)
     first_opening, currency = 0, terms.account.currency
@@ -46,7 +74,9 @@ def build_market(
         if instrument.currency == currency or instrument.base == currency:
             conversion = int(Conversion.NONE if instrument.currency == currency else Conversion.OWN_PRICE)
         else:
-            rates[instrument.currency] = conversion_rates(symbol, currency, bars, terms.instruments, time, clock[0])
+            rates[instrument.currency] = conversion_rates(
+                symbol, currency, bars, terms.instruments, time, clock[0]
+            )
             conversion = list(rates).index(instrument.currency)
         last_opening = first_opening + len(decisions[symbol])
         _find_openings(openings[first_opening : last_opening + 1], time, clock, decisions[symbol])
@@ -73,16 +103,16 @@ def rates_at(market: Market, symbol: int, rows: Array) -> Array:
     """From the symbol's profit currency to the account's."""
     contract = market.contracts[symbol]
     if contract["conversion"] == Conversion.OWN_PRICE:
-        return 1 / (market.bars["close"][symbol, rows] * contract["point"])
+        return 1 / (market.bars[symbol, CLOSE, rows] * contract["point"])
     return market.rates[contract["conversion"], rows] if contract["conversion"] >= 0 else np.ones(len(rows))
 
 
 def round_trip(market: Market, symbol: int, rows: Array) -> Array:
     """The move in price that pays for the spread, and for slippage and commission on both sides."""
-    contract, bars = market.contracts[symbol], market.bars[symbol, rows]
+    contract, bars = market.contracts[symbol], market.bars[symbol]
     commission = contract["commission"] / (contract["point_value"] * rates_at(market, symbol, rows))
-    commission += contract["commission_share"] * bars["close"]
-    return (bars["spread"] + 2 * (contract["slippage"] + commission)) * contract["point"]
+    commission += contract["commission_share"] * bars[CLOSE, rows]
+    return (bars[SPREAD, rows] + 2 * (contract["slippage"] + commission)) * contract["point"]
 
 
 def _contract(instrument: Instrument, **fields: float) -> tuple[float, ...]:
@@ -93,44 +123,56 @@ def _contract(instrument: Instrument, **fields: float) -> tuple[float, ...]:
         "commission": 100 * instrument.commission * instrument.lot_step,
         "commission_share": instrument.commission_percent / 100,
     }
-    return tuple(fields[name] if name in fields else getattr(instrument, name) for name in CONTRACT.names or ())
+    return tuple(
+        fields[name] if name in fields else getattr(instrument, name) for name in CONTRACT.names or ()
+    )
 
 
 def _lay_bars(quotes: Array, time: Array, symbol: str, frame: pd.DataFrame, terms: Terms) -> None:
     instrument, clock = terms.priced(symbol), micros(frame.index)
+    own = quotes if len(clock) == len(time) else np.empty((len(quotes), len(clock)), np.int32)
+    for row, name in enumerate(PRICES):
+        if not _quantise(own[row], frozen(frame[name], np.float64), instrument.point):
+            raise InputError(
+                f"{symbol}: prices from {frame['low'].min():g} to {frame['high'].max():g} do not fit the instrument's "
+                f"point of {instrument.point:g}. If these are the right bars, set `instruments.{symbol}.point`."
+            )
     flat = "spread" in terms.costs.given_for(symbol)
-    spreads = np.full(len(frame), instrument.spread, np.int32) if flat else default_spreads(frame, instrument)
-    prices = tuple(frozen(frame[name], np.float64) for name in PRICES)
-    if not _quantise(quotes, time, clock, prices, frozen(spreads, np.int32), instrument.point):
-        raise InputError(
-            f"{symbol}: prices from {frame['low'].min():g} to {frame['high'].max():g} do not fit the instrument's "
-            f"point of {instrument.point:g}. If these are the right bars, set `instruments.{symbol}.point`."
-        )
+    own[SPREAD] = instrument.spread if flat else default_spreads(frame, instrument)
+    own[EVENTS] = BARRED * terms.rules.barred(clock) if terms.rules.flat else 0
+    if own is not quotes:
+        _spread_over(quotes, time, own, clock)
     if instrument.swap_long or instrument.swap_short:
-        np.add.at(quotes["nights"], *swap_nights(time, instrument.calendar))
-    if terms.rules.flat:
-        quotes["barred"][time.searchsorted(clock[terms.rules.barred(clock)])] = True
+        rows, nights = swap_nights(time, instrument.calendar)
+        np.add.at(quotes[EVENTS], rows, (NIGHT * nights).astype(np.int32))
 
 
 @kernel
-def _quantise(bars: Array, clock: Array, times: Array, prices: tuple[Array, ...], spreads: Array, point: float) -> bool:
-    """Lay one symbol's bars on the clock. False if a price is too small for its point, or too large to hold."""
-    opens, highs, lows, closes = prices
-    scale, row, fits = 1 / point, -1, True
-    for slot in range(len(clock)):
-        bar = bars[slot]
-        bar.live = len(times) == len(clock) or (row + 1 < len(times) and times[row + 1] == clock[slot])
-        row += bar.live
-        latest = np.uint64(max(row, 0))
-        bar.close, bar.spread, bar.nights, bar.barred = closes[latest] * scale + 0.5, spreads[latest], 0, False
-        if bar.live:
-            high, low = highs[latest] * scale, lows[latest] * scale
-            bar.open, bar.high, bar.low = opens[latest] * scale + 0.5, high + 0.5, low + 0.5
-            if low < _COARSE or high >= FARTHEST:
-                fits &= high < FARTHEST and bar.low >= 1 and abs(low - bar.low) < 1e-3
-        else:
-            bar.open = bar.high = bar.low = bar.close
+def _quantise(points: Array, prices: Array, point: float) -> bool:
+    """False if a price is too small for its point, or too large to hold."""
+    scale, fits = 1 / point, True
+    for row in range(len(points)):
+        exact = prices[row] * scale
+        points[row] = np.int32(np.rint(exact))
+        fits &= (exact < FARTHEST) & (
+            (exact >= _COARSE) | ((exact > 0.5) & (abs(exact - np.rint(exact)) < 1e-3))
+        )
     return fits
+
+
+@kernel
+def _spread_over(bars: Array, clock: Array, own: Array, times: Array) -> None:
+    """Lay a symbol's `own` bars, which open at `times`, on a clock that has more."""
+    row = -1
+    for slot in range(len(clock)):
+        live = row + 1 < len(times) and times[row + 1] == clock[slot]
+        row += live
+        for field in range(SPREAD):
+            bars[field, slot] = own[field, row] if live else own[CLOSE, row] if row >= 0 else own[OPEN, 0]
+        bars[SPREAD, slot], bars[EVENTS, slot] = (
+            own[SPREAD, max(row, 0)],
+            own[EVENTS, row] if live else CLOSED,
+        )
 
 
 @kernel

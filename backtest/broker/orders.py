@@ -48,7 +48,11 @@ def _reconcile(book: Book, instruction: Record, steps: float) -> None:
     """Reach the wanted position: close the other side, then close the oldest first or open the difference."""
     symbol, exposure = np.int64(instruction.symbol), book.exposures[instruction.symbol]
     side, wanted = (1 if steps > 0 else -1), int(np.rint(min(abs(steps), 1e15)))
-    same, other = (exposure.long_volume, exposure.short_volume) if side > 0 else (exposure.short_volume, exposure.long_volume)
+    same, other = (
+        (exposure.long_volume, exposure.short_volume)
+        if side > 0
+        else (exposure.short_volume, exposure.long_volume)
+    )
     _close_oldest(book, symbol, -side, other)
     _close_oldest(book, symbol, side, same - wanted)
     if instruction.kind == Kind.FOLLOW:
@@ -89,7 +93,9 @@ def _open(book: Book, instruction: Record, steps: float) -> None:
     symbol = np.int64(instruction.symbol)
     quote = opening_price(book.exposures[symbol], 1 if steps > 0 else -1)
     order = log_order(book, symbol, Kind.OPEN.value, 0.0, -1)
-    order.status = fill(book, instruction, order, steps, quote, book.contracts[symbol].slippage, np.int64(0)).value
+    order.status = fill(
+        book, instruction, order, steps, quote, book.contracts[symbol].slippage, np.int64(0)
+    ).value
 
 
 @lean_kernel

@@ -2,9 +2,17 @@
 
 import numpy as np
 
-from backtest.broker.acceptance import log_order, reject, rules_allow, stop_levels, stops_are_valid, volume_is_valid
+from backtest.broker.acceptance import (
+    log_order,
+    reject,
+    rules_allow,
+    stop_levels,
+    stops_are_valid,
+    volume_is_valid,
+)
 from backtest.broker.book import Book
 from backtest.broker.filling import fill
+from backtest.broker.market import bar_at
 from backtest.broker.records import ALL, KEEP, Fills, Kind, Record, Status
 from backtest.broker.valuation import add_pending, opening_price, pending_level, sum_exposure
 from backtest.jit import lean_kernel
@@ -39,8 +47,10 @@ def _check(book: Book, waiting: Record, order: Record, moved: bool) -> Status:
     order.limit, order.stop, order.sl, order.tp = waiting.limit, waiting.stop, sl, tp
     level, rising = pending_level(waiting)
     ahead = (level - opening_price(book.exposures[symbol], side)) * (1 if rising else -1)
-    if book.bar > 0 and book.fills != Fills.MT5:  # it was decided at the last close, and a gap since is no fault
-        last = book.market.bars[symbol, book.bar - 1]
+    if (
+        book.bar > 0 and book.fills != Fills.MT5
+    ):  # it was decided at the last close, and a gap since is no fault
+        last = bar_at(book.market.bars, symbol, book.bar - 1)
         ahead = max(ahead, (level - last.close - (last.spread if side > 0 else 0)) * (1 if rising else -1))
     if price == 0 or (moved and ahead < contract.stops_level):
         return Status.INVALID_PRICE

@@ -72,10 +72,6 @@ def _record(**fields: str) -> np.dtype[Any]:
     return np.dtype(list(fields.items()), align=True)
 
 
-# Bid prices. Where a symbol has no bar, `live` is false and its last close stands.
-# `nights` of swap fall due as the bar opens. While `barred`, the rules want the symbol flat.
-BAR = _record(open="i4", high="i4", low="i4", close="i4", spread="i4", nights="i2", live="?", barred="?")
-
 CONTRACT = _record(
     point="f8",
     point_value="f8",  # of one lot step, in cents of the profit currency

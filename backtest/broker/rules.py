@@ -18,9 +18,15 @@ _WINDOW = re.compile(rf"{_MOMENT}\s*(?:-|\u2013|to)\s*{_MOMENT}")
 
 def _check_loss(loss: Any) -> Any:
     percent = re.fullmatch(r"(\d+\.?\d*) ?%", loss) if isinstance(loss, str) else None
-    if loss is None or (percent and 0 < float(percent[1]) <= 100) or (isinstance(loss, int | float) and loss >= 1):
+    if (
+        loss is None
+        or (percent and 0 < float(percent[1]) <= 100)
+        or (isinstance(loss, int | float) and loss >= 1)
+    ):
         return loss
-    raise ValueError(f"should be a percentage of the deposit, such as 5%, or money, such as 500; not {loss!r}.")
+    raise ValueError(
+        f"should be a percentage of the deposit, such as 5%, or money, such as 500; not {loss!r}."
+    )
 
 
 Loss = Annotated[float | str | None, BeforeValidator(_check_loss)]
@@ -54,7 +60,9 @@ class Rules(Section):
         """Bars that open inside a flat window, or are the last to open before one starts."""
         barred, days = np.zeros(len(times), bool), _midnights(times)
         for weekday, start, length in map(_parse_window, self.flat):
-            starts = start + (days if weekday is None else days[pd.to_datetime(days, unit="us").day_of_week == weekday])
+            starts = start + (
+                days if weekday is None else days[pd.to_datetime(days, unit="us").day_of_week == weekday]
+            )
             opens, closes = (local_to_utc(moments, self.timezone) for moments in (starts, starts + length))
             for opening, closing in zip(opens[opens <= times[-1]], closes, strict=False):
                 barred[max(times.searchsorted(opening, "right") - 1, 0) : times.searchsorted(closing)] = True

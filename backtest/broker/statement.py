@@ -5,6 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 from backtest.broker.book import Book
+from backtest.broker.market import bar_at
 from backtest.broker.valuation import cents, equity, position_profit, profit_at, rate_at
 from backtest.data.clock import DAY, SECOND
 from backtest.jit import Array, kernel
@@ -44,7 +45,7 @@ def write_statement(book: Book, symbol: int, statements: Array, row: int) -> Non
             age = (now - market.time[book.deals[position.ticket].bar]) / SECOND
             line[Line.LONG_PROFIT.value if position.side > 0 else Line.SHORT_PROFIT.value] += profit
             line[Line.AGED_PROFIT.value] += abs(profit) * age
-    line[Line.SPREAD.value] = market.bars[symbol, bar].spread
+    line[Line.SPREAD.value] = bar_at(market.bars, symbol, bar).spread
     line[Line.DAY.value], line[Line.SECOND.value] = now // DAY, now % DAY // SECOND
 
 
@@ -53,7 +54,7 @@ def position_profits(book: Book, bar: int) -> tuple[Array, Array]:
     """When each position opened, and its profit at the close of `bar`, which may be a quiet one ahead."""
     times, profits = np.empty(book.position_count, np.int64), np.empty(book.position_count)
     for slot, position in enumerate(book.positions[: book.position_count]):
-        contract, quote = book.contracts[position.symbol], book.market.bars[position.symbol, bar]
+        contract, quote = book.contracts[position.symbol], bar_at(book.market.bars, position.symbol, bar)
         price = np.int64(quote.close + (0 if position.side > 0 else quote.spread))
         times[slot] = book.market.time[book.deals[position.ticket].bar]
         profits[slot] = cents(profit_at(contract, position, price, rate_at(book, contract, bar))) / 100

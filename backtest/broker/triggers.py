@@ -5,6 +5,7 @@ import numpy as np
 from backtest.broker.book import Book
 from backtest.broker.dealing import close_position
 from backtest.broker.limits import enforce_limits
+from backtest.broker.market import bar_at
 from backtest.broker.orders import close
 from backtest.broker.pending import set_off, withdraw
 from backtest.broker.records import Fills, Reason, Record, Status
@@ -15,7 +16,7 @@ from backtest.broker.valuation import (
     is_active,
     is_exposed,
     least_equity,
-    note_extremes,
+    note_quote,
     pending_level,
     sum_exposure,
 )
@@ -48,7 +49,7 @@ def trigger_at_open(book: Book, symbol: int) -> None:
     exposure = book.exposures[symbol]
     at_level = book.fills == Fills.MT5 and not book.contracts[symbol].ticks
     while True:
-        event, slot, _, level = _next_trigger(book, symbol, exposure.bid)
+        event, slot, _, level = _next_trigger(book, symbol, exposure.bid, np.bool_(True))
         if event == _NOTHING:
             return
         _fire(book, event, slot, level if at_level else exposure.bid, np.int64(0))
@@ -59,7 +60,7 @@ def walk_bar(book: Book) -> None:
     """Move each price from its open through both extremes to its close."""
     for leg in range(3):
         for symbol, exposure in enumerate(book.exposures):
-            bar = book.market.bars[symbol, book.bar]
+            bar = bar_at(book.market.bars, symbol, book.bar)
             if leg == 0:
                 exposure.low_first = _low_comes_first(book, symbol)
             goal = bar.close if leg == 2 else bar.low if exposure.low_first == (leg == 0) else bar.high
@@ -78,7 +79,10 @@ def _low_comes_first(book: Book, symbol: int) -> bool:
         exposure = book.exposures[symbol]
         lean = exposure.long_volume - exposure.short_volume or -exposure.pending_lean
         return (lean >= 0) == (book.fills == Fills.WORST)
-    bar, previous = book.market.bars[symbol, book.bar], book.market.bars[symbol, max(book.bar - 1, 0)]
+    bar, previous = (
+        bar_at(book.market.bars, symbol, book.bar),
+        bar_at(book.market.bars, symbol, max(book.bar - 1, 0)),
+    )
     return bar.close > bar.open if bar.close != bar.open else previous.close < previous.open
 
 
@@ -89,11 +93,11 @@ def _move(book: Book, symbol: int, goal: int) -> None:
     travel = 1 if goal > exposure.bid else -1
     while is_active(exposure):
         start = exposure.bid
-        event, slot, end, _ = _next_trigger(book, symbol, goal)
+        event, slot, end, _ = _next_trigger(book, symbol, goal, np.bool_(False))
         exposure.bid = end
         if is_exposed(exposure) and equity(book) <= least_equity(book):
             exposure.bid = _ruinous_bid(book, exposure, start, end)
-        note_extremes(exposure, exposure.bid, exposure.bid, exposure.spread)
+        note_quote(exposure)
         if event != _NOTHING and exposure.bid == end:
             if event != _PENDING:
                 _judge(book, book.positions[slot], start != end)
@@ -117,7 +121,7 @@ def _fire(book: Book, event: int, slot: int, bid: int, travel: int) -> None:
 
 
 @lean_kernel
-def _next_trigger(book: Book, symbol: int, goal: int) -> tuple[int, int, int, int]:
+def _next_trigger(book: Book, symbol: int, goal: int, at_open: bool) -> tuple[int, int, int, int]:
     """The first event from the bid to `goal`: its slot, the bid there, and its level as a bid.
 
     At one price, exits come before entries. Of the levels that a gap has passed, the first passed comes first.
@@ -132,12 +136,18 @@ def _next_trigger(book: Book, symbol: int, goal: int) -> tuple[int, int, int, in
         if position.symbol != symbol:
             continue
         offset = 0 if position.side > 0 else exposure.spread
-        event = _reached(position, bid + offset, bid + offset)
-        if event == _NOTHING:
-            event = _reached(position, low + offset, high + offset)
+        event = _reached(position, low + offset, high + offset)
+        if event != _NOTHING and not (at_open or book.fills == Fills.MT5 or _stillborn(book, position)):
             # With several positions no one path is worst or best for all, so each is held to its own outcome.
-            if event == _NOTHING or (book.fills != Fills.MT5 and event != _outcome(book, position, book.fills == Fills.WORST)):
-                continue
+            event = _outcome(book, position, book.fills == Fills.WORST)
+            on_the_way = (
+                _stopped(position, low + offset, high + offset)
+                if event == _STOP
+                else _taken(position, low + offset, high + offset)
+            )
+            event = event if on_the_way else _NOTHING
+        if event == _NOTHING:
+            continue
         level = (position.sl if event == _STOP else position.tp) - offset
         distance = (level - bid) * (position.side if event == _TARGET else -position.side)
         if distance < nearest:
@@ -171,12 +181,19 @@ def _taken(position: Record, low: int, high: int) -> bool:
 
 
 @lean_kernel
+def _stillborn(book: Book, position: Record) -> bool:
+    """Whether a pending order has just filled with its stop inside the spread."""
+    price = int(position.price) - position.side * book.exposures[position.symbol].spread
+    return position.born == book.bar and _stopped(position, price, price)
+
+
+@lean_kernel
 def _outcome(book: Book, position: Record, worst: bool) -> int:
     """The worst or best that can happen to a position in this bar.
 
     One that was opened inside the bar is sure to see only the extreme that lay beyond its price, and the close.
     """
-    bar = book.market.bars[position.symbol, book.bar]
+    bar = bar_at(book.market.bars, position.symbol, book.bar)
     offset = 0 if position.side > 0 else bar.spread
     low, high = bar.low + offset, bar.high + offset
     sure_low, sure_high = low, high
@@ -203,7 +220,9 @@ def _settle_newborn(book: Book, symbol: int) -> None:
             event = _outcome(book, position, book.fills == Fills.WORST)
             if event != _NOTHING and book.fills != Fills.MT5:
                 offset = 0 if position.side > 0 else book.exposures[symbol].spread
-                _fire(book, event, slot, (position.sl if event == _STOP else position.tp) - offset, np.int64(0))
+                _fire(
+                    book, event, slot, (position.sl if event == _STOP else position.tp) - offset, np.int64(0)
+                )
                 enforce_limits(book)
         slot += book.position_count == count
 
@@ -211,7 +230,7 @@ def _settle_newborn(book: Book, symbol: int) -> None:
 @lean_kernel
 def _trail_stops(book: Book, symbol: int) -> None:
     """At the close, and never past it. Moving stops inside the bar would sell its high to any tight one."""
-    exposure, bar = book.exposures[symbol], book.market.bars[symbol, book.bar]
+    exposure, bar = book.exposures[symbol], bar_at(book.market.bars, symbol, book.bar)
     least = max(book.contracts[symbol].stops_level, 1)
     for position in book.positions[: book.position_count]:
         if position.symbol == symbol and position.trail_points:

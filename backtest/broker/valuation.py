@@ -6,6 +6,8 @@ from backtest.broker.book import Book
 from backtest.broker.records import NEVER, Conversion, Record
 from backtest.jit import lean_kernel
 
+Holding = tuple[float, float, float, float, float, bool]
+
 
 @lean_kernel
 def cents(amount: float) -> int:
@@ -39,19 +41,33 @@ def opening_price(exposure: Record, side: int) -> int:
 @lean_kernel
 def position_profit(book: Book, position: Record) -> float:
     exposure = book.exposures[position.symbol]
-    return profit_at(book.contracts[position.symbol], position, closing_price(exposure, position.side), exposure.rate)
+    return profit_at(
+        book.contracts[position.symbol], position, closing_price(exposure, position.side), exposure.rate
+    )
 
 
 @lean_kernel
 def profit_at(contract: Record, position: Record, price: int, rate: float) -> float:
-    return position.side * (price - position.price) * position.volume * point_value(contract, rate, price) + position.swap
+    return (
+        position.side * (price - position.price) * position.volume * point_value(contract, rate, price)
+        + position.swap
+    )
 
 
 @lean_kernel
-def floating(contract: Record, exposure: Record, bid: int, spread: int, rate: float) -> float:
+def holding(contract: Record, exposure: Record) -> Holding:
+    """What `floating` needs, as plain numbers: a loop would read a record's fields anew for every bar."""
+    own_price = contract.conversion == Conversion.OWN_PRICE
+    value = contract.point_value / contract.point if own_price else contract.point_value
+    net, short = float(exposure.long_volume - exposure.short_volume), float(exposure.short_volume)
+    return net, short, exposure.cost, float(exposure.swap), value, own_price
+
+
+@lean_kernel
+def floating(held: Holding, bid: int, spread: int, rate: float) -> float:
     """The profit of all of a symbol's positions at a quote."""
-    points = exposure.long_volume * bid - exposure.short_volume * (bid + spread) - exposure.cost
-    return points * point_value(contract, rate, bid) + exposure.swap
+    net, short, cost, swap, value, own_price = held
+    return (net * bid - short * spread - cost) * (value / bid if own_price else value * rate) + swap
 
 
 @lean_kernel
@@ -69,7 +85,9 @@ def equity(book: Book) -> float:
     total = float(book.balance)
     for symbol, exposure in enumerate(book.exposures):
         if is_exposed(exposure):
-            total += floating(book.contracts[symbol], exposure, exposure.bid, exposure.spread, exposure.rate)
+            total += floating(
+                holding(book.contracts[symbol], exposure), exposure.bid, exposure.spread, exposure.rate
+            )
     return total
 
 
@@ -95,10 +113,15 @@ def least_equity(book: Book) -> float:
 
 
 @lean_kernel
-def note_extremes(exposure: Record, low: int, high: int, spread: int) -> None:
-    exposure.bid_low, exposure.bid_high = min(exposure.bid_low, low), max(exposure.bid_high, high)
-    exposure.ask_low = min(exposure.ask_low, low + spread)
-    exposure.ask_high = max(exposure.ask_high, high + spread)
+def note_extremes(exposure: Record, bid_low: int, bid_high: int, ask_low: int, ask_high: int) -> None:
+    exposure.bid_low, exposure.bid_high = min(exposure.bid_low, bid_low), max(exposure.bid_high, bid_high)
+    exposure.ask_low, exposure.ask_high = min(exposure.ask_low, ask_low), max(exposure.ask_high, ask_high)
+
+
+@lean_kernel
+def note_quote(exposure: Record) -> None:
+    bid, ask = exposure.bid, exposure.bid + exposure.spread
+    note_extremes(exposure, bid, bid, ask, ask)
 
 
 @lean_kernel

@@ -62,7 +62,9 @@ def _ticks_as_bars(ticks: pd.DataFrame, source: str, timezone: str | None) -> pd
     ticks = ticks.iloc[order].set_axis(stamps(np.maximum.accumulate(times[order] - rows) + rows))
     spread = ticks["ask"] - ticks["bid"]
     if not (sound := spread >= 0).all():
-        raise InputError(f"{source}: the tick at {sound.idxmin()} lacks a price, or has its ask below its bid.")
+        raise InputError(
+            f"{source}: the tick at {sound.idxmin()} lacks a price, or has its ask below its bid."
+        )
     return ticks.assign(**dict.fromkeys(PRICES, ticks["bid"]), spread=spread, volume=ticks.get("volume", 1.0))
 
 
@@ -105,8 +107,10 @@ def _ascending(times: Array) -> bool:
 
 @kernel
 def _first_impossible(opens: Array, highs: Array, lows: Array, closes: Array) -> int:
-    for row in range(len(opens)):
-        low, high = lows[row], highs[row]
-        if not (0 < low <= opens[row] <= high < np.inf and low <= closes[row] <= high):  # NaN fails too
-            return row
-    return -1
+    sound = np.empty(len(opens), np.bool_)
+    for row in range(len(opens)):  # without branches, so that it is vectorised; NaN fails every test
+        first, high, low, last = opens[row], highs[row], lows[row], closes[row]
+        sound[row] = (
+            (low > 0) & (low <= first) & (low <= last) & (first <= high) & (last <= high) & (high < np.inf)
+        )
+    return -1 if np.count_nonzero(sound) == len(sound) else int(np.argmin(sound))

@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -19,15 +19,16 @@ DAY = 24 * HOUR
 Calendar = Literal["fx", "crypto", "stocks"]
 DAYS_A_YEAR: dict[Calendar, int] = {"fx": 260, "crypto": 365, "stocks": 252}
 BROKER_CLOCK = "NY+7"  # its midnight is the FX rollover
+_STAMP = pd.DatetimeTZDtype("us", "UTC")
 _UNITS = {"D": DAY, "H": HOUR, "M": MINUTE, "S": SECOND}
 
 
 def micros(times: pd.DatetimeIndex) -> Array:
-    return frozen(times.values.astype("datetime64[us]", copy=False).view(np.int64), np.int64)
+    return frozen((times if times.unit == "us" else times.as_unit("us")).asi8, np.int64)
 
 
 def stamps(times: Array) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex(times, dtype="datetime64[us, UTC]", name="time", copy=False)
+    return pd.DatetimeIndex(times, dtype=_STAMP, name="time", copy=False)
 
 
 def timeframe_length(name: str) -> int:
@@ -69,12 +70,19 @@ def local_to_utc(times: Array, zone: str) -> Array:
     return micros(local.tz_localize(zone, ambiguous=np.ones(len(times), bool), nonexistent="shift_forward"))
 
 
-def day_ends(calendar: Calendar, times: Array) -> tuple[Array, pd.DatetimeIndex]:
-    """When each day around `times` ends, and its date: midnight UTC for crypto, and else 17:00 New York."""
+class Days(NamedTuple):
+    ends: Array
+    weekdays: Array  # from 0 for Monday
+    holidays: Array  # Christmas and New Year's Day, when FX is closed
+
+
+def day_ends(calendar: Calendar, times: Array) -> Days:
+    """The days around `times`. They end at midnight UTC for crypto, and else 17:00 New York."""
     return _day_ends(calendar == "crypto", int(times[0] // DAY) - 2, int(times[-1] // DAY) + 2)
 
 
 @lru_cache(maxsize=64)
-def _day_ends(at_midnight: bool, first: int, last: int) -> tuple[Array, pd.DatetimeIndex]:
+def _day_ends(at_midnight: bool, first: int, last: int) -> Days:
     dates = pd.DatetimeIndex(np.arange(first, last).astype("datetime64[D]"))
-    return local_to_utc(micros(dates) + DAY, "UTC" if at_midnight else BROKER_CLOCK), dates
+    ends = local_to_utc(micros(dates) + DAY, "UTC" if at_midnight else BROKER_CLOCK)
+    return Days(ends, dates.day_of_week.to_numpy(), np.isin(dates.month * 100 + dates.day, [101, 1225]))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +39,19 @@ def _built_in() -> dict[str, Any]:
     return read_yaml(Path(__file__).with_name("instruments.yaml"))
 
 
+@lru_cache(maxsize=1)
+def _users(content: bytes) -> dict[str, Any]:
+    """Parsed again only when its `content` changes."""
+    return read_yaml(USERS_FILE)
+
+
 def find_instrument(symbol: str, given: Mapping[str, Any] | None = None) -> Instrument:
     """The terms `given` for `symbol`, over those in the user's file, over the built-in ones."""
     terms = _built_in_terms(symbol)
-    sources = {str(USERS_FILE): read_yaml(USERS_FILE) if USERS_FILE.exists() else {}, "instruments": given or {}}
+    sources = {
+        str(USERS_FILE): _users(USERS_FILE.read_bytes()) if USERS_FILE.exists() else {},
+        "instruments": given or {},
+    }
     where = symbol
     for source, entries in sources.items():
         for name, own in entries.items():

@@ -25,22 +25,38 @@ def read_orders(path: Path, timezone: str) -> pd.DataFrame:
             line = wrong.idxmax()
             raise InputError(f"{path}, line {line}: {name} '{cells[name][line]}' {reason}.")
 
-    orders = cells.assign(action=cells["action"].str.lower(), type=cells["type"].str.lower().replace("", "market"))
+    orders = cells.assign(
+        action=cells["action"].str.lower(), type=cells["type"].str.lower().replace("", "market")
+    )
     for name, words in _WORDS.items():
         refuse(~orders[name].isin(words), name, f"should be one of {', '.join(words)}")
     for name in _NUMBERS:
-        refuse(cells[name].str.fullmatch(r"[1-9]\d{0,2},\d{3}"), name, "could have a decimal comma or a thousands mark")
+        refuse(
+            cells[name].str.fullmatch(r"[1-9]\d{0,2},\d{3}"),
+            name,
+            "could have a decimal comma or a thousands mark",
+        )
         orders[name] = pd.to_numeric(cells[name].str.replace(",", "."), errors="coerce").astype(float)
-        refuse((cells[name] != "") & ~orders[name].between(0, 1e15), name, "should be a number, and not negative")
+        refuse(
+            (cells[name] != "") & ~orders[name].between(0, 1e15), name, "should be a number, and not negative"
+        )
     closes = orders["action"] == "close"
     refuse(~(orders["lots"] > 0) & (~closes | orders["lots"].notna()), "lots", "should be above zero")
     refuse((orders["type"] != "market") & ~(orders["price"] > 0), "price", "is needed for a pending order")
     refuse((orders["type"] != "market") & closes, "type", "cannot close: `close` trades at the market")
     # Day-first and month-first dates cannot be told apart.
-    times = pd.to_datetime(cells["time"].str.removesuffix(" UTC"), format="ISO8601", utc=True, errors="coerce")
-    refuse(times.isna() | cells["time"].str.fullmatch(r"\d{1,7}"), "time", "should be written as 2025-01-31 14:30")
+    times = pd.to_datetime(
+        cells["time"].str.removesuffix(" UTC"), format="ISO8601", utc=True, errors="coerce"
+    )
+    refuse(
+        times.isna() | cells["time"].str.fullmatch(r"\d{1,7}"),
+        "time",
+        "should be written as 2025-01-31 14:30",
+    )
     local = ~cells["time"].str.contains(r"\d:\d\d.*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$")
-    times[local] = to_utc(pd.DatetimeIndex(times[local]).tz_localize(None), str(path), timezone).tz_convert("UTC")
+    times[local] = to_utc(pd.DatetimeIndex(times[local]).tz_localize(None), str(path), timezone).tz_convert(
+        "UTC"
+    )
     return orders.assign(time=times)
 
 
@@ -60,7 +76,9 @@ def _read_cells(path: Path) -> pd.DataFrame:
         if names.count(name) > 1:
             raise InputError(f"{path} has two columns named {name}.")
         if name not in _COLUMNS and re.sub(r"[\W_]", "", name) in _ALIKE:  # ignoring it would drop a stop
-            raise InputError(f"{path}: unknown column '{name}'. {suggest(_ALIKE[re.sub(r'[^a-z]', '', name)], _COLUMNS)}")
+            raise InputError(
+                f"{path}: unknown column '{name}'. {suggest(_ALIKE[re.sub(r'[^a-z]', '', name)], _COLUMNS)}"
+            )
     rows = {}
     for row in reader:
         if any(cell.strip() for cell in row[len(names) :]):

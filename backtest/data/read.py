@@ -23,7 +23,9 @@ def load_symbols(files: Mapping[str, Path], timezones: Mapping[str, str | None])
     tables = {path: _read_table(path) for path in set(files.values())}
     for path, table in tables.items():
         if None in table and len(sharing := [name for name in files if files[name] == path]) > 1:
-            raise InputError(f"{path} has no `symbol` column, so it cannot hold both {sharing[0]} and {sharing[1]}.")
+            raise InputError(
+                f"{path} has no `symbol` column, so it cannot hold both {sharing[0]} and {sharing[1]}."
+            )
     return {symbol: _pick(tables[path], path, symbol, timezones[symbol]) for symbol, path in files.items()}
 
 
@@ -41,7 +43,9 @@ def _read_table(path: Path) -> dict[str | None, pd.DataFrame]:
     return {str(name): rows.drop(columns="symbol") for name, rows in table.groupby("symbol", observed=True)}
 
 
-def _pick(table: Mapping[str | None, pd.DataFrame], path: Path, symbol: str | None, timezone: str | None) -> pd.DataFrame:
+def _pick(
+    table: Mapping[str | None, pd.DataFrame], path: Path, symbol: str | None, timezone: str | None
+) -> pd.DataFrame:
     if None in table or (symbol is None and len(table) == 1):
         return clean_bars(next(iter(table.values())), str(path), timezone)
     if symbol is None:

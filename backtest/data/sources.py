@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from backtest.data.check import clean_bars
 from backtest.data.clock import timeframe_length
@@ -19,8 +19,8 @@ from backtest.settings import Section, for_symbol
 
 
 class Data(Section):
-    symbols: list[str] = []
-    context: list[str] = []  # symbols that a strategy reads and does not trade
+    symbols: list[str] = Field(default_factory=list)
+    context: list[str] = Field(default_factory=list)  # symbols that a strategy reads and does not trade
     timeframe: str | None = None  # that of the bars, unless given
     path: str | dict[str, str] | None = None
     timezone: str | dict[str, str] | None = None
@@ -80,7 +80,9 @@ def given_dataset(bars: Mapping[str, pd.DataFrame], data: Data) -> Dataset:
         if symbol not in bars:
             raise InputError(f"data: no bars were given for {symbol}. {suggest(symbol, bars)}")
     checked = {name: clean_bars(frame, name, for_symbol(data.timezone, name)) for name, frame in bars.items()}
-    return Dataset(checked, list(dict.fromkeys(data.symbols or (name for name in bars if name not in data.context))))
+    return Dataset(
+        checked, list(dict.fromkeys(data.symbols or (name for name in bars if name not in data.context)))
+    )
 
 
 def _nearby(symbol: str, data: Data, files: Mapping[str, Path]) -> Path | None:

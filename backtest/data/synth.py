@@ -53,9 +53,9 @@ def _trading_minutes(start: date, end: date) -> tuple[Array, Array]:
         raise InputError("synth: `end` must be after `start`, by 50 years at most.")
     first, last = (np.datetime64(day, "us").astype(np.int64) for day in (start, end))
     times = np.arange(first, last, MINUTE)
-    ends, dates = day_ends("fx", times)
+    ends, weekdays, _ = day_ends("fx", times)
     day = np.searchsorted(ends, times, side="right")
-    weekday = dates.day_of_week.to_numpy()[day] < 5
+    weekday = weekdays[day] < 5
     return times[weekday], ((times - ends[day] + DAY) // HOUR)[weekday]
 
 

@@ -30,7 +30,11 @@ def kept_columns(attributes: Mapping[str, Any], bars: pd.DataFrame) -> dict[str,
     """The attributes that hold a number for each bar."""
     columns = {}
     for name, value in attributes.items():
-        if isinstance(value, pd.Series | pd.DataFrame | np.ndarray | list) and np.shape(value)[:1] == (len(bars),):
+        if isinstance(value, pd.Series | pd.DataFrame | np.ndarray | list) and np.shape(value)[:1] == (
+            len(bars),
+        ):
             for key, column in pd.DataFrame(value).select_dtypes(["number", "bool"]).items():
-                columns[f"self.{name}[{key!r}]" if np.ndim(value) > 1 else f"self.{name}"] = column.to_numpy(np.float64)
+                columns[f"self.{name}[{key!r}]" if np.ndim(value) > 1 else f"self.{name}"] = column.to_numpy(
+                    np.float64
+                )
     return columns

@@ -9,6 +9,7 @@ import pandas as pd
 
 from backtest.broker.book import BALANCE, EQUITY, logs
 from backtest.broker.ledger import net_profit
+from backtest.broker.market import SPREAD
 from backtest.broker.records import ALL, FARTHEST, KEEP, Kind, Reason, Record
 from backtest.broker.statement import position_profits
 from backtest.data.clock import micros
@@ -44,7 +45,9 @@ class Position:
     def close(self, lots: float | None = None) -> None:
         self._context._send(Kind.CLOSE, _positive("lots", lots), self.ticket)
 
-    def modify(self, *, sl: float | None = None, tp: float | None = None, trail_points: float | None = None) -> None:
+    def modify(
+        self, *, sl: float | None = None, tp: float | None = None, trail_points: float | None = None
+    ) -> None:
         """What is not given stays, and 0 removes it."""
         ctx = self._context
         trail = KEEP if trail_points is None else _whole("trail_points", trail_points)
@@ -66,11 +69,21 @@ class Order:
         self._context._send(Kind.CANCEL, 0.0, self.ticket)
 
     def modify(
-        self, *, limit: float | None = None, stop: float | None = None, sl: float | None = None, tp: float | None = None
+        self,
+        *,
+        limit: float | None = None,
+        stop: float | None = None,
+        sl: float | None = None,
+        tp: float | None = None,
     ) -> None:
         """What is not given stays, and 0 removes it."""
         ctx = self._context
-        ctx._send(Kind.AMEND, 0.0, self.ticket, (*ctx._changes(limit=limit, stop=stop), 0, *ctx._changes(sl=sl, tp=tp), 0, 0, 0, 0))
+        ctx._send(
+            Kind.AMEND,
+            0.0,
+            self.ticket,
+            (*ctx._changes(limit=limit, stop=stop), 0, *ctx._changes(sl=sl, tp=tp), 0, 0, 0, 0),
+        )
 
 
 def _value_of(name: str) -> Any:
@@ -80,7 +93,20 @@ def _value_of(name: str) -> Any:
 class Context(Cursor):
     """One symbol at the close of a bar. Orders are carried out as its next bar opens, in the order given."""
 
-    __slots__ = ("_desk", "_first", "_lot_step", "_next_bars", "_number", "_others", "_times", "_values", "bars", "point", "position", "symbol")
+    __slots__ = (
+        "_desk",
+        "_first",
+        "_lot_step",
+        "_next_bars",
+        "_number",
+        "_others",
+        "_times",
+        "_values",
+        "bars",
+        "point",
+        "position",
+        "symbol",
+    )
 
     open, high, low, close, volume = map(_value_of, ("open", "high", "low", "close", "volume"))
 
@@ -92,7 +118,9 @@ class Context(Cursor):
         self.bars = history(bars, indicators, self)
         self._desk, self._number, self._first = desk, stage.symbols.index(symbol), stage.first_row(symbol)
         self._next_bars = stage.fill_bars(symbol, np.arange(self._first, len(bars))).data
-        self._values = {name: bars[name].to_numpy().data for name in ("open", "high", "low", "close", "volume")}
+        self._values = {
+            name: bars[name].to_numpy().data for name in ("open", "high", "low", "close", "volume")
+        }
         self._times = micros(bars.index).data
         self._others: dict[tuple[str | None, str | None], Any] = {}
 
@@ -104,7 +132,7 @@ class Context(Cursor):
     @property
     def spread(self) -> float:
         """In price units, as the broker last charged it."""
-        return int(self._desk.stage.market.bars["spread"][self._number, self._next_bar() - 1]) * self.point
+        return self._desk.stage.market.bars.item(self._number, SPREAD, self._next_bar() - 1) * self.point
 
     @property
     def balance(self) -> float:
@@ -124,8 +152,20 @@ class Context(Cursor):
         rows = positions[["symbol", "ticket", "side", "volume", "price", "sl", "tp"]].tolist()
         price = self._price
         return [
-            Position(ticket, _side(side), self._lots(volume), _stamp(time), price(entry), price(sl), price(tp), profit, self)
-            for (symbol, ticket, side, volume, entry, sl, tp), time, profit in zip(rows, times.tolist(), profits.tolist(), strict=True)
+            Position(
+                ticket,
+                _side(side),
+                self._lots(volume),
+                _stamp(time),
+                price(entry),
+                price(sl),
+                price(tp),
+                profit,
+                self,
+            )
+            for (symbol, ticket, side, volume, entry, sl, tp), time, profit in zip(
+                rows, times.tolist(), profits.tolist(), strict=True
+            )
             if symbol == self._number
         ]
 
@@ -134,7 +174,9 @@ class Context(Cursor):
         """The symbol's pending orders, oldest first."""
         rows = self._desk.holdings()[1][["symbol", "ticket", "lots", "risk", "limit", "stop"]].tolist()
         return [
-            Order(ticket, _side(lots), None if risk else abs(lots), self._price(limit), self._price(stop), self)
+            Order(
+                ticket, _side(lots), None if risk else abs(lots), self._price(limit), self._price(stop), self
+            )
             for symbol, ticket, lots, risk, limit, stop in rows
             if symbol == self._number
         ]
@@ -160,7 +202,15 @@ class Context(Cursor):
 
     def target(self, lots: float, **stops: Any) -> None:
         """Hold `lots`, signed, closing or opening whatever that takes."""
-        if unknown := stops.keys() - {"sl", "tp", "sl_points", "tp_points", "trail_points", "max_bars", "symbol"}:
+        if unknown := stops.keys() - {
+            "sl",
+            "tp",
+            "sl_points",
+            "tp_points",
+            "trail_points",
+            "max_bars",
+            "symbol",
+        }:
             raise InputError(f"`target` trades at the market, and takes no `{unknown.pop()}`.")
         self._order(Kind.TARGET, -1.0 if lots < 0 else float(lots != 0), abs(lots) or 1.0, **stops)
 
@@ -193,7 +243,9 @@ class Context(Cursor):
     ) -> None:
         if unknown:
             name = next(iter(unknown))
-            raise InputError(f"An order has no option `{name}`. {suggest(name, Context._order.__kwdefaults__ or ())}")
+            raise InputError(
+                f"An order has no option `{name}`. {suggest(name, Context._order.__kwdefaults__ or ())}"
+            )
         if (lots is None) == (risk is None):
             raise InputError("An order needs either `lots` or `risk`.")
         if (sl and sl_points) or (tp and tp_points):
@@ -247,7 +299,9 @@ class Context(Cursor):
         return round(volume * self._lot_step, 8)
 
     def _fills_from(self, first: int) -> list[Fill]:
-        deals: list[Record] = [deal for deal in logs(self._desk.book)[1][first:] if deal["symbol"] == self._number]
+        deals: list[Record] = [
+            deal for deal in logs(self._desk.book)[1][first:] if deal["symbol"] == self._number
+        ]
         return [
             Fill(
                 _stamp(self._desk.stage.market.time[deal["bar"]]),

@@ -40,7 +40,9 @@ class Desk:
 
     def catch_up(self, bar: int) -> None:
         unsent = self._unsent
-        done, self.quiet, deal_count = self._advance(self.book, np.array(unsent, INSTRUCTION) if unsent else _NOTHING, bar)
+        done, self.quiet, deal_count = self._advance(
+            self.book, np.array(unsent, INSTRUCTION) if unsent else _NOTHING, bar
+        )
         del unsent[:done]
         self._holdings = None
         if deal_count != self._deal_count:

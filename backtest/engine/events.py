@@ -29,7 +29,9 @@ def trade_bar_by_bar(stage: Stage, handlers: Sequence[Handlers]) -> Ledger:
 
     desk = Desk(stage, note_deals)
     longs, shorts = desk.exposures["long_volume"].data, desk.exposures["short_volume"].data
-    contexts = [Context(desk, symbol, own.indicators) for symbol, own in zip(stage.symbols, handlers, strict=True)]
+    contexts = [
+        Context(desk, symbol, own.indicators) for symbol, own in zip(stage.symbols, handlers, strict=True)
+    ]
     unheard: list[list[Fill]] = [[] for _ in contexts]
     for number, start, stop in take_turns([np.asarray(ctx._next_bars) for ctx in contexts]):
         ctx, fills, (_, on_bar, on_fill) = contexts[number], unheard[number], handlers[number]

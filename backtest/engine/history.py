@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data.clock import micros
 from backtest.errors import InputError, suggest
 from backtest.jit import Array
 
@@ -34,9 +35,15 @@ class History:
         return table.set_index("time").tz_localize("UTC")
 
 
-def history(bars: pd.DataFrame, indicators: Mapping[str, Array], cursor: Cursor, closed: Array | None = None) -> Any:
+def history(
+    bars: pd.DataFrame, indicators: Mapping[str, Array], cursor: Cursor, closed: Array | None = None
+) -> Any:
     """`closed[row]` of the bars are visible at each row of the cursor; by default, up to that row."""
-    columns = {"time": bars.index.values, **{str(name): column.to_numpy() for name, column in bars.items()}, **indicators}
+    columns = {
+        "time": micros(bars.index).view("datetime64[us]"),
+        **{str(name): column.to_numpy() for name, column in bars.items()},
+        **indicators,
+    }
     ends = None if closed is None else closed.data
     # A property for each column is several times as fast as `__getattr__`.
     members = {name: property(_revealer(values, cursor, ends)) for name, values in columns.items()}

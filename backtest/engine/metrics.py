@@ -2,29 +2,26 @@
 
 import numpy as np
 
-from backtest.broker.book import BALANCE, EQUITY, EQUITY_LOW
 from backtest.broker.ledger import Ledger
-from backtest.data.clock import DAYS_A_YEAR, Calendar, day_ends
+from backtest.data.clock import DAYS_A_YEAR
 from backtest.engine.stage import Stage
-from backtest.jit import Array, frozen, kernel
+from backtest.jit import Array
 
 Metrics = dict[str, float | None]
 
 
 def measure(ledger: Ledger, stage: Stage) -> Metrics:
-    profits, deposit = ledger.profits, stage.terms.account.deposit
-    gains, losses = profits[profits > 0].sum(), -profits[profits < 0].sum()
-    calendar = stage.calendar
-    daily = sharpe_proxy(_daily_returns(ledger, deposit, calendar))
-    equity, lows = (frozen(ledger.marks[row], np.float64) for row in (EQUITY, EQUITY_LOW))
+    profits, (equity, max_drawdown) = ledger.profits, ledger.curve
+    gains, losses = np.maximum(profits, 0).sum(), -np.minimum(profits, 0).sum()
+    daily = sharpe_proxy(daily_returns(equity))
     return {
-        "net_profit": round(float(ledger.marks[BALANCE, -1] - deposit), 2),
+        "net_profit": round(float(equity[-1] - equity[0]), 2),
         "trades": len(profits),
         "profit_factor": float(gains / losses) if losses else None,
-        "win_rate": float((profits > 0).mean()) if len(profits) else None,
+        "win_rate": int(np.count_nonzero(profits > 0)) / len(profits) if len(profits) else None,
         "sharpe_proxy": sharpe_proxy(ledger.returns),
-        "sharpe": None if daily is None else daily * DAYS_A_YEAR[calendar] ** 0.5,
-        "max_drawdown": _max_drawdown(equity, lows, float(deposit)),
+        "sharpe": None if daily is None else daily * DAYS_A_YEAR[stage.calendar] ** 0.5,
+        "max_drawdown": max_drawdown,
         "ambiguous_trades": ledger.ambiguous_trades,
         "rejected_orders": ledger.rejected_orders,
     }
@@ -37,20 +34,7 @@ def sharpe_proxy(returns: Array) -> float | None:
     return float(returns.mean() / deviation)
 
 
-def _daily_returns(ledger: Ledger, deposit: float, calendar: Calendar) -> Array:
-    """From the equity at the end of each trading day that has bars, for as long as there is any."""
-    last_rows = np.unique(np.searchsorted(ledger.time, day_ends(calendar, ledger.time)[0])) - 1
-    equity = np.concatenate([[deposit], ledger.marks[EQUITY, last_rows[last_rows >= 0]]])
+def daily_returns(equity: Array) -> Array:
+    """For as long as there is any equity."""
     solvent = np.logical_and.accumulate(equity[:-1] > 0)
     return equity[1:][solvent] / equity[:-1][solvent] - 1
-
-
-@kernel
-def _max_drawdown(equity: Array, lows: Array, deposit: float) -> float:
-    """From a peak of closing equity to the worst inside a later bar."""
-    peak, least = deposit, 1.0
-    for row in range(len(equity)):
-        if lows[row] < least * peak:
-            least = lows[row] / peak
-        peak = max(peak, equity[row])
-    return min(1 - least, 1.0)

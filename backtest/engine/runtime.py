@@ -23,5 +23,6 @@ class Runtime:
     device: str = "auto"
     seed: int = 0
     check: bool = True  # for look-ahead
+    whole_curve: bool = True  # a sweep wants only the figures
     models: Path = Path("nets")
     progress: Progress = field(default_factory=Progress)

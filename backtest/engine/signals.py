@@ -87,7 +87,9 @@ def signal_instructions(columns: dict[str, Array], stage: Stage, symbol: str) ->
             wanted &= values > 0
             fields[name] = values * fields.get(name, 1)
         else:
-            fields[name] = whole_points(values / stage.instruments[symbol].point if name in ("sl", "tp") else values)
+            fields[name] = whole_points(
+                values / stage.instruments[symbol].point if name in ("sl", "tp") else values
+            )
     bars, number = stage.fill_bars(symbol, rows), stage.symbols.index(symbol)
     instructions = new_instructions(len(rows), bar=bars, symbol=number, **fields)
     return instructions if wanted.all() else instructions[wanted]

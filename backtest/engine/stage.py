@@ -5,13 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from backtest.broker.advance import advance, close_out
 from backtest.broker.book import Book, open_book
+from backtest.broker.curve import Curve, finish
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import build_market, openings_of, rates_at, round_trip
 from backtest.broker.terms import Terms
 from backtest.data.check import holds_ticks
-from backtest.data.clock import DAYS_A_YEAR, MINUTE, bar_length, micros, timeframe_length, timeframe_name
+from backtest.data.clock import (
+    DAYS_A_YEAR,
+    MINUTE,
+    bar_length,
+    day_ends,
+    micros,
+    timeframe_length,
+    timeframe_name,
+)
 from backtest.data.resample import resample
 from backtest.errors import InputError, suggest
 from backtest.jit import Array
@@ -26,12 +34,21 @@ class Stage:
         """`finest` is the bars as given, with warm-up and context. `symbols` trade from the time `start`."""
         self.finest, self.symbols, self.start, self.timeframe = finest, symbols, start, timeframe
         self.terms, self.instruments = terms, terms.instruments
-        self.calendar = max((terms.instruments[symbol].calendar for symbol in symbols), key=DAYS_A_YEAR.__getitem__)
+        self.calendar = max(
+            (terms.instruments[symbol].calendar for symbol in symbols), key=DAYS_A_YEAR.__getitem__
+        )
         self._resampled: dict[tuple[str, int], pd.DataFrame] = {}
         self.bars = {symbol: self._bars_of(symbol, timeframe) for symbol in symbols}  # what a strategy sees
-        self._first_rows = {symbol: int(micros(bars.index).searchsorted(start)) for symbol, bars in self.bars.items()}
-        decisions = {symbol: micros(self.bars[symbol].index)[row:] for symbol, row in self._first_rows.items()}
+        self._first_rows = {
+            symbol: int(micros(bars.index).searchsorted(start)) for symbol, bars in self.bars.items()
+        }
+        decisions = {
+            symbol: micros(self.bars[symbol].index)[row:] for symbol, row in self._first_rows.items()
+        }
         self.market = build_market(finest, decisions, start, terms)
+        self._day_ends = np.unique(
+            self.market.time.searchsorted(day_ends(self.calendar, self.market.time).ends)
+        )
 
     def first_row(self, symbol: str) -> int:
         """The first of the symbol's `bars` that is not warm-up."""
@@ -45,20 +62,34 @@ class Stage:
         """The first market bar in which the symbol trades at or after each of `times`, or the market's length."""
         own = micros(self.finest[symbol].index)
         rows = own.searchsorted(np.maximum(times, self.start))
-        return np.where(rows < len(own), self.market.time.searchsorted(own.take(rows, mode="clip")), len(self.market.time))
+        return np.where(
+            rows < len(own), self.market.time.searchsorted(own.take(rows, mode="clip")), len(self.market.time)
+        )
 
-    def closed_bars(self, bars: pd.DataFrame, symbol: str, timeframe: str | None) -> tuple[pd.DataFrame, Array]:
+    def closed_bars(
+        self, bars: pd.DataFrame, symbol: str, timeframe: str | None
+    ) -> tuple[pd.DataFrame, Array]:
         """Another symbol's or timeframe's bars, and how many of them have closed when each of `bars` does."""
         if symbol not in self.finest:
-            raise InputError(f"There are no bars for {symbol}: add it to `data.context`. {suggest(symbol, self.finest)}")
-        length = timeframe_length(timeframe) if timeframe else max(self.timeframe, own_timeframe(self.finest[symbol]))
+            raise InputError(
+                f"There are no bars for {symbol}: add it to `data.context`. {suggest(symbol, self.finest)}"
+            )
+        length = (
+            timeframe_length(timeframe)
+            if timeframe
+            else max(self.timeframe, own_timeframe(self.finest[symbol]))
+        )
         others = self._bars_of(symbol, length)
-        return others, micros(others.index).searchsorted(micros(bars.index) + (self.timeframe - length), "right")
+        return others, micros(others.index).searchsorted(
+            micros(bars.index) + (self.timeframe - length), "right"
+        )
 
     def round_trip_costs(self, symbol: str) -> Array:
         """For each of `bars`, the move in price that would pay for a trade, as known at its close."""
         costs, number = np.full(len(self.bars[symbol]), np.inf), self.symbols.index(symbol)
-        costs[self.first_row(symbol) :] = round_trip(self.market, number, openings_of(self.market, number)[1:] - 1)
+        costs[self.first_row(symbol) :] = round_trip(
+            self.market, number, openings_of(self.market, number)[1:] - 1
+        )
         return costs
 
     def lot_value(self, symbol: str) -> float:
@@ -66,14 +97,16 @@ class Stage:
         rate = rates_at(self.market, self.symbols.index(symbol), np.array([0]))[0]
         return float(rate * self.instruments[symbol].contract)
 
-    def open_book(self, first: int = 0, last: int | None = None) -> Book:
-        return open_book(self.market, self.terms, first, len(self.market.time) if last is None else last)
+    def open_book(self, first: int = 0, last: int | None = None, whole_curve: bool = True) -> Book:
+        """Without the `whole_curve`, its ledger has all but the equity table, and comes sooner."""
+        return open_book(
+            self.market, self.terms, first, len(self.market.time) if last is None else last, whole_curve
+        )
 
     def finish(self, book: Book, instructions: Array, report_late: bool = False) -> Ledger:
         """Trade to the book's last bar and close what is open. A decision on that bar has no open to fill at."""
-        done = advance(book, instructions, len(self.market.time))
-        close_out(book, instructions[done:] if report_late else instructions[:0])
-        return Ledger(self.market, book, self.symbols)
+        curve = finish(book, instructions, self._day_ends, float(self.terms.account.deposit), report_late)
+        return Ledger(self.market, book, Curve(*curve), self.symbols)
 
     def _bars_of(self, symbol: str, length: int) -> pd.DataFrame:
         bars = self.finest[symbol]
@@ -82,7 +115,9 @@ class Stage:
             return bars
         if length % given:
             wanted, had = timeframe_name(length), timeframe_name(given)
-            raise InputError(f"{wanted} bars cannot be made from the {had} bars of {symbol}. Choose another timeframe.")
+            raise InputError(
+                f"{wanted} bars cannot be made from the {had} bars of {symbol}. Choose another timeframe."
+            )
         if (symbol, length) not in self._resampled:
             self._resampled[symbol, length] = resample(bars, length, self.instruments[symbol].calendar)
         return self._resampled[symbol, length]

@@ -39,7 +39,9 @@ class Strategy:
         """Learn from the training rows, which are all that `bars` holds."""
 
     def signals(self, bars: pd.DataFrame) -> Signals:
-        raise InputError(f"{type(self).__name__} needs a method `signals(self, bars)` or `on_bar(self, ctx)`.")
+        raise InputError(
+            f"{type(self).__name__} needs a method `signals(self, bars)` or `on_bar(self, ctx)`."
+        )
 
     def prepare(self, bars: pd.DataFrame) -> Any:
         """Compute indicators for `on_bar`. The columns of the dict or frame returned appear in `ctx.bars`."""
@@ -66,7 +68,11 @@ class Strategy:
         others, closed = self._stage.closed_bars(bars, symbol or self._symbol, timeframe)
         others = others.iloc[: closed[-1]]
         values = others if then is None else then(others)
-        values = values.reindex(others.index) if isinstance(values, pd.Series | pd.DataFrame) else pd.Series(values)
+        values = (
+            values.reindex(others.index)
+            if isinstance(values, pd.Series | pd.DataFrame)
+            else pd.Series(values)
+        )
         return values.reset_index(drop=True).reindex(closed - 1).set_axis(bars.index)
 
     def __repr__(self) -> str:
@@ -98,12 +104,14 @@ class Strategy:
         """Trade each symbol with its own copy of the strategy, on one account."""
         if not cls._steps_in_python():
             wishes = [own._instructions(stage, symbol, runtime) for symbol, own in copies.items()]
-            return stage.finish(stage.open_book(), in_order(wishes))
+            return stage.finish(stage.open_book(whole_curve=runtime.whole_curve), in_order(wishes))
         if cls.signals is not Strategy.signals:
             raise InputError(f"{cls.__name__} has both `signals` and `on_bar`. Keep one.")
         hears_fills = cls.on_fill is not Strategy.on_fill
         handlers = [
-            Handlers(own._indicators(stage.bars[symbol], runtime), own.on_bar, own.on_fill if hears_fills else None)
+            Handlers(
+                own._indicators(stage.bars[symbol], runtime), own.on_bar, own.on_fill if hears_fills else None
+            )
             for symbol, own in copies.items()
         ]
         return trade_bar_by_bar(stage, handlers)
@@ -117,8 +125,12 @@ class Strategy:
         def prepare(strategy: Strategy, bars: pd.DataFrame) -> dict[str, Array]:
             returned = strategy.prepare(extended := bars.copy(deep=False))
             added = extended.drop(columns=bars.columns, errors="ignore")
-            tables = [table for table in (added if len(added.columns) else None, returned) if table is not None]
-            return {name: column for table in tables for name, column in as_columns(table, bars, what).items()}
+            tables = [
+                table for table in (added if len(added.columns) else None, returned) if table is not None
+            ]
+            return {
+                name: column for table in tables for name, column in as_columns(table, bars, what).items()
+            }
 
         def everything(bars: pd.DataFrame) -> dict[str, Array]:
             fresh = unprepared._for_symbol(self._symbol)
@@ -133,7 +145,12 @@ class Strategy:
         return self._checked_instructions(self.signals, stage, symbol, runtime, "signals")
 
     def _checked_instructions(
-        self, signals: Callable[[pd.DataFrame], Signals], stage: Stage, symbol: str, runtime: Runtime, method: str
+        self,
+        signals: Callable[[pd.DataFrame], Signals],
+        stage: Stage,
+        symbol: str,
+        runtime: Runtime,
+        method: str,
     ) -> Array:
         def compute(bars: pd.DataFrame) -> dict[str, Array]:
             return signal_columns(signals(bars.copy(deep=False)), bars)

@@ -105,10 +105,14 @@ class Player:
                 _instruct(unsent, steps, row)
 
 
-def trade_in_steps(stage: Stage, players: Sequence[Player], first: int = 0, last: int | None = None) -> Ledger:
+def trade_in_steps(
+    stage: Stage, players: Sequence[Player], first: int = 0, last: int | None = None
+) -> Ledger:
     """Let each player decide in order of time, all on one account that trades from bar `first` until `last`."""
     book = stage.open_book(first, last)
-    unsent = new_instructions(len(stage.symbols), bar=NEVER, kind=Kind.FOLLOW, symbol=range(len(stage.symbols)))
+    unsent = new_instructions(
+        len(stage.symbols), bar=NEVER, kind=Kind.FOLLOW, symbol=range(len(stage.symbols))
+    )
     for number, start, stop in take_turns([player.steps.bars for player in players]):
         players[number].decide(book, unsent, start, stop)
     return stage.finish(book, unsent[unsent["bar"] != NEVER])

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from backtest.data.clock import micros
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy, params_of
 from backtest.jit import Array, source_digest
@@ -42,7 +43,7 @@ def describe_training(
         "rules": dict(stage.terms.rules),
         "package": __version__,
         "samples": _digest(
-            [*samples, *(bars[name] for name in bars.select_dtypes("number")), bars.index.values]
+            [*samples, *(bars[name] for name in bars.select_dtypes("number")), micros(bars.index)]
         ),
         "source": _digest([repr(network).encode(), *sorted({_source(cls) for cls in classes})]),
     }

@@ -27,12 +27,16 @@ class Replay(Strategy):
         replay = next(iter(copies.values()))
         orders = read_orders(replay.orders, replay.timezone)
         orders["symbol"] = replay._match_symbols(orders["symbol"], stage.symbols)
-        orders = orders[micros(pd.DatetimeIndex(orders["time"])) >= stage.start].sort_values("time", kind="stable")
+        orders = orders[micros(pd.DatetimeIndex(orders["time"])) >= stage.start].sort_values(
+            "time", kind="stable"
+        )
         parts = [_instructions(orders[orders["symbol"] == symbol], stage, symbol) for symbol in stage.symbols]
         return stage.finish(stage.open_book(), in_order(parts), report_late=True)
 
     def _match_symbols(self, named: pd.Series, symbols: list[str]) -> pd.Series:
-        known = {symbol.upper(): symbol for symbol in symbols} | ({"": symbols[0]} if len(symbols) == 1 else {})
+        known = {symbol.upper(): symbol for symbol in symbols} | (
+            {"": symbols[0]} if len(symbols) == 1 else {}
+        )
         matched = named.str.upper().map(known)
         if matched.isna().any():
             line = matched.isna().idxmax()
@@ -42,7 +46,10 @@ class Replay(Strategy):
 
 
 def _instructions(orders: pd.DataFrame, stage: Stage, symbol: str) -> Array:
-    price, sl, tp = (whole_points(orders[name].to_numpy() / stage.instruments[symbol].point) for name in ("price", "sl", "tp"))
+    price, sl, tp = (
+        whole_points(orders[name].to_numpy() / stage.instruments[symbol].point)
+        for name in ("price", "sl", "tp")
+    )
     closes = (orders["action"] == "close").to_numpy()
     return new_instructions(
         len(orders),

@@ -1,0 +1,100 @@
+import pytest
+
+from backtest import InputError
+from tests.scenes import candles, outcomes, play, statuses
+
+TIMES = [
+    "2024-03-04 20:00",
+    "2024-03-04 21:00",
+    "2024-03-04 22:00",
+    "2024-03-04 23:00",
+    "2024-03-05 00:00",
+    "2024-03-05 01:00",
+]
+
+
+def buy(ctx):
+    ctx.buy(100)
+
+
+@pytest.mark.parametrize("limit", [500, "5%"])
+def test_the_daily_limit_acts_inside_the_bar_and_lifts_the_next_day(limit):
+    bars = candles(100, (100, 100, 90, 100), 100, 100, 100, 100, times=TIMES)
+    result = play(bars, {0: buy, 2: buy, 3: buy}, rules={"daily_loss": limit})
+    assert outcomes(result) == [(100, 95, "rule"), (100, 100, "end")]
+    assert statuses(result) == ["done", "loss_limit", "done"]
+
+
+@pytest.mark.parametrize(
+    ("zone", "status"), [("UTC", "loss_limit"), ("Europe/Prague", "done"), ("NY+7", "done")]
+)
+def test_the_day_starts_in_the_given_zone(zone, status):
+    bars = candles(100, (100, 100, 90, 100), 100, 100, 100, 100, times=TIMES)
+    assert statuses(play(bars, {0: buy, 2: buy}, rules={"daily_loss": 500, "timezone": zone}))[1] == status
+
+
+@pytest.mark.parametrize(("basis", "price"), [("equity", 105), ("balance", 95)])
+def test_the_day_is_measured_from_equity_or_balance(basis, price):
+    bars = candles(100, 100, 110, 110, (110, 110, 80, 80), 80, times=TIMES)
+    assert outcomes(play(bars, buy, rules={"daily_loss": 500, "daily_from": basis})) == [(100, price, "rule")]
+
+
+def test_the_total_limit_is_for_good_and_cancels_pending_orders():
+    bars = candles(100, (100, 100, 85, 100), 100, 100, 100, 100, times=TIMES)
+    script = {0: lambda ctx: (ctx.buy(100), ctx.buy(1, limit=86)), 4: buy}
+    result = play(bars, script, rules={"total_loss": "10%", "daily_loss": "50%"})
+    assert (outcomes(result), statuses(result)) == ([(100, 90, "rule")], ["done", "cancelled", "loss_limit"])
+
+
+@pytest.mark.parametrize(
+    ("window", "exit"),
+    [("Fri 16:00 - Sun 18:00", 102), ("Saturday 00:00 to Sunday 18:00", 102), ("Fri 15:30-Sun 18:00", 101)],
+)
+def test_flat_over_the_weekend(window, exit):
+    times = [
+        "2024-01-05 18:00",
+        "2024-01-05 19:00",
+        "2024-01-05 20:00",
+        "2024-01-05 21:00",
+        "2024-01-07 22:00",
+        "2024-01-07 23:00",
+    ]
+    result = play(
+        candles(100, 100, 101, 102, 90, 91, times=times),
+        {0: buy, 3: buy, 4: buy},
+        rules={"flat": [window], "timezone": "America/New_York"},
+    )
+    assert outcomes(result) == [(100, exit, "rule"), (91, 91, "end")]
+    assert statuses(result) == ["done", "flat_window", "done"]
+
+
+def test_a_daily_window_may_span_midnight():
+    result = play(
+        candles(*[100] * 6, times=TIMES), dict.fromkeys(range(5), buy), rules={"flat": "23:00 - 01:00"}
+    )
+    assert statuses(result) == ["done", "done", "flat_window", "flat_window", "done"]
+
+
+def test_a_wide_spread_stops_entries_and_not_exits():
+    bars = candles(100, 100, 100, 100).assign(spread=[0.1, 0.1, 0.5, 0.5])
+    script = {0: buy, 1: buy, 2: lambda ctx: ctx.close_all()}
+    assert statuses(play(bars, script, costs={"spread": None}, rules={"max_spread": 30})) == [
+        "done",
+        "spread_too_wide",
+        "done",
+    ]
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"daily_loss": 0.05},
+        {"total_loss": "lots"},
+        {"flat": ["weekends"]},
+        {"flat": ["Fri 17:00 - 18:00"]},
+        {"timezone": "Mars"},
+    ],
+)
+def test_unclear_rules_are_refused(rules):
+    with pytest.raises(InputError, match=f"rules.{next(iter(rules))}"):
+        play(candles(100, 100), buy, rules=rules)
