@@ -18,6 +18,10 @@ from platformdirs import user_cache_path
 F = TypeVar("F", bound=Callable[..., Any])
 Array = np.ndarray[Any, np.dtype[Any]]
 
+# Numba compiles a function anew for each width of integer and each literal that it is called with.
+wide: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+flag: Callable[[bool], bool] = np.bool_  # type: ignore[assignment]
+
 _INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
 _CACHE = Path(numba.config.CACHE_DIR or user_cache_path("neural-backtest"))
 

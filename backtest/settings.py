@@ -8,7 +8,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from backtest.errors import InputError, suggest
 
-T = TypeVar("T")
 S = TypeVar("S", bound="Section")
 
 
@@ -50,7 +49,7 @@ def parse(section: type[S], values: Any, where: str = "") -> S:
         raise InputError(f"{path}: {reason}" if path else reason) from None
 
 
-def for_symbol(setting: T | dict[str, T] | None, symbol: str) -> T | None:
+def for_symbol(setting: Any, symbol: str) -> Any:
     """A setting that may be given once, or per symbol."""
     return setting.get(symbol) if isinstance(setting, dict) else setting
 

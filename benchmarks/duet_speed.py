@@ -1,6 +1,6 @@
 """DUET's closed-loop test and its training, beside a literal eager port of the same network.
 
-    python -m benchmarks.duet_speed EURUSD_M1.parquet
+python -m benchmarks.duet_speed EURUSD_M1.parquet
 """
 
 import argparse
@@ -17,7 +17,10 @@ from backtest.strategies.duet import Duet
 from benchmarks.literal_duet import make_literal
 from benchmarks.timing import best_time
 
-SPLIT = {"train": {"start": "2024-01-01", "end": "2025-01-01"}, "test": {"start": "2025-01-01", "end": "2025-03-01"}}
+SPLIT = {
+    "train": {"start": "2024-01-01", "end": "2025-01-01"},
+    "test": {"start": "2025-01-01", "end": "2025-03-01"},
+}
 BATCHES = (1, 4, 8, 16, 32, 64, 256)
 
 
@@ -32,7 +35,11 @@ def literal_encode(batch):
 
 
 def literal_training(batch):
-    network, windows, account = literal_network(), torch.randn(batch, 120, 9), torch.randn(batch, 1, ACCOUNT_SIZE)
+    network, windows, account = (
+        literal_network(),
+        torch.randn(batch, 120, 9),
+        torch.randn(batch, 1, ACCOUNT_SIZE),
+    )
     optimiser = torch.optim.Adam(network.parameters(), fused=True)
 
     def step():
@@ -81,4 +88,6 @@ if __name__ == "__main__":
     print(f"Tested on {len(result.equity):,} bars, with {len(result.orders):,} orders")
     for name, literal in (("test", literal_encode), ("training", literal_training)):
         rate, batch = max((literal(batch), batch) for batch in BATCHES)
-        print(f"{name}: {RATES[name]:,.0f} a second; literal {rate:,.0f} in batches of {batch}; {RATES[name] / rate:.1f}x")
+        print(
+            f"{name}: {RATES[name]:,.0f} a second; literal {rate:,.0f} in batches of {batch}; {RATES[name] / rate:.1f}x"
+        )

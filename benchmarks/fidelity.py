@@ -1,6 +1,6 @@
 """Compare the trades of a long and short strategy with backtesting.py's, one by one, without costs.
 
-    python -m benchmarks.fidelity EURUSD_M1.parquet [--peers PYTHON]
+python -m benchmarks.fidelity EURUSD_M1.parquet [--peers PYTHON]
 """
 
 import argparse
@@ -35,7 +35,9 @@ def our_trades(bars, entries, exits):
 def explain(pair, bars, rejected):
     """The rule behind a difference, checked against the bars."""
     if pair.entry_bar in rejected:
-        return "an order whose stop or target the open has already passed is rejected; theirs opens and closes"
+        return (
+            "an order whose stop or target the open has already passed is rejected; theirs opens and closes"
+        )
     if pair.exit_reason == "end" and pair.exit_price == bars["close"].iloc[-1]:
         return "the last position is closed at the last close; theirs at the last open"
     return None
@@ -48,11 +50,17 @@ if __name__ == "__main__":
     options = parser.parse_args()
     bars, _, entries, exits = load(options.bars)
     ours, rejected = our_trades(bars, entries, exits)
-    theirs = in_process(peers_python(options.peers), "-m", "benchmarks.peers", "backtesting_trades", options.bars)
+    theirs = in_process(
+        peers_python(options.peers), "-m", "benchmarks.peers", "backtesting_trades", options.bars
+    )
     theirs = pd.DataFrame(theirs["trades"], columns=COLUMNS).astype({"side": int, "entry_bar": int})
     pairs = ours.merge(theirs, "outer", on=["side", "entry_bar"], suffixes=("", "_theirs"))
-    same = np.logical_and.reduce([(pairs[name] - pairs[f"{name}_theirs"]).abs() < 1e-9 for name in COLUMNS[2:]])
-    reasons = pd.Series([explain(pair, bars, rejected) for pair in pairs[~same].itertuples()], pairs.index[~same])
+    same = np.logical_and.reduce(
+        [(pairs[name] - pairs[f"{name}_theirs"]).abs() < 1e-9 for name in COLUMNS[2:]]
+    )
+    reasons = pd.Series(
+        [explain(pair, bars, rejected) for pair in pairs[~same].itertuples()], pairs.index[~same]
+    )
     print(f"Ours {len(ours):,}, theirs {len(theirs):,}, identical {same.sum():,}")
     for reason, count in reasons.value_counts().items():
         print(f"{count:5}: {reason}")

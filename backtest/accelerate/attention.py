@@ -153,7 +153,7 @@ class _MaskedAttention(torch.autograd.Function):
         inputs = [_to_lanes(x) for x in (queries, with_one(tokens), spectra)]
         context.save_for_backward(*inputs)
         read = tokens.new_empty(batch, heads * tokens.shape[2], inputs[0].shape[2])
-        _forward(read.numpy(), *(x.numpy() for x in inputs), channels)
+        _forward(read.numpy(), inputs[0].numpy(), inputs[1].numpy(), inputs[2].numpy(), channels)
         return _from_lanes(read, channels, heads)
 
     @staticmethod

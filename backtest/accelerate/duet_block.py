@@ -53,7 +53,7 @@ def _forward(block: DuetBlock, x: Tensor) -> Tensor:
     windows = x.reshape(len(x), block.length, -1).contiguous()
     out = torch.empty_like(windows)
     weights = tuple(matrix.contiguous().numpy() for matrix in matrices)
-    _run(out.numpy(), windows.numpy(), *weights, experts.top)
+    _run(out.numpy(), windows.numpy(), experts.top, *weights)
     return out.view(x.shape)
 
 
@@ -61,6 +61,7 @@ def _forward(block: DuetBlock, x: Tensor) -> Tensor:
 def _run(
     out: Array,
     windows: Array,
+    top: int,
     basis: Array,
     gate: Array,
     first: Array,
@@ -70,7 +71,6 @@ def _run(
     to_output: Array,
     expand: Array,
     contract: Array,
-    top: int,
 ) -> None:
     for n in prange(len(windows)):
         x = _padded(windows[n])

@@ -2,7 +2,7 @@
 
 import hashlib
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -31,6 +31,8 @@ class Result:
     _training: Stage | None
     _testing: Stage
     _models: dict[str, Any]
+    _diagnostics: dict[str, Any]
+    _folds: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def trades(self) -> pd.DataFrame:
@@ -71,6 +73,8 @@ class Result:
             "data": {symbol: self._describe_bars(symbol) for symbol in self._dataset.bars},
             "instruments": testing.instruments,
             "models": self._models,
+            "diagnostics": self._diagnostics,
+            "folds": self._folds,
             "device": next((model["device"] for model in self._models.values()), "cpu"),
             "versions": {"backtest": __version__, "python": platform.python_version()}
             | {name: version(name) for name in libraries},

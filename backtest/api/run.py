@@ -87,7 +87,8 @@ class Backtest:
             [copy._forecast_metrics() for copy in copies.values()]
         )
         job = job.model_copy(update={"params": params_of(strategy)})
-        return Result(metrics, ledger, job, self.dataset, self.training, self.testing, models)
+        diagnostics = {symbol: found for symbol, copy in copies.items() if (found := copy._diagnostics())}
+        return Result(metrics, ledger, job, self.dataset, self.training, self.testing, models, diagnostics)
 
 
 def _converters(job: Job) -> list[str]:

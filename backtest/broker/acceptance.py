@@ -6,7 +6,7 @@ from backtest.broker.book import Book
 from backtest.broker.dealing import commission, deal_value
 from backtest.broker.records import FARTHEST, Record, Status
 from backtest.broker.valuation import closing_price, equity, margin, point_value
-from backtest.jit import lean_kernel
+from backtest.jit import lean_kernel, wide
 
 
 @lean_kernel
@@ -21,9 +21,9 @@ def log_order(book: Book, symbol: int, kind: int, lots: float, ticket: int) -> R
 @lean_kernel
 def reject(book: Book, instruction: Record, status: Status) -> None:
     symbol, kind, ticket = (
-        np.int64(instruction.symbol),
-        np.int64(instruction.kind),
-        np.int64(instruction.ticket),
+        wide(instruction.symbol),
+        wide(instruction.kind),
+        wide(instruction.ticket),
     )
     log_order(book, symbol, kind, instruction.lots, ticket).status = status.value
 
@@ -32,8 +32,8 @@ def reject(book: Book, instruction: Record, status: Status) -> None:
 def stop_levels(instruction: Record, side: int, price: int) -> tuple[int, int]:
     """The stop and target as prices, for a fill at `price`. A trailing stop starts at its own distance."""
     sl_points = instruction.sl_points or (0 if instruction.sl else instruction.trail_points)
-    sl = _offset(price, -side * sl_points) if sl_points else np.int64(instruction.sl)
-    tp = _offset(price, side * instruction.tp_points) if instruction.tp_points else np.int64(instruction.tp)
+    sl = _offset(price, -side * sl_points) if sl_points else wide(instruction.sl)
+    tp = _offset(price, side * instruction.tp_points) if instruction.tp_points else wide(instruction.tp)
     return sl, tp
 
 

@@ -13,7 +13,7 @@ from backtest.broker.pending import cancel_all
 from backtest.broker.records import NEVER, Reason, Status
 from backtest.broker.triggers import expire_orders, expire_positions, trigger_at_open, walk_bar
 from backtest.broker.valuation import equity, is_active, is_exposed, note_quote, rate_at
-from backtest.jit import Array, kernel, lean_kernel
+from backtest.jit import Array, flag, kernel, lean_kernel
 
 
 @kernel
@@ -27,7 +27,7 @@ def _advance(book: Book, instructions: Array, until: int) -> int:
     done = 0
     while book.bar < until:
         due = instructions[done].bar if done < len(instructions) else NEVER
-        quiet = mark_quiet_bars(book, min(due, until), np.bool_(False)) if due > book.bar else book.bar
+        quiet = mark_quiet_bars(book, min(due, until), flag(False)) if due > book.bar else book.bar
         if quiet > book.bar:
             coast(book, quiet)
             continue
@@ -80,7 +80,7 @@ def _finish_bar(book: Book, until: int) -> None:
         if exposure.live and exposure.pending_count:  # one placed just now may have been gapped past
             trigger_at_open(book, symbol)
     enforce_limits(book)
-    quiet = mark_quiet_bars(book, until, np.bool_(True))
+    quiet = mark_quiet_bars(book, until, flag(True))
     if quiet > book.bar:
         row = book.bar - book.first
         book.marks[EQUITY_LOW, row] = min(book.marks[EQUITY_LOW, row], np.rint(book.low) / 100)
@@ -107,7 +107,7 @@ def advance_and_peek(book: Book, instructions: Array, until: int) -> tuple[int, 
     """
     done = advance(book, instructions, until)
     due = instructions[done].bar if done < len(instructions) else NEVER
-    return done, mark_quiet_bars(book, min(due, book.bar + 128), np.bool_(False)), book.deal_count
+    return done, mark_quiet_bars(book, min(due, book.bar + 128), flag(False)), book.deal_count
 
 
 @lean_kernel

@@ -15,7 +15,7 @@ from backtest.broker.valuation import (
     note_extremes,
     rate_at,
 )
-from backtest.jit import Array, lean_kernel
+from backtest.jit import Array, lean_kernel, wide
 
 _LONGEST = 512  # bounds the looking ahead that one symbol wastes when another triggers sooner
 _BLOCK = 32  # loops run over whole blocks, since their ragged ends would cost more than the rest
@@ -83,7 +83,7 @@ def _note_all_extremes(exposure: Record, bars: Array, start: int, until: int) ->
         bid_high = max(bid_high, high if inside else np.int32(0))
         ask_low = min(ask_low, np.int32(low + spread if inside else NEVER))
         ask_high = max(ask_high, np.int32(high + spread if inside else 0))
-    note_extremes(exposure, np.int64(bid_low), np.int64(bid_high), np.int64(ask_low), np.int64(ask_high))
+    note_extremes(exposure, wide(bid_low), wide(bid_high), wide(ask_low), wide(ask_high))
 
 
 @lean_kernel

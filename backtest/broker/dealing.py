@@ -1,7 +1,5 @@
 """Where money moves: opening, closing and swap."""
 
-import numpy as np
-
 from backtest.broker.book import Book
 from backtest.broker.records import NEVER, Reason, Record
 from backtest.broker.valuation import (
@@ -12,7 +10,7 @@ from backtest.broker.valuation import (
     point_value,
     sum_exposure,
 )
-from backtest.jit import lean_kernel
+from backtest.jit import lean_kernel, wide
 
 
 @lean_kernel
@@ -55,7 +53,7 @@ def open_position(
     book: Book, order: Record, side: int, volume: int, price: int, slippage: int, sl: int, tp: int
 ) -> Record:
     """A new position; or, when netting, more of the one that is open, which takes the order's stops."""
-    symbol = np.int64(order.symbol)
+    symbol = wide(order.symbol)
     hand_out_extremes(book, symbol)
     slot = first_position(book, symbol) if book.netting else -1
     position = book.positions[slot] if slot >= 0 else _new_position(book, symbol, side)
@@ -97,7 +95,7 @@ def _time_exit(book: Book, symbol: int, max_bars: int) -> int:
     while later - present > 1:
         middle = (present + later) // 2
         present, later = (middle, later) if openings[middle] <= book.bar else (present, middle)
-    return np.int64(openings[min(present + max_bars, contract.last_opening)])
+    return wide(openings[min(present + max_bars, contract.last_opening)])
 
 
 @lean_kernel

@@ -7,7 +7,7 @@ from backtest.broker.book import Book
 from backtest.broker.dealing import close_position, first_position, open_position
 from backtest.broker.records import Reason, Record, Status
 from backtest.broker.valuation import closing_price, equity, point_value
-from backtest.jit import lean_kernel
+from backtest.jit import lean_kernel, wide
 
 
 @lean_kernel
@@ -15,7 +15,7 @@ def fill(
     book: Book, instruction: Record, order: Record, steps: float, quote: int, slippage: int, travel: int
 ) -> Status:
     """Trade `steps`, signed, at `quote`. `travel` is the way that the price is moving, or 0 at a bar's open."""
-    symbol, side = np.int64(instruction.symbol), (1 if steps > 0 else -1)
+    symbol, side = wide(instruction.symbol), (1 if steps > 0 else -1)
     contract, exposure = book.contracts[symbol], book.exposures[symbol]
     price = quote + side * slippage
     sl, tp = stop_levels(instruction, side, price)

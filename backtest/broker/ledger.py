@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from backtest.broker.book import Book, logs
 from backtest.broker.curve import Curve
 from backtest.broker.market import Market
 from backtest.broker.records import Kind, Reason, Status
@@ -18,12 +18,20 @@ from backtest.jit import Array
 _TEXT = pd.StringDtype("pyarrow", np.nan)
 
 
+class Logs(NamedTuple):
+    orders: Array
+    deals: Array
+    marks: Array
+    first: int  # the bar of the first mark
+    last: int  # the bar after the last
+
+
 class Ledger:
     """Tables are built when first asked for, so a caller that wants only figures pays for none."""
 
-    def __init__(self, market: Market, book: Book, curve: Curve, symbols: Sequence[str]) -> None:
-        self.curve = curve
-        self._orders, self._deals, marks, first, last = logs(book)
+    def __init__(self, market: Market, logs: Logs, curve: Curve, symbols: Sequence[str]) -> None:
+        self.logs, self.curve = logs, curve
+        self._orders, self._deals, marks, first, last = logs
         self._clock, self._contracts, self._symbols = market.time, market.contracts, symbols
         self._time, self._marks = market.time[first:last], marks[:, : last - first]
         self._exits = self._deals.take(np.flatnonzero(self._deals["exit"]))

@@ -14,7 +14,7 @@ from backtest.data.check import PRICES, holds_ticks
 from backtest.data.clock import micros
 from backtest.data.instruments import Instrument
 from backtest.errors import InputError
-from backtest.jit import Array, frozen, kernel, lean_kernel
+from backtest.jit import Array, frozen, kernel, lean_kernel, wide
 from backtest.settings import for_symbol
 
 # Bid prices. EVENTS adds up CLOSED, BARRED, and NIGHT for each night of swap that falls due as the bar opens.
@@ -46,9 +46,9 @@ class Bar(NamedTuple):
 @lean_kernel
 def bar_at(bars: Array, symbol: int, row: int) -> Bar:
     own = bars[np.uint64(symbol), :, np.uint64(row)]
-    prices = np.int64(own[OPEN]), np.int64(own[HIGH]), np.int64(own[LOW]), np.int64(own[CLOSE])
+    prices = wide(own[OPEN]), wide(own[HIGH]), wide(own[LOW]), wide(own[CLOSE])
     events = own[EVENTS]
-    rest = np.int64(own[SPREAD]), events // NIGHT, events & CLOSED == 0, events & BARRED != 0
+    rest = wide(own[SPREAD]), events // NIGHT, events & CLOSED == 0, events & BARRED != 0
     return Bar(*(prices + rest))
 
 

@@ -9,7 +9,7 @@ from backtest.broker.filling import fill
 from backtest.broker.pending import amend, cancel, place
 from backtest.broker.records import ALL, KEEP, Kind, Reason, Record, Status
 from backtest.broker.valuation import closing_price, is_exposed, opening_price, sum_exposure
-from backtest.jit import lean_kernel
+from backtest.jit import lean_kernel, wide
 
 
 @lean_kernel
@@ -46,7 +46,7 @@ def execute(book: Book, instruction: Record) -> None:
 @lean_kernel
 def _reconcile(book: Book, instruction: Record, steps: float) -> None:
     """Reach the wanted position: close the other side, then close the oldest first or open the difference."""
-    symbol, exposure = np.int64(instruction.symbol), book.exposures[instruction.symbol]
+    symbol, exposure = wide(instruction.symbol), book.exposures[instruction.symbol]
     side, wanted = (1 if steps > 0 else -1), int(np.rint(min(abs(steps), 1e15)))
     same, other = (
         (exposure.long_volume, exposure.short_volume)
@@ -72,7 +72,7 @@ def _reduce(book: Book, instruction: Record, steps: float) -> None:
     elif steps and not volume_is_valid(steps, 1, held):
         reject(book, instruction, Status.INVALID_VOLUME)
     else:
-        _close_oldest(book, np.int64(instruction.symbol), np.int64(0), round(steps) or held)
+        _close_oldest(book, wide(instruction.symbol), wide(0), round(steps) or held)
 
 
 @lean_kernel
@@ -90,11 +90,11 @@ def _close_oldest(book: Book, symbol: int, side: int, volume: int) -> None:
 
 @lean_kernel
 def _open(book: Book, instruction: Record, steps: float) -> None:
-    symbol = np.int64(instruction.symbol)
+    symbol = wide(instruction.symbol)
     quote = opening_price(book.exposures[symbol], 1 if steps > 0 else -1)
     order = log_order(book, symbol, Kind.OPEN.value, 0.0, -1)
     order.status = fill(
-        book, instruction, order, steps, quote, book.contracts[symbol].slippage, np.int64(0)
+        book, instruction, order, steps, quote, book.contracts[symbol].slippage, wide(0)
     ).value
 
 
@@ -112,7 +112,7 @@ def close(book: Book, slot: int, steps: float) -> None:
 
 @lean_kernel
 def _follow(book: Book, instruction: Record, side: int) -> None:
-    symbol = np.int64(instruction.symbol)
+    symbol = wide(instruction.symbol)
     sl, tp = stop_levels(instruction, side, opening_price(book.exposures[symbol], side))
     for position in book.positions[: book.position_count]:
         if position.symbol == symbol and position.side == side:
@@ -124,8 +124,8 @@ def _follow(book: Book, instruction: Record, side: int) -> None:
 
 @lean_kernel
 def _change_stops(book: Book, position: Record, instruction: Record) -> None:
-    sl = position.sl if instruction.sl == KEEP else np.int64(instruction.sl)
-    tp = position.tp if instruction.tp == KEEP else np.int64(instruction.tp)
+    sl = position.sl if instruction.sl == KEEP else wide(instruction.sl)
+    tp = position.tp if instruction.tp == KEEP else wide(instruction.tp)
     if instruction.trail_points > 0 and sl == 0:
         watched = closing_price(book.exposures[position.symbol], position.side)
         sl = max(watched - position.side * instruction.trail_points, 1)

@@ -1,7 +1,5 @@
 """Limit, stop and stop-limit orders: placing, changing, cancelling and setting off."""
 
-import numpy as np
-
 from backtest.broker.acceptance import (
     log_order,
     reject,
@@ -15,12 +13,12 @@ from backtest.broker.filling import fill
 from backtest.broker.market import bar_at
 from backtest.broker.records import ALL, KEEP, Fills, Kind, Record, Status
 from backtest.broker.valuation import add_pending, opening_price, pending_level, sum_exposure
-from backtest.jit import lean_kernel
+from backtest.jit import lean_kernel, wide
 
 
 @lean_kernel
 def place(book: Book, instruction: Record) -> None:
-    symbol = np.int64(instruction.symbol)
+    symbol = wide(instruction.symbol)
     contract = book.contracts[symbol]
     book.pending[book.pending_count] = instruction
     waiting = book.pending[book.pending_count]
@@ -41,8 +39,8 @@ def place(book: Book, instruction: Record) -> None:
 @lean_kernel
 def _check(book: Book, waiting: Record, order: Record, moved: bool) -> Status:
     """Its price must be one that the market has yet to reach, and its stops must be clear of that price."""
-    symbol, side = np.int64(waiting.symbol), (1 if waiting.lots > 0 else -1)
-    contract, price = book.contracts[symbol], np.int64(waiting.limit or waiting.stop)
+    symbol, side = wide(waiting.symbol), (1 if waiting.lots > 0 else -1)
+    contract, price = book.contracts[symbol], wide(waiting.limit or waiting.stop)
     sl, tp = stop_levels(waiting, side, price)
     order.limit, order.stop, order.sl, order.tp = waiting.limit, waiting.stop, sl, tp
     level, rising = pending_level(waiting)
@@ -65,14 +63,14 @@ def amend(book: Book, instruction: Record) -> None:
         reject(book, instruction, Status.NO_ORDER)
         return
     book.pending[book.pending_count] = book.pending[slot]  # a draft, in the spare row
-    draft, symbol = book.pending[book.pending_count], np.int64(instruction.symbol)
+    draft, symbol = book.pending[book.pending_count], wide(instruction.symbol)
     draft.limit = draft.limit if instruction.limit == KEEP else instruction.limit
     draft.stop = draft.stop if instruction.stop == KEEP else instruction.stop
     if instruction.sl != KEEP:
         draft.sl, draft.sl_points = instruction.sl, 0
     if instruction.tp != KEEP:
         draft.tp, draft.tp_points = instruction.tp, 0
-    order = log_order(book, symbol, Kind.AMEND.value, draft.lots, np.int64(instruction.ticket))
+    order = log_order(book, symbol, Kind.AMEND.value, draft.lots, wide(instruction.ticket))
     order.status = _check(book, draft, order, instruction.limit != KEEP or instruction.stop != KEEP).value
     if order.status == Status.DONE:
         book.pending[slot] = draft
@@ -83,7 +81,7 @@ def amend(book: Book, instruction: Record) -> None:
 def cancel(book: Book, instruction: Record) -> None:
     slot = _find(book, instruction.ticket)
     if instruction.ticket == ALL:
-        cancel_all(book, np.int64(instruction.symbol))
+        cancel_all(book, wide(instruction.symbol))
     elif slot >= 0:
         withdraw(book, slot, Status.CANCELLED)
     else:
@@ -99,7 +97,7 @@ def cancel_all(book: Book, symbol: int) -> None:
 
 @lean_kernel
 def withdraw(book: Book, slot: int, status: Status) -> None:
-    symbol, order = np.int64(book.pending[slot].symbol), book.orders[book.pending[slot].ticket]
+    symbol, order = wide(book.pending[slot].symbol), book.orders[book.pending[slot].ticket]
     order.status, order.settled = status.value, book.bar
     book.pending_count -= 1
     for later in range(slot, book.pending_count):
@@ -111,7 +109,7 @@ def withdraw(book: Book, slot: int, status: Status) -> None:
 def set_off(book: Book, slot: int, quote: int, travel: int) -> None:
     """The market has reached a pending order at `quote`. A limit never slips."""
     waiting = book.pending[slot]
-    symbol, side = np.int64(waiting.symbol), (1 if waiting.lots > 0 else -1)
+    symbol, side = wide(waiting.symbol), (1 if waiting.lots > 0 else -1)
     contract = book.contracts[symbol]
     if waiting.stop and waiting.limit and side * (quote - waiting.limit) > 0:
         waiting.stop = 0  # a limit order from here on

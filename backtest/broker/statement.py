@@ -8,7 +8,7 @@ from backtest.broker.book import Book
 from backtest.broker.market import bar_at
 from backtest.broker.valuation import cents, equity, position_profit, profit_at, rate_at
 from backtest.data.clock import DAY, SECOND
-from backtest.jit import Array, kernel
+from backtest.jit import Array, kernel, wide
 
 
 class Line(IntEnum):
@@ -55,7 +55,7 @@ def position_profits(book: Book, bar: int) -> tuple[Array, Array]:
     times, profits = np.empty(book.position_count, np.int64), np.empty(book.position_count)
     for slot, position in enumerate(book.positions[: book.position_count]):
         contract, quote = book.contracts[position.symbol], bar_at(book.market.bars, position.symbol, bar)
-        price = np.int64(quote.close + (0 if position.side > 0 else quote.spread))
+        price = wide(quote.close + (0 if position.side > 0 else quote.spread))
         times[slot] = book.market.time[book.deals[position.ticket].bar]
         profits[slot] = cents(profit_at(contract, position, price, rate_at(book, contract, bar))) / 100
     return times, profits

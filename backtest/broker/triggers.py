@@ -1,7 +1,5 @@
 """What the price itself sets off, at the open and inside the bar."""
 
-import numpy as np
-
 from backtest.broker.book import Book
 from backtest.broker.dealing import close_position
 from backtest.broker.limits import enforce_limits
@@ -20,7 +18,7 @@ from backtest.broker.valuation import (
     pending_level,
     sum_exposure,
 )
-from backtest.jit import lean_kernel
+from backtest.jit import flag, lean_kernel, wide
 
 _NOTHING, _STOP, _TARGET, _PENDING = range(4)
 
@@ -49,10 +47,10 @@ def trigger_at_open(book: Book, symbol: int) -> None:
     exposure = book.exposures[symbol]
     at_level = book.fills == Fills.MT5 and not book.contracts[symbol].ticks
     while True:
-        event, slot, _, level = _next_trigger(book, symbol, exposure.bid, np.bool_(True))
+        event, slot, _, level = _next_trigger(book, symbol, exposure.bid, flag(True))
         if event == _NOTHING:
             return
-        _fire(book, event, slot, level if at_level else exposure.bid, np.int64(0))
+        _fire(book, event, slot, level if at_level else exposure.bid, wide(0))
 
 
 @lean_kernel
@@ -65,7 +63,7 @@ def walk_bar(book: Book) -> None:
                 exposure.low_first = _low_comes_first(book, symbol)
             goal = bar.close if leg == 2 else bar.low if exposure.low_first == (leg == 0) else bar.high
             if exposure.live and is_active(exposure):
-                _move(book, symbol, np.int64(goal))
+                _move(book, symbol, wide(goal))
                 if leg == 1:
                     _settle_newborn(book, symbol)
             exposure.bid = goal
@@ -93,7 +91,7 @@ def _move(book: Book, symbol: int, goal: int) -> None:
     travel = 1 if goal > exposure.bid else -1
     while is_active(exposure):
         start = exposure.bid
-        event, slot, end, _ = _next_trigger(book, symbol, goal, np.bool_(False))
+        event, slot, end, _ = _next_trigger(book, symbol, goal, flag(False))
         exposure.bid = end
         if is_exposed(exposure) and equity(book) <= least_equity(book):
             exposure.bid = _ruinous_bid(book, exposure, start, end)
@@ -220,9 +218,7 @@ def _settle_newborn(book: Book, symbol: int) -> None:
             event = _outcome(book, position, book.fills == Fills.WORST)
             if event != _NOTHING and book.fills != Fills.MT5:
                 offset = 0 if position.side > 0 else book.exposures[symbol].spread
-                _fire(
-                    book, event, slot, (position.sl if event == _STOP else position.tp) - offset, np.int64(0)
-                )
+                _fire(book, event, slot, (position.sl if event == _STOP else position.tp) - offset, wide(0))
                 enforce_limits(book)
         slot += book.position_count == count
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from backtest.broker.book import Book
 from backtest.broker.records import NEVER, Conversion, Record
-from backtest.jit import lean_kernel
+from backtest.jit import lean_kernel, wide
 
 Holding = tuple[float, float, float, float, float, bool]
 
@@ -185,7 +185,7 @@ def add_pending(total: Record, order: Record) -> None:
     total.pending_count += 1
     total.pending_lean += 1 if order.lots > 0 else -1
     total.expires = min(total.expires, order.expires or NEVER)
-    _watch(total, order.lots > 0, np.int64(level), rising)
+    _watch(total, order.lots > 0, wide(level), rising)
 
 
 @lean_kernel

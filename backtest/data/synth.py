@@ -26,7 +26,7 @@ class Synth(Section):
     end: date = date(2026, 1, 1)
     random_walk: bool = False  # Gaussian steps of one size: no fat tails, clusters or busy hours
     edge: float = Field(
-        0, ge=-1, le=1
+        default=0, ge=-1, le=1
     )  # drift, in standard deviations a bar, with the last `edge_bars`' move
     edge_bars: PositiveInt = 60
 

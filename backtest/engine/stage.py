@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from backtest.broker.book import Book, open_book
+from backtest.broker.book import Book, logs, open_book
 from backtest.broker.curve import Curve, finish
-from backtest.broker.ledger import Ledger
+from backtest.broker.ledger import Ledger, Logs
 from backtest.broker.market import build_market, openings_of, rates_at, round_trip
 from backtest.broker.terms import Terms
 from backtest.data.check import holds_ticks
@@ -46,7 +46,7 @@ class Stage:
             symbol: micros(self.bars[symbol].index)[row:] for symbol, row in self._first_rows.items()
         }
         self.market = build_market(finest, decisions, start, terms)
-        self._day_ends = np.unique(
+        self.day_ends = np.unique(
             self.market.time.searchsorted(day_ends(self.calendar, self.market.time).ends)
         )
 
@@ -105,8 +105,8 @@ class Stage:
 
     def finish(self, book: Book, instructions: Array, report_late: bool = False) -> Ledger:
         """Trade to the book's last bar and close what is open. A decision on that bar has no open to fill at."""
-        curve = finish(book, instructions, self._day_ends, float(self.terms.account.deposit), report_late)
-        return Ledger(self.market, book, Curve(*curve), self.symbols)
+        curve = finish(book, instructions, self.day_ends, float(self.terms.account.deposit), report_late)
+        return Ledger(self.market, Logs(*logs(book)), Curve(*curve), self.symbols)
 
     def _bars_of(self, symbol: str, length: int) -> pd.DataFrame:
         bars = self.finest[symbol]

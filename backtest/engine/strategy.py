@@ -160,6 +160,10 @@ class Strategy:
             refuse_lookahead(compute, stage.bars[symbol], columns, f"{type(self).__name__}.{method}")
         return signal_instructions(columns, stage, symbol)
 
+    def _diagnostics(self) -> dict[str, Any]:
+        """What the report shows of the model's workings on the stage just traded."""
+        return {}
+
     def _forecast_metrics(self) -> dict[str, float | None]:
         """Figures about the stage just traded that its trades do not show."""
         return {}
@@ -176,8 +180,12 @@ def with_params(strategy: Strategy, params: Mapping[str, Any]) -> Strategy:
     return variant
 
 
+def _parameters(cls: type) -> type[Section]:
+    return _model(cls)
+
+
 @cache
-def _parameters(cls: type[Strategy]) -> type[Section]:
+def _model(cls: type) -> type[Section]:
     fields: dict[str, Any] = {
         name: (hint, getattr(cls, name, ...))
         for name, hint in get_type_hints(cls, include_extras=True).items()

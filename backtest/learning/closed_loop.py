@@ -121,8 +121,8 @@ def trade_in_steps(
 @kernel
 def _observe(book: Book, unsent: Array, steps: Steps, row: int) -> None:
     if steps.bars[row] > book.bar:
-        advance(book, unsent[unsent.bar != NEVER], steps.bars[row])
-        unsent.bar[:] = NEVER
+        advance(book, unsent[unsent["bar"] != NEVER], steps.bars[row])
+        unsent["bar"][:] = NEVER
     write_statement(book, steps.symbol, steps.statements, row)
     if steps.resets[row]:
         steps.state[:] = 0

@@ -16,10 +16,10 @@ def teacher_labels(bars: pd.DataFrame, horizon: int, point: float, max_points: f
 
     The teacher starts flat at every bar. One that held its position would freeze the label for a sequence.
     """
-    moves = (
+    bodies, highs, lows = (
         frozen(np.rint((bars[name] - bars["open"]) / point), np.float64) for name in ("close", "high", "low")
     )
-    return Labels(_swings(*moves, horizon, float(max_points)), horizon_ends(bars, horizon))
+    return Labels(_swings(bodies, highs, lows, horizon, float(max_points)), horizon_ends(bars, horizon))
 
 
 @kernel
@@ -56,7 +56,7 @@ def _first_swing(path: Array, limit: float) -> tuple[int, int]:
             break
         path = path[: min(top, bottom)]
         top, bottom = path.argmax(), path.argmin()
-    return (1, top) if bottom == 0 or 0 < top < bottom else (-1, bottom)
+    return (1, int(top)) if bottom == 0 or 0 < top < bottom else (-1, int(bottom))
 
 
 def imitation_loss(logits: Tensor, labels: Tensor, account: Statement, max_points: float) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,7 +32,7 @@ class Scaler:
         return scaled.clip(-_LIMIT, _LIMIT).astype(np.float32)
 
 
-def whole_runs(good: Array, length: int) -> Array:
+def whole_runs(good: Any, length: int) -> Array:
     """For each row, whether it ends a run of `length` good rows."""
     rows = np.arange(len(good))
     return rows - np.maximum.accumulate(np.where(good, -1, rows)) >= length
