@@ -48,6 +48,16 @@ class Span(NamedTuple):
             for symbol, frame in bars.items()
         }
 
+    def holds_any(self, bars: pd.DataFrame) -> bool:
+        first, last = micros(bars.index).searchsorted(self)
+        return bool(last > first)
+
+    def period(self) -> Period:
+        start, end = (
+            None if abs(time) == _LATEST else pd.Timestamp(time, unit="us", tz="UTC") for time in self
+        )
+        return Period(start=start, end=end)
+
     def with_warm_up(self) -> "Span":
         return Span(_EARLIEST, self.end)
 
@@ -56,7 +66,7 @@ def _day_or_time(time: int) -> str:
     return f"{pd.Timestamp(time, unit='us'):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
 
 
-def _span(period: Period) -> Span:
+def span_of(period: Period) -> Span:
     start, end = (
         None if time is None else round(time.timestamp() * 1e6) for time in (period.start, period.end)
     )
@@ -64,10 +74,13 @@ def _span(period: Period) -> Span:
 
 
 def choose_periods(
-    train: Period, test: Period, bars: Mapping[str, pd.DataFrame], learns: bool
+    train: Period, test: Period, bars: Mapping[str, pd.DataFrame], learns: bool, joint: bool = False
 ) -> tuple[Span | None, Span]:
-    """The training period, if the strategy learns, and the test period. What is not given takes what is left."""
-    training, testing = _span(train), _span(test)
+    """The training period, if the strategy learns, and the test period. What is not given takes what is left.
+
+    Every symbol needs bars in both, or for a `joint` strategy, any one.
+    """
+    training, testing = span_of(train), span_of(test)
     for name, span in (("train", training), ("test", testing)):
         if span.start >= span.end:
             raise InputError(f"{name}: the period from {span} is empty. Its end should be after its start.")
@@ -75,7 +88,7 @@ def choose_periods(
         testing = Span(training.end, testing.end)
     elif test.start is None and train.end is None and learns:
         both = Span(training.start, testing.end)
-        _require_bars("train", both, bars)
+        require_bars("train", both, bars, joint)
         times = micros(max(both.cut(bars).values(), key=len).index)
         testing = Span(int(times[int(len(times) * (1 - _TEST_SHARE))]), testing.end)
     if train.end is None and training.start < testing.start:
@@ -86,16 +99,16 @@ def choose_periods(
             "A model must be tested on bars that it has not seen."
         )
     if learns:
-        _require_bars("train", training, bars)
-    _require_bars("test", testing, bars)
+        require_bars("train", training, bars, joint)
+    require_bars("test", testing, bars, joint)
     return training if learns else None, testing
 
 
-def _require_bars(name: str, span: Span, bars: Mapping[str, pd.DataFrame]) -> None:
-    for symbol, frame in bars.items():
-        times = micros(frame.index)
-        if not np.diff(times.searchsorted(span))[0]:
-            raise InputError(
-                f"{name}: {symbol} has no bars from {span}, so the period is empty. "
-                f"Its bars run from {Span(times[0], times[-1])}."
-            )
+def require_bars(name: str, span: Span, bars: Mapping[str, pd.DataFrame], joint: bool) -> None:
+    empty = [symbol for symbol, frame in bars.items() if not span.holds_any(frame)]
+    if len(empty) >= (len(bars) if joint else 1):
+        times = micros(bars[empty[0]].index)
+        raise InputError(
+            f"{name}: {empty[0]} has no bars from {span}, so the period is empty. "
+            f"Its bars run from {Span(times[0], times[-1])}."
+        )

@@ -1,6 +1,7 @@
 """Train if needed, and test."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,14 @@ import pandas as pd
 
 from backtest.api.job import Job
 from backtest.api.loading import find_strategy
-from backtest.api.periods import choose_periods
+from backtest.api.periods import Period, Span, choose_periods, span_of
 from backtest.api.progress import ShownProgress
 from backtest.api.result import Result
 from backtest.broker.records import Fills
 from backtest.broker.terms import Terms
 from backtest.data.clock import timeframe_length
 from backtest.data.instruments import find_instrument, pairs_between
-from backtest.data.sources import given_dataset, load_dataset
+from backtest.data.sources import Dataset, given_dataset, load_dataset
 from backtest.engine.metrics import measure
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage, own_timeframe
@@ -32,7 +33,7 @@ def run(
     `bars` maps each symbol to its bars. Without them, the `data` section says where they are.
     """
     instance, job = make_job(strategy, sections)
-    return Backtest(job, instance, bars).run(instance)
+    return Backtest(job, instance, load_job_bars(job, bars)).run(instance)
 
 
 def make_job(strategy: Strategy | type[Strategy] | str, sections: dict[str, Any]) -> tuple[Strategy, Job]:
@@ -46,48 +47,76 @@ def make_job(strategy: Strategy | type[Strategy] | str, sections: dict[str, Any]
     return with_params(strategy, job.params) if job.params else strategy, job
 
 
-class Backtest:
-    """The bars, periods and terms of a job. Making it checks all that can be checked before any long work."""
+def load_job_bars(job: Job, bars: Mapping[str, pd.DataFrame] | None = None) -> Dataset:
+    dataset = load_dataset(job.data, _converters(job)) if bars is None else given_dataset(bars, job.data)
+    _check_symbols(job, [*dataset.bars, *dataset.stands_in_for])
+    return dataset
 
-    def __init__(self, job: Job, strategy: Strategy, bars: Mapping[str, pd.DataFrame] | None = None) -> None:
-        self.job = job
-        self.dataset = data = (
-            load_dataset(job.data, _converters(job)) if bars is None else given_dataset(bars, job.data)
-        )
-        _check_symbols(job, [*data.bars, *data.stands_in_for])
-        instruments = {symbol: find_instrument(symbol, job.instruments) for symbol in data.bars}
-        terms = Terms(instruments, job.account, job.costs, job.rules, Fills[job.fills.upper()])
-        traded = {symbol: data.bars[symbol] for symbol in data.traded}
-        timeframe = (
-            timeframe_length(job.data.timeframe)
-            if job.data.timeframe
-            else max(map(own_timeframe, traded.values()))
-        )
-        training, testing = choose_periods(job.train, job.test, traded, strategy._learns())
-        self.training = (
-            Stage(training.cut(data.bars), data.traded, training.start, timeframe, terms)
-            if training
-            else None
-        )
-        self.testing = Stage(
-            testing.with_warm_up().cut(data.bars), data.traded, testing.start, timeframe, terms
-        )
+
+class Setting:
+    """A job's terms on its bars, from which stages are cut."""
+
+    def __init__(self, job: Job, dataset: Dataset) -> None:
+        self.job, self.dataset = job, dataset
+        self.traded = {symbol: dataset.bars[symbol] for symbol in dataset.traded}
+        self.runtime = Runtime(job.device, job.seed, job.check, version=job.version, progress=ShownProgress())
+        self._instruments = {symbol: find_instrument(symbol, job.instruments) for symbol in dataset.bars}
+        named = job.data.timeframe
+        self._timeframe = timeframe_length(named) if named else max(map(own_timeframe, self.traded.values()))
+
+    def stage(self, span: Span, start: int, deposit: float | None = None) -> Stage:
+        job, trading = self.job, Span(start, span.end)
+        account = job.account if deposit is None else job.account.model_copy(update={"deposit": deposit})
+        terms = Terms(self._instruments, account, job.costs, job.rules, Fills[job.fills.upper()])
+        symbols = [symbol for symbol, bars in self.traded.items() if trading.holds_any(bars)]
+        return Stage(span.cut(self.dataset.bars), symbols, start, self._timeframe, terms)
+
+
+class Backtest(Setting):
+    """A training and a test period. Making it checks all that can be checked before any long work."""
+
+    def __init__(self, job: Job, strategy: Strategy, dataset: Dataset, balance: float | None = None) -> None:
+        """The test starts with `balance`, if that is not the deposit."""
+        super().__init__(job, dataset)
+        train, learns = job.train, strategy._learns()
+        if job.version:  # its own training period counts, whatever the run file says
+            spans = [
+                own._version_period(name, self.runtime)
+                for name, own in strategy._copies(dataset.traded).items()
+            ]
+            first, last = (
+                min(pd.Timestamp(span[0]) for span in spans),
+                max(pd.Timestamp(span[1]) for span in spans),
+            )
+            train = Period(start=first, end=last + pd.Timedelta(seconds=1))
+            learns = type(strategy).fit is not Strategy.fit or all(
+                map(span_of(train).holds_any, self.traded.values())
+            )
+        training, testing = choose_periods(train, job.test, self.traded, learns, strategy._JOINT)
+        self.training = self.stage(training, training.start) if training else None
+        self.testing = self.stage(testing.with_warm_up(), testing.start, balance)
 
     def run(self, strategy: Strategy, whole_curve: bool = True) -> Result:
-        job, models = self.job, {}
-        runtime = Runtime(job.device, job.seed, job.check, whole_curve, progress=ShownProgress())
-        copies = {symbol: strategy._for_symbol(symbol) for symbol in self.testing.symbols}
-        for symbol, copy in copies.items():
-            copy._stage = self.training
-            if self.training and (model := copy._train(self.training, symbol, runtime)):
-                models[symbol] = model
-            copy._stage = self.testing
+        runtime, copies, models = (
+            replace(self.runtime, whole_curve=whole_curve),
+            strategy._copies(self.dataset.traded),
+            {},
+        )
+        for name, copy in copies.items():
+            copy._enter(self.training)
+            if self.job.version:
+                if self.training:
+                    Strategy._train(copy, self.training, name, runtime)  # what `fit` learns is not stored
+                models[name] = copy._open_version(self.testing.timeframe, runtime)
+            elif self.training and (model := copy._train(self.training, name, runtime)):
+                models[name] = model
+            copy._enter(self.testing)
         ledger = type(strategy)._trade(copies, self.testing, runtime)
-        metrics = measure(ledger, self.testing) | _mean(
+        metrics = measure(ledger, self.testing) | mean_figures(
             [copy._forecast_metrics() for copy in copies.values()]
         )
-        job = job.model_copy(update={"params": params_of(strategy)})
-        diagnostics = {symbol: found for symbol, copy in copies.items() if (found := copy._diagnostics())}
+        diagnostics = {name: found for name, copy in copies.items() if (found := copy._diagnostics())}
+        job = self.job.model_copy(update={"params": params_of(strategy)})
         return Result(metrics, ledger, job, self.dataset, self.training, self.testing, models, diagnostics)
 
 
@@ -112,6 +141,6 @@ def _check_symbols(job: Job, known: list[str]) -> None:
                 raise InputError(f"{name}: '{symbol}' is not traded here. {suggest(symbol, known)}")
 
 
-def _mean(figures: list[dict[str, float | None]]) -> dict[str, float | None]:
+def mean_figures(figures: list[dict[str, float | None]]) -> dict[str, float | None]:
     known = {name: [value for one in figures if (value := one[name]) is not None] for name in figures[0]}
     return {name: sum(values) / len(values) if values else None for name, values in known.items()}

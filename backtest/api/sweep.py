@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from backtest.api.run import Backtest, make_job
+from backtest.api.run import Backtest, load_job_bars, make_job
 from backtest.engine.metrics import Metrics
 from backtest.engine.strategy import Strategy, with_params
 from backtest.errors import InputError
@@ -40,7 +40,7 @@ def sweep(
         raise InputError(f"workers: should be at least 1, not {workers}.")
     first, job = make_job(strategy, sections | {"params": (sections.get("params") or {}) | combinations[0]})
     variants = [with_params(first, combination) for combination in combinations]
-    backtest = Backtest(job, first, bars)
+    backtest = Backtest(job, first, load_job_bars(job, bars))
     rows = _run_all(backtest, variants, workers or loky.cpu_count())
     return pd.concat([pd.DataFrame(combinations), pd.DataFrame(rows).apply(pd.to_numeric)], axis=1)
 

@@ -16,6 +16,7 @@ _FILES = (
     "strategies/*.py",
     "strategies/*.csv",
     "nets/*.py",
+    "nets/presets.yaml",
     "datasets/instruments.yaml",
 )
 KINDS = {

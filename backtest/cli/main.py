@@ -2,8 +2,9 @@
 
 import sys
 import webbrowser
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -20,6 +21,9 @@ Changes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting of the run file."),
 ]
+Out = Annotated[Path | None, typer.Option(help="The run folder. By default, a new one in reports/.")]
+Open = Annotated[bool, typer.Option("--open", help="Show the report in a browser.")]
+_MANY_CHANGES = {"allow_extra_args": True}
 
 
 def _print_version(wanted: bool) -> None:
@@ -37,38 +41,87 @@ def options(
     """Test neural trading strategies against a faithful, fast retail broker."""
 
 
-@app.command(context_settings={"allow_extra_args": True})
+def _read(
+    context: typer.Context, file: Path, data: Path | None, changes: list[str] | None
+) -> tuple[Any, Any, Any]:
+    """The job, its strategy and its bars. One `--set` may be followed by several changes."""
+    from backtest.api.run import load_job_bars
+    from backtest.api.run_file import read_run_file
+    from backtest.cli.summary import print_stand_in
+
+    if context.args and not changes:
+        raise typer.BadParameter(f"one run file at a time; {context.args[0]} is one too many.")
+    strategy, job = read_run_file(file, [*(changes or []), *context.args], data)
+    dataset = load_job_bars(job)
+    print_stand_in(dataset.stands_in_for, file)
+    return job, strategy, dataset
+
+
+def _report(make_result: Callable[[], Any], name: str, out: Path | None, open_report: bool) -> None:
+    from backtest.api.run_folder import check_destination, new_run_folder
+    from backtest.cli.summary import print_summary
+
+    if out:
+        check_destination(out)
+    result = make_result()
+    symbols = result.description["settings"]["data"]["symbols"]
+    folder = result.save(out or new_run_folder(f"{name}-{symbols[0]}" if len(symbols) == 1 else name))
+    print_summary(result, folder)
+    if open_report:
+        webbrowser.open((folder / "report.html").resolve().as_uri())
+
+
+@app.command(context_settings=_MANY_CHANGES)
 def run(
     context: typer.Context,
     file: RunFile,
     data: DataPath = None,
     changes: Changes = None,
-    out: Annotated[
-        Path | None, typer.Option(help="The run folder. By default, a new one in reports/.")
-    ] = None,
-    open_report: Annotated[bool, typer.Option("--open", help="Show the report in a browser.")] = False,
+    out: Out = None,
+    open_report: Open = False,
 ) -> None:
     """Train if needed, test, and write the report."""
     from backtest.api.run import Backtest
-    from backtest.api.run_file import read_run_file
-    from backtest.api.run_folder import check_destination, new_run_folder
-    from backtest.cli.summary import print_stand_in, print_summary
 
-    if context.args and not changes:
-        raise typer.BadParameter(f"one run file at a time; {context.args[0]} is one too many.")
-    strategy, job = read_run_file(file, [*(changes or []), *context.args], data)
-    if out:
-        check_destination(out)
-    backtest = Backtest(job, strategy)
-    print_stand_in(backtest.dataset.stands_in_for, file)
-    result = backtest.run(strategy)
-    symbols = backtest.testing.symbols
-    folder = result.save(
-        out or new_run_folder(f"{file.stem}-{symbols[0]}" if len(symbols) == 1 else file.stem)
-    )
-    print_summary(result, folder)
-    if open_report:
-        webbrowser.open((folder / "report.html").resolve().as_uri())
+    job, strategy, dataset = _read(context, file, data, changes)
+    _report(lambda: Backtest(job, strategy, dataset).run(strategy), file.stem, out, open_report)
+
+
+@app.command(context_settings=_MANY_CHANGES)
+def walk_forward(
+    context: typer.Context,
+    file: RunFile,
+    data: DataPath = None,
+    changes: Changes = None,
+    out: Out = None,
+    open_report: Open = False,
+) -> None:
+    """Train and test fold after fold, and report the tests as one run."""
+    from backtest.api.walk_forward import walk
+
+    inputs = _read(context, file, data, changes)
+    _report(lambda: walk(*inputs), f"{file.stem}-walk", out, open_report)
+
+
+@app.command(context_settings=_MANY_CHANGES)
+def train(
+    context: typer.Context,
+    file: RunFile,
+    data: DataPath = None,
+    changes: Changes = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Also put a copy of each symbol's model in this folder.")
+    ] = None,
+) -> None:
+    """Train and store the model without testing it. `--set version=NAME` names it."""
+    from backtest.api.train import train_models
+    from backtest.folders import safe_name
+    from backtest.learning.store import load_model, name_model
+
+    for symbol, model in train_models(*_read(context, file, data, changes)).items():
+        print(f"{symbol}: {model['folder']}")
+        if out:
+            name_model(out / safe_name(symbol), *load_model(Path(model["folder"])))
 
 
 @app.command()

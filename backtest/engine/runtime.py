@@ -24,5 +24,6 @@ class Runtime:
     seed: int = 0
     check: bool = True  # for look-ahead
     whole_curve: bool = True  # a sweep wants only the figures
+    version: str | None = None  # of a stored model to use
     models: Path = Path("nets")
     progress: Progress = field(default_factory=Progress)

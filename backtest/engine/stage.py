@@ -50,6 +50,11 @@ class Stage:
             self.market.time.searchsorted(day_ends(self.calendar, self.market.time).ends)
         )
 
+    def part(self, symbols: list[str], start: pd.Timestamp) -> "Stage":
+        """The same bars, with those of `symbols` that have any from `start` trading from then."""
+        trading = [symbol for symbol in symbols if self.finest[symbol].index[-1] >= start]
+        return Stage(self.finest, trading, start.value // 1000, self.timeframe, self.terms)
+
     def first_row(self, symbol: str) -> int:
         """The first of the symbol's `bars` that is not warm-up."""
         return self._first_rows[symbol]

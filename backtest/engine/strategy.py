@@ -29,6 +29,9 @@ class Strategy:
     Each symbol is traded by its own copy, on one shared account.
     """
 
+    _WITHOUT: ClassVar[tuple[str, ...]] = ()  # inherited parameters that do not apply
+    _JOINT: ClassVar[bool] = False  # one copy trades all symbols, some of which may have no bars in a period
+    _from_preset: tuple[str, ...] = ()
     _symbol: str = ""
     _stage: Stage | None = None
 
@@ -87,13 +90,33 @@ class Strategy:
         own._symbol = symbol
         return own
 
+    def _enter(self, stage: Stage | None) -> None:
+        """Gives the strategy its `symbol` and `point`, unless it has parameters of those names."""
+        self._stage = stage
+        if stage and self._symbol in stage.instruments:
+            for name, value in (("symbol", self._symbol), ("point", stage.instruments[self._symbol].point)):
+                if not hasattr(self, name):
+                    setattr(self, name, value)
+
+    def _copies(self, symbols: list[str]) -> dict[str, Self]:
+        return {symbol: self._for_symbol(symbol) for symbol in symbols}
+
     def _learns(self) -> bool:
         return type(self).fit is not Strategy.fit
 
     def _train(self, stage: Stage, symbol: str, runtime: Runtime) -> dict[str, Any] | None:
         """Returns a description of the model, if one was stored."""
-        self.fit(stage.bars[symbol].copy(deep=False))
+        if type(self).fit is not Strategy.fit:
+            self.fit(stage.bars[symbol].copy(deep=False))
         return None
+
+    def _version_period(self, symbol: str, runtime: Runtime) -> tuple[str, str]:
+        """The first and last bar that the stored model `runtime.version` was trained on."""
+        raise InputError(f"version: {type(self).__name__} stores no model.")
+
+    def _open_version(self, timeframe: int, runtime: Runtime) -> dict[str, Any]:
+        """In place of `_train`."""
+        raise NotImplementedError
 
     @classmethod
     def _steps_in_python(cls) -> bool:
@@ -175,7 +198,9 @@ def params_of(strategy: Strategy) -> dict[str, Any]:
 
 def with_params(strategy: Strategy, params: Mapping[str, Any]) -> Strategy:
     """A variant that keeps any attributes set on the strategy by hand."""
-    variant = type(strategy)(**{**params_of(strategy), **params})
+    stale = strategy._from_preset if "preset" in params else ()
+    kept = {name: value for name, value in params_of(strategy).items() if name not in stale}
+    variant = type(strategy)(**{**kept, **params})
     variant.__dict__ = vars(strategy) | vars(variant)
     return variant
 
@@ -189,6 +214,8 @@ def _model(cls: type) -> type[Section]:
     fields: dict[str, Any] = {
         name: (hint, getattr(cls, name, ...))
         for name, hint in get_type_hints(cls, include_extras=True).items()
-        if not name.startswith("_") and get_origin(hint) is not ClassVar
+        if not name.startswith("_")
+        and name not in getattr(cls, "_WITHOUT", ())
+        and get_origin(hint) is not ClassVar
     }
     return create_model(cls.__name__, __base__=Section, **fields)

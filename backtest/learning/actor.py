@@ -1,7 +1,7 @@
 """A strategy whose network sees its own account, and learns by imitating the teacher."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -9,21 +9,23 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from backtest.broker.ledger import Ledger
-from backtest.data.clock import bar_length, micros
-from backtest.engine.metrics import measure
+from backtest.data.clock import micros
+from backtest.engine.metrics import Metrics, measure
 from backtest.engine.runtime import Progress, Runtime
 from backtest.engine.stage import Stage
 from backtest.jit import Array
 from backtest.learning.account_features import account_features
 from backtest.learning.closed_loop import Player, Statement, Stepper, idle_statements, trade_in_steps
 from backtest.learning.features import average_true_range, indicator_features
+from backtest.learning.forecaster import Lesson
 from backtest.learning.labels import Labels, too_short
+from backtest.learning.neural import NeuralStrategy
 from backtest.learning.order_rule import OrderRule, probabilities, tune_rule
-from backtest.learning.strategy import Lesson, NeuralStrategy, evenly_spaced, in_batches
+from backtest.learning.samples import evenly_spaced, in_batches, whole_runs
+from backtest.learning.scores import Forecast
 from backtest.learning.teacher import imitation_loss, teacher_labels
-from backtest.learning.trainer import Schedule, train
-from backtest.learning.windows import infer, whole_runs
+from backtest.learning.trainer import History, train, train_on_rows
+from backtest.learning.windows import Windows, infer
 
 _SEQUENCES_A_BATCH = 8
 _SEQUENCES_A_SCAN = 64
@@ -68,51 +70,57 @@ class ActorStrategy(NeuralStrategy):
         "sequence_epoch_size",
         "max_points",
     )
-    _network: Any
+    _OF_THE_RULE = ()
+    _WITHOUT = ("threshold", "hold", "sl_points", "tp_points")  # the network sets its own
+    _read: tuple[Array, _Reading] | None = None
 
     def features(self, bars: pd.DataFrame) -> Any:
         return indicator_features(bars)
 
     def labels(self, bars: pd.DataFrame) -> Labels:
-        return teacher_labels(bars, self.horizon, self._point, self._rule.max_points)
+        return teacher_labels(bars, self.horizon, self._constants["point"], self._constants["max_points"])
+
+    def forecast(self, outputs: Array) -> Forecast:
+        """The direction model's opinion. It says nothing of the size of the move."""
+        return Forecast(
+            np.full(len(outputs), np.nan), (1 + probabilities(torch.tensor(outputs))[:, 0].numpy()) / 2
+        )
 
     def act(self, outputs: Tensor, account: Statement, state: Tensor) -> tuple[Tensor, Tensor]:
         """The decision is followed by the action that led to it."""
-        seen = account_features(account, self.lots, self._money_unit)
+        seen = account_features(account, self.lots, self._constants["money_unit"])
         logits, state = self._network.act(outputs[None, None, :-1], seen[None, None], state[None])
         action = probabilities(logits[0, 0])
         return torch.cat([self._rule(action, outputs[-1], account), action]), state[0]
 
-    def _stage_constants(self, stage: Stage, symbol: str) -> None:
-        bars, terms = stage.bars[symbol], stage.instruments[symbol]
-        if len(bars) < 2 * self.window:
+    def _measure(self, stage: Stage) -> dict[str, Any]:
+        bars, point = stage.bars[self._symbol], stage.instruments[self._symbol].point
+        if len(bars) < self.window + 2 * self.sequence:
             raise too_short(len(bars))
-        atr = max(float(np.nanmedian(average_true_range(bars))), terms.point)
-        self._point, self._bar_length = terms.point, bar_length(micros(bars.index))
-        self._money_unit = 10 * atr * self.lots * stage.lot_value(symbol) / stage.terms.account.deposit
-        max_points = self.max_points or round(100 * atr / terms.point)
-        self._rule = OrderRule(self.lots, max_points, terms.min_lots, terms.stops_level)
+        atr = max(float(np.nanmedian(average_true_range(bars))), point)
+        money_unit = 10 * atr * self.lots * stage.lot_value(self._symbol) / stage.terms.account.deposit
+        return {
+            "point": point,
+            "money_unit": money_unit,
+            "max_points": self.max_points or round(100 * atr / point),
+        }
 
-    def _forward(self, network: Any, windows: Tensor) -> Tensor:
-        return network.encode(windows)
+    def _forward(self, windows: Tensor) -> Tensor:
+        return self._network.encode(windows)
 
-    def _lean(self, outputs: Tensor) -> Array:
-        return probabilities(outputs)[:, 0].numpy()
+    def _player(self, stage: Stage, runtime: Runtime) -> Player:
+        """Memories are cleared by the clock, so that they do not depend on where a test starts."""
+        rows, encoded = self._outputs(stage, runtime)
+        if self._read is None or self._read[0] is not encoded:
+            blocks = micros(stage.bars[self._symbol].index)[rows] // (self.sequence * stage.timeframe)
+            self._read = (
+                encoded,
+                self._scan(stage, rows, torch.from_numpy(encoded), np.diff(blocks, prepend=-1) != 0),
+            )
+        self._rule, reading = OrderRule(**self._card.learned["rule"]), self._read[1]
+        return Player(self._stepper(reading), stage.symbols.index(self._symbol), *reading)
 
-    def _player(self, stage: Stage, symbol: str, runtime: Runtime) -> Player:
-        self._rule = OrderRule(**self._card.learned["rule"])
-        reading = self._read(stage, symbol, *self._outputs(stage, symbol, runtime))
-        return Player(self._stepper(reading), stage.symbols.index(symbol), *reading)
-
-    def _read(self, stage: Stage, symbol: str, rows: Array, encoded: Tensor) -> _Reading:
-        """Memories are cleared by the clock, so that a decision does not depend on where a test starts."""
-        blocks = micros(stage.bars[symbol].index)[rows] // (self.sequence * self._bar_length)
-        resets = np.diff(blocks, prepend=blocks[0] - 1) > 0
-        return _Reading(
-            self._scan(stage, symbol, rows, encoded, resets), stage.fill_bars(symbol, rows), resets
-        )
-
-    def _scan(self, stage: Stage, symbol: str, rows: Array, encoded: Tensor, resets: Array) -> Array:
+    def _scan(self, stage: Stage, rows: Array, encoded: Tensor, resets: Array) -> _Reading:
         lengths = np.diff(np.flatnonzero(resets), append=len(rows))
         padded = nn.utils.rnn.pad_sequence(list(encoded.split(lengths.tolist())), batch_first=True)
         with torch.no_grad():
@@ -121,79 +129,90 @@ class ActorStrategy(NeuralStrategy):
                 for part in padded.to(self._device).split(_SEQUENCES_A_SCAN)
             ]
         latents = torch.cat(scanned).cpu().numpy()[np.arange(padded.shape[1]) < lengths[:, None]]
-        return np.column_stack([latents, average_true_range(stage.bars[symbol])[rows] / self._point])
+        atr = average_true_range(stage.bars[self._symbol])[rows] / self._constants["point"]
+        return _Reading(np.column_stack([latents, atr]), stage.fill_bars(self._symbol, rows), resets)
 
-    def _stepper(self, reading: _Reading, recorded: bool = True) -> Stepper:
-        self._network.cpu()  # the recording keeps its own copy of the weights
-        stepper = Stepper(self.act, reading.latents.shape[1], self._network.act_size, recorded)
-        if stepper.tape:
-            self._network.to(self._device)
-        return stepper
+    def _stepper(self, reading: _Reading) -> Stepper:
+        self._network.cpu()  # one small step at a time is no work for a GPU
+        return Stepper(self.act, reading.latents.shape[1], self._network.act_size)
 
     def _learn(self, lesson: Lesson) -> dict[str, Any]:
         labels = torch.tensor(lesson.labels, dtype=torch.float32, device=self._device)
+        windows, network, split = (
+            Windows(lesson.features, self.window, self._device),
+            self._network,
+            lesson.split,
+        )
 
         def loss(episodes: _Episodes) -> Tensor:
-            network, account = self._network, Statement.of(episodes.statements.to(self._device))
-            count = len(episodes.rows)
-            latents = network.encode(lesson.windows[episodes.rows.ravel()]).unflatten(0, episodes.rows.shape)
+            count, account = len(episodes.rows), Statement.of(episodes.statements.to(self._device))
+            latents = network.encode(windows[episodes.rows.ravel()]).unflatten(0, episodes.rows.shape)
             latents, _ = network.scan(latents, latents.new_zeros(count, network.scan_size))
-            seen = account_features(account, self.lots, self._money_unit)
+            seen = account_features(account, self.lots, self._constants["money_unit"])
             logits, _ = network.act(latents, seen, latents.new_zeros(count, network.act_size))
-            return imitation_loss(logits, labels[episodes.rows], account, self._rule.max_points)
+            return imitation_loss(logits, labels[episodes.rows], account, self._constants["max_points"])
 
-        starts = [
-            self._sequence_starts(rows, lesson) for rows in (lesson.split.train, lesson.split.validation)
-        ]
-        idle = torch.from_numpy(idle_statements(lesson.stage, lesson.symbol, np.arange(len(labels))))
-        schedule = Schedule("Single states", self.epochs, self.learning_rate, self.patience)
-        history = self._fit_rows(
-            lambda rows: loss(_Episodes(rows[:, None], idle[rows, None])), lesson, schedule
-        )
-        if self.rule == "tuned":
-            self._rule = self._rule.steadied()
-        history += self._fit_sequences(loss, lesson, *starts)
-        return {"history": history, **self._validate(lesson)}
+        def single_states(rows: Array) -> Tensor:
+            return loss(_Episodes(rows[:, None], idle[rows, None]))
 
-    def _sequence_starts(self, rows: Array, lesson: Lesson) -> Array:
-        allowed = np.zeros(len(lesson.labels), bool)
+        starts = [self._sequence_starts(rows, len(labels)) for rows in (split.train, split.validation)]
+        idle = torch.from_numpy(idle_statements(lesson.stage, self._symbol, np.arange(len(labels))))
+        schedule = replace(self._schedule(lesson), name="Single states")
+        history = train_on_rows(network, single_states, split.train, split.validation, schedule)
+        terms = lesson.stage.instruments[self._symbol]
+        rule = OrderRule(self.lots, self._constants["max_points"], terms.min_lots, terms.stops_level)
+        self._rule = rule.steadied() if self.rule == "tuned" else rule
+        return {
+            "history": history + self._train_sequences(loss, lesson, windows, *starts),
+            "rule": asdict(self._rule),
+        }
+
+    def _sequence_starts(self, rows: Array, bars: int) -> Array:
+        allowed = np.zeros(bars, bool)
         allowed[rows] = True
         if not len(ends := np.flatnonzero(whole_runs(allowed, self.sequence))):
-            raise too_short(len(allowed))
+            raise too_short(bars)
         return ends - self.sequence + 1
 
-    def _fit_sequences(
-        self, loss: Callable[[_Episodes], Tensor], lesson: Lesson, starts: Array, held_out: Array
-    ) -> list[dict[str, Any]]:
-        def some(size: int, among: Array) -> int:
+    def _train_sequences(
+        self,
+        loss: Callable[[_Episodes], Tensor],
+        lesson: Lesson,
+        windows: Windows,
+        starts: Array,
+        held_out: Array,
+    ) -> History:
+        def count(size: int, among: Array) -> int:
             return max(1, min(size, len(among)) // self.sequence)
 
-        def draw_epoch() -> list[_Episodes]:
+        def draw_epoch(random: np.random.Generator) -> list[_Episodes]:
             return self._roll_out(
-                lesson, lesson.random.choice(starts, some(self.sequence_epoch_size, starts))
+                lesson.stage, windows, random.choice(starts, count(self.sequence_epoch_size, starts))
             )
 
-        validation = self._roll_out(lesson, evenly_spaced(held_out, some(self.validation_size, held_out)))
+        validation = self._roll_out(
+            lesson.stage, windows, evenly_spaced(held_out, count(self.validation_size, held_out))
+        )
         # Neighbouring bars are nearly one sample, so these gradients are noisier than the first phase's.
-        schedule = Schedule("Sequences", self.sequence_epochs, self.learning_rate / 3, self.patience)
-        return train(self._network, loss, draw_epoch, validation, schedule, lesson.progress)
+        changes = {
+            "name": "Sequences",
+            "epochs": self.sequence_epochs,
+            "learning_rate": self.learning_rate / 3,
+        }
+        return train(self._network, loss, draw_epoch, validation, replace(self._schedule(lesson), **changes))  # type: ignore[arg-type]
 
-    def _roll_out(self, lesson: Lesson, starts: Array) -> list[_Episodes]:
+    def _roll_out(self, stage: Stage, windows: Windows, starts: Array) -> list[_Episodes]:
         """Let the present policy trade a new account through each sequence.
 
         The teacher's account would give the label away: its position was chosen from later bars.
         """
-        stage, symbol = lesson.stage, lesson.symbol
         rows = starts[:, None] + np.arange(self.sequence)
-        flat, resets = rows.ravel(), np.arange(rows.size) % self.sequence == 0
-        encoded = infer(self._network.encode, lesson.windows, flat, Progress())
-        reading = _Reading(
-            self._scan(stage, symbol, flat, encoded, resets), stage.fill_bars(symbol, flat), resets
-        )
+        encoded = infer(self._forward, windows, rows.ravel(), Progress())
+        reading = self._scan(stage, rows.ravel(), encoded, np.arange(rows.size) % self.sequence == 0)
         stepper, statements = self._stepper(reading), []
-        for parts in zip(*(np.split(part, len(starts)) for part in reading), strict=True):
-            player = Player(stepper, stage.symbols.index(symbol), *parts)
-            self._play(stage, player)
+        for latents, bars, resets in zip(*(np.split(part, len(starts)) for part in reading), strict=True):
+            player = Player(stepper, stage.symbols.index(self._symbol), latents, bars, resets)
+            trade_in_steps(stage, [player], bars[0] - 1, bars[-1])
             statements.append(player.steps.statements)
         self._network.to(self._device)
         stacked = torch.from_numpy(np.stack(statements))
@@ -202,28 +221,16 @@ class ActorStrategy(NeuralStrategy):
             for some in in_batches(np.arange(len(rows)), _SEQUENCES_A_BATCH)
         ]
 
-    def _play(self, stage: Stage, player: Player) -> Ledger:
-        bars = player.steps.bars
-        return trade_in_steps(stage, [player], bars[0] - 1, min(bars[-1] + 1, len(stage.market.time)))
+    def _validate(self, stage: Stage, runtime: Runtime) -> dict[str, Any]:
+        def attempt(rule: OrderRule) -> tuple[Metrics, Array]:
+            self._card.learned["rule"] = asdict(rule)
+            player = self._player(stage, runtime)
+            return measure(trade_in_steps(stage, [player]), stage), player.steps.decisions[:, 3:]
 
-    def _validate(self, lesson: Lesson) -> dict[str, Any]:
-        """Trade the held-out bars, which is where the order rule is chosen."""
-        stage, symbol, rows = lesson.stage, lesson.symbol, lesson.split.validation
-        reading = self._read(
-            stage, symbol, rows, infer(self._network.encode, lesson.windows, rows, lesson.progress)
+        rule = self._rule
+        rule, metrics, tried = (
+            tune_rule(rule, attempt, runtime.progress)
+            if self.rule == "tuned"
+            else (rule, attempt(rule)[0], 1)
         )
-
-        def attempt(rule: OrderRule) -> tuple[dict[str, Any], Array]:
-            self._rule = rule
-            player = Player(self._stepper(reading), stage.symbols.index(symbol), *reading)
-            return measure(self._play(stage, player), stage), player.steps.decisions[:, 3:]
-
-        if self.rule == "tuned":
-            rule, metrics, tried = tune_rule(self._rule, attempt, lesson.progress)
-        else:
-            rule, metrics, tried = self._rule, attempt(self._rule)[0], 1
-        first, last = (time.isoformat() for time in stage.bars[symbol].index[rows[[0, -1]]])
-        return {
-            "rule": asdict(rule),
-            "validation": {"first_bar": first, "last_bar": last, "rules_tried": tried, **metrics},
-        }
+        return {"rule": asdict(rule), "validation": self._validation_figures(stage, metrics, tried)}

@@ -1,9 +1,10 @@
 """Where networks run, and their random numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 from backtest.errors import InputError
 
@@ -27,3 +28,10 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(range(torch.cuda.device_count())):
         torch.manual_seed(seed)
         yield
+
+
+def in_mixed_precision(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+    """For training. bfloat16 is used on a GPU that has it; unlike float16, it needs no scaling of the loss."""
+    wanted = inputs.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+    with torch.autocast("cuda" if wanted else "cpu", torch.bfloat16, wanted):
+        return function(inputs).float()

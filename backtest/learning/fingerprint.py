@@ -4,50 +4,70 @@ import hashlib
 import inspect
 import json
 import marshal
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import nn
 
-from backtest.data.clock import micros
+from backtest.data.clock import micros, timeframe_name
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import Strategy, params_of
 from backtest.jit import Array, source_digest
 from backtest.version import __version__
 
+_LIBRARIES = ("builtins", "torch", "sklearn", "xgboost")
+
 
 def describe_training(
-    strategy: Strategy, network: nn.Module, stage: Stage, symbol: str, seed: int, samples: Iterable[Array]
+    stage: Stage, symbols: list[str], seed: int, samples: Iterable[Array], parts: list[object]
 ) -> dict[str, Any]:
-    """`samples` are the features and labels themselves, which covers whatever code helped to make them."""
-    bars = stage.finest[symbol]
-    classes = {cls for owner in (strategy, *network.modules()) for cls in type(owner).__mro__}
-    description = {
-        "strategy": type(strategy).__name__,
-        "symbol": symbol,
-        "params": params_of(strategy),
+    """`samples` are the features and labels themselves, which covers whatever code helped to make them.
+
+    `parts` are the strategy, the model, and whatever that is built from.
+    """
+    frames, terms = [stage.finest[symbol] for symbol in symbols], stage.terms
+    classes = {cls for part in parts for cls in type(part).__mro__}
+    first, last = min(bars.index[0] for bars in frames), max(bars.index[-1] for bars in frames)
+    columns = [bars[name] for bars in frames for name in bars.select_dtypes("number")]
+    return {
         "seed": seed,
         "train": {
-            "first_bar": bars.index[0].isoformat(),
-            "last_bar": bars.index[-1].isoformat(),
-            "rows": len(bars),
+            "first_bar": first.isoformat(),
+            "last_bar": last.isoformat(),
+            "rows": sum(map(len, frames)),
         },
-        "timeframe": stage.timeframe,
-        "instrument": dict(stage.instruments[symbol]),
-        "costs": stage.terms.costs.given_for(symbol),
-        "account": dict(stage.terms.account),
-        "fills": stage.terms.fills.name.lower(),
-        "rules": dict(stage.terms.rules),
+        "instruments": {symbol: dict(terms.instruments[symbol]) for symbol in symbols},
+        "costs": {symbol: terms.costs.given_for(symbol) for symbol in symbols},
+        "account": dict(terms.account),
+        "rules": dict(terms.rules),
+        "fills": terms.fills.name.lower(),
         "package": __version__,
-        "samples": _digest(
-            [*samples, *(bars[name] for name in bars.select_dtypes("number")), micros(bars.index)]
-        ),
-        "source": _digest([repr(network).encode(), *sorted({_source(cls) for cls in classes})]),
+        "samples": _digest([*samples, *columns, *(micros(bars.index) for bars in frames)]),
+        "source": _digest([_text(parts[1]).encode(), *sorted({_source(cls) for cls in classes})]),
     }
-    return json.loads(json.dumps(description, default=repr))
+
+
+def identify(strategy: object, params: Mapping[str, Any], symbol: str, timeframe: int) -> dict[str, Any]:
+    """What must agree even for a model that is asked for by name."""
+    return {
+        "strategy": type(strategy).__name__,
+        "symbol": symbol,
+        "timeframe": timeframe_name(timeframe),
+        "params": dict(params),
+    }
+
+
+def as_stored(values: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(values, default=_text))
+
+
+def _text(value: object) -> str:
+    """A repr without addresses in memory, and without numpy's ellipsis."""
+    if isinstance(value, np.ndarray):
+        return _digest([value])
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
 
 def _digest(parts: Iterable[Any]) -> str:
@@ -59,7 +79,7 @@ def _digest(parts: Iterable[Any]) -> str:
 
 def _source(cls: type) -> bytes:
     package = cls.__module__.partition(".")[0]
-    if package in ("builtins", "torch"):
+    if package in _LIBRARIES or package in sys.stdlib_module_names:
         return b""
     if package == "backtest":
         return source_digest(cls.__module__).encode()
@@ -67,6 +87,5 @@ def _source(cls: type) -> bytes:
     if file and Path(file).is_file():
         return Path(file).read_bytes()
     # Typed into a notebook. Format 2 writes no references, which would depend on what else is in memory.
-    return b"".join(
-        marshal.dumps(method.__code__, 2) for method in vars(cls).values() if inspect.isfunction(method)
-    )
+    methods = [method for method in vars(cls).values() if inspect.isfunction(method)]
+    return b"".join(marshal.dumps(method.__code__, 2) for method in methods)

@@ -7,7 +7,9 @@ import pandas as pd
 
 from backtest.data.clock import micros
 from backtest.errors import InputError
-from backtest.jit import Array
+from backtest.jit import Array, frozen, kernel
+
+UNKNOWN = np.iinfo(np.int64).max  # as the time at which a label is known
 
 
 class Labels(NamedTuple):
@@ -29,17 +31,54 @@ def forward_returns(bars: pd.DataFrame, horizon: int) -> Labels:
     return Labels(bars["close"].shift(-horizon) / bars["close"] - 1, horizon_ends(bars, horizon))
 
 
-def purged_split(times: pd.DatetimeIndex, ends: Any, usable: Array, validation: float) -> Split:
-    """Hold out the last `validation` of the rows, and drop training rows whose labels reach into it."""
+def triple_barrier(bars: pd.DataFrame, distance: Any, horizon: int) -> Labels:
+    """+1 if the price first rises by `distance` from the close, -1 if it first falls by it, and else 0.
+
+    `distance` is in price, a number or one for each bar. A bar that reaches both barriers gives 0.
+    """
+    prices = [frozen(bars[name], np.float64) for name in ("high", "low", "close")]
+    sides, ends = _first_touches(
+        prices[0], prices[1], prices[2], frozen(np.broadcast_to(distance, len(bars)), np.float64), horizon
+    )
+    return Labels(pd.Series(sides, bars.index), bars.index[ends])
+
+
+@kernel
+def _first_touches(
+    highs: Array, lows: Array, closes: Array, distances: Array, horizon: int
+) -> tuple[Array, Array]:
+    sides, ends = np.full(len(closes), np.nan), np.arange(len(closes))
+    for row in range(len(closes) - horizon):  # keeping later rows only when they touch early would bias them
+        if distances[row] > 0:
+            sides[row], ends[row] = 0, row + horizon
+            for later in range(row + 1, row + horizon + 1):
+                up, down = (
+                    highs[later] >= closes[row] + distances[row],
+                    lows[later] <= closes[row] - distances[row],
+                )
+                if up or down:
+                    sides[row], ends[row] = int(up) - int(down), later
+                    break
+    return sides, ends
+
+
+def label_ends(ends: Any, times: pd.DatetimeIndex, known: Any) -> Array:
     if isinstance(ends, pd.Series) and isinstance(ends.index, pd.DatetimeIndex):
         ends = ends.reindex(times)
-    ends = pd.Index(ends)
-    if not isinstance(ends, pd.DatetimeIndex) or len(ends) != len(times):
+    if (
+        np.ndim(ends) != 1
+        or not isinstance(ends := pd.Index(ends), pd.DatetimeIndex)
+        or len(ends) != len(times)
+    ):
         raise InputError("Labels.end should hold one time for each bar.")
+    return np.where(known & ends.notna(), micros(ends), UNKNOWN)
+
+
+def purged_split(times: pd.DatetimeIndex, ends: Array, usable: Array, validation: float) -> Split:
+    """Hold out the last `validation` of the rows, and drop training rows whose labels reach into it."""
     boundary = min(len(times) - 1, round(len(times) * (1 - validation)))
-    rows = np.flatnonzero(usable & ends.notna() & (micros(ends) <= micros(times)[-1]))
-    train = rows[(rows < boundary) & (micros(ends)[rows] < micros(times)[boundary])]
-    held_out = rows[rows >= boundary]
+    rows = np.flatnonzero(usable & (ends <= micros(times)[-1]))
+    train, held_out = rows[(rows < boundary) & (ends[rows] < micros(times)[boundary])], rows[rows >= boundary]
     if not len(train) or not len(held_out):
         raise too_short(len(times))
     return Split(train, held_out, boundary)

@@ -11,8 +11,8 @@ from torch import Tensor
 from backtest.engine.runtime import Progress
 from backtest.jit import Array
 from backtest.learning.closed_loop import Statement
+from backtest.learning.forecaster import best_tried
 
-_ENOUGH_TRADES = 30  # a rule that barely trades would win whenever the network has no edge
 _FLOORS = (4.0, 8.0, 16.0, 32.0)
 _ENTRY_QUANTILES = (0.3, 0.6, 0.8, 0.95, 0.99)
 
@@ -81,7 +81,5 @@ def tune_rule(
                 if (candidate := replace(rule, **{name: value})) not in tried:
                     tried[candidate] = attempt(candidate)[0]
                 advance(1)
-            rule = max(
-                tried, key=lambda one: (min(tried[one]["trades"], _ENOUGH_TRADES), tried[one]["net_profit"])
-            )
+            rule = best_tried(tried)
     return rule, tried[rule], len(tried)

@@ -2,19 +2,17 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
-from torch import nn
-
-from backtest.errors import InputError
+from backtest.errors import InputError, suggest
 from backtest.folders import draft_folder, publish, safe_name
-from backtest.learning.windows import Scaler
+from backtest.learning.samples import Scaler
 
 FORMAT = 1
-_CARD, _WEIGHTS = "model.json", "weights.safetensors"
+_CARD = "model.json"
 
 
 @dataclass(frozen=True)
@@ -24,60 +22,76 @@ class Card:
     settings: dict[str, Any]  # all that it depends on, the training period included
     features: list[str]
     scaler: Scaler
+    constants: dict[str, Any]  # measured on the training period, before training
     learned: dict[str, Any]  # what training chose and measured
+
+
+def versions_folder(models: Path, strategy: str, symbol: str) -> Path:
+    return models / safe_name(strategy.lower()) / safe_name(symbol)
 
 
 def model_folder(models: Path, settings: dict[str, Any]) -> Path:
     """The version is a hash of the settings, so two runs that train the same model agree on its place."""
-    return (
-        models
-        / safe_name(settings["strategy"].lower())
-        / safe_name(settings["symbol"])
-        / _hash(settings)[:12]
-    )
+    return versions_folder(models, settings["strategy"], settings["symbol"]) / _hash(settings)[:12]
 
 
-def save_model(folder: Path, network: nn.Module, card: Card) -> None:
-    # Copies, because safetensors refuses weights that are tied together.
-    weights = safetensors.torch.save(
-        {name: x.cpu().contiguous().clone() for name, x in network.state_dict().items()}
-    )
-    record = {"format": FORMAT, **asdict(card), "weights_sha256": hashlib.sha256(weights).hexdigest()}
-    with draft_folder(folder.parent) as draft:
-        (draft / _WEIGHTS).write_bytes(weights)
-        (draft / _CARD).write_text(json.dumps(record | {"sha256": _hash(record)}, indent=2), encoding="utf-8")
-        publish(draft, folder)
-
-
-def load_model(folder: Path, network: nn.Module, settings: dict[str, Any]) -> Card:
-    """Fill `network` with the stored weights, if they are whole and were trained under `settings`."""
-
-    def refusal(reason: str) -> InputError:
-        return InputError(
-            f"The model in {folder} is refused: {reason}. Delete that folder to train it again."
+def find_version(versions: Path, version: str) -> Path:
+    if not (versions / version).is_dir():
+        known = sorted(folder.name for folder in versions.glob("[!.]*"))
+        raise InputError(
+            f"version: there is no model {versions / version}; `train` makes one. {suggest(version, known)}"
         )
+    return versions / version
 
+
+def save_model(folder: Path, card: Card, files: Mapping[str, bytes]) -> bool:
+    """False if the folder was already taken."""
+    record = {
+        "format": FORMAT,
+        **asdict(card),
+        "files": {name: _digest(content) for name, content in files.items()},
+    }
+    with draft_folder(folder.parent) as draft:
+        for name, content in files.items():
+            (draft / name).write_bytes(content)
+        (draft / _CARD).write_text(json.dumps(record | {"sha256": _hash(record)}, indent=2), encoding="utf-8")
+        return publish(draft, folder)
+
+
+def name_model(folder: Path, card: Card, files: Mapping[str, bytes]) -> None:
+    """Store a model under a name of the user's. A name is never given to a second model."""
+    if not save_model(folder, card, files) and load_model(folder)[1] != files:
+        raise InputError(f"version: {folder} holds another model. Choose a new name, or delete that folder.")
+
+
+def load_model(folder: Path) -> tuple[Card, dict[str, bytes]]:
     try:
-        record, weights = json.loads((folder / _CARD).read_bytes()), (folder / _WEIGHTS).read_bytes()
+        record = json.loads((folder / _CARD).read_bytes())
         stored_format, checksum = record["format"], record.pop("sha256", None)
+        if stored_format == FORMAT and checksum == _hash(record):
+            files = {name: (folder / safe_name(name)).read_bytes() for name in record["files"]}
     except OSError as error:
-        raise refusal(f"{Path(error.filename).name} cannot be read ({error.strerror})") from None
+        raise refusal(folder, f"{Path(error.filename).name} cannot be read ({error.strerror})") from None
     except (ValueError, KeyError, TypeError):
-        raise refusal(f"{_CARD} is damaged") from None
+        raise refusal(folder, f"{_CARD} is damaged") from None
     if stored_format != FORMAT:
-        raise refusal(f"it has format {stored_format}, and this release reads format {FORMAT}")
+        raise refusal(folder, f"it has format {stored_format}, and this release reads format {FORMAT}")
     if checksum != _hash(record):
-        raise refusal(f"{_CARD} is damaged or was edited (its checksum differs)")
-    if record["weights_sha256"] != hashlib.sha256(weights).hexdigest():
-        raise refusal(f"{_WEIGHTS} is damaged or belongs to another model (its checksum differs)")
-    if differing := [key for key in settings if record["settings"].get(key) != settings[key]]:
-        raise refusal(f"it was trained with other {', '.join(differing)}")
-    try:
-        network.load_state_dict(safetensors.torch.load(weights))
-    except RuntimeError as error:
-        raise refusal(f"its weights do not fit the network ({str(error).splitlines()[-1].strip()})") from None
-    return Card(record["settings"], record["features"], Scaler(**record["scaler"]), record["learned"])
+        raise refusal(folder, f"{_CARD} is damaged or was edited (its checksum differs)")
+    for name, content in files.items():
+        if record["files"][name] != _digest(content):
+            raise refusal(folder, f"{name} is damaged or belongs to another model (its checksum differs)")
+    scaler = Scaler(**record["scaler"])
+    return Card(record["settings"], record["features"], scaler, record["constants"], record["learned"]), files
+
+
+def refusal(folder: Path, reason: str) -> InputError:
+    return InputError(f"The model in {folder} is refused: {reason}. Delete that folder to train it again.")
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _hash(record: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
+    return _digest(json.dumps(record, sort_keys=True).encode())

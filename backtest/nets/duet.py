@@ -1,12 +1,14 @@
 """DUET as a trading policy, after Dmitriy Gizlyk's article "Dual Clustering of Time Series"."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from backtest.nets.blocks import RunningNorm
-from backtest.nets.duet_block import DuetBlock
+from backtest.nets.duet_block import DuetBlock, channel_mask
 from backtest.nets.risk_manager import RiskManager
 
 PHASES = (5, 15)  # bars folded into one row by each block
@@ -79,6 +81,14 @@ class DuetNet(nn.Module):
         )
         summary = self.merge(x.reshape(len(x), -1, _GROUP * x.shape[2])).flatten(1)
         return torch.cat([self.direction(summary), self.propose(summary)], -1)
+
+    def workings(self, windows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each block, over these windows: each expert's share of the work, and the mean channel mask."""
+        x = self.normalise(windows.flip(1))
+        for block in cast(Iterable[DuetBlock], self.blocks):
+            channels = block.channels(x)
+            yield block.experts.shares(channels).mean((0, 1)), channel_mask(block.spectra(channels)).mean(0)
+            x = block(x)
 
     def scan(self, latents: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:  # [batch, time, 8]
         direction, proposal = latents.split([2, 6], -1)

@@ -102,11 +102,14 @@ class DuetBlock(nn.Module):
         self.feed_forward = MultiHeadFeedForward(length, heads)
         self.register_buffer("basis", fourier_basis(length), persistent=False)
 
+    def channels(self, x: Tensor) -> Tensor:  # [batch, bars, features] -> [batch, channels, length]
+        return x.reshape(len(x), self.length, -1).mT.contiguous()
+
     def spectra(self, channels: Tensor) -> Tensor:
         real, imaginary = F.linear(channels.detach(), self.basis).chunk(2, -1)
         return (real.square() + imaginary.square()).sqrt()
 
     def forward(self, x: Tensor) -> Tensor:  # [batch, bars, features], and the same out
-        channels = x.reshape(len(x), self.length, -1).mT.contiguous()  # [batch, channels, length]
+        channels = self.channels(x)
         fused = self.attention(self.experts(channels), self.spectra(channels))
         return self.feed_forward(fused).mT.reshape(x.shape)

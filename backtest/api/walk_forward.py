@@ -1,0 +1,85 @@
+"""Train and test again and again as time moves on, and join the tests into one run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.api.job import Job
+from backtest.api.periods import Period, Span, span_of
+from backtest.api.result import Result
+from backtest.api.run import Backtest, load_job_bars, make_job, mean_figures
+from backtest.data.clock import day_ends, micros
+from backtest.data.sources import Dataset
+from backtest.engine.metrics import measure
+from backtest.engine.stitch import stitch
+from backtest.engine.strategy import Strategy
+from backtest.errors import InputError
+
+
+def walk_forward(
+    strategy: Strategy | type[Strategy] | str, bars: Mapping[str, pd.DataFrame] | None = None, **sections: Any
+) -> Result:
+    """As `run`. The result is the stitched out-of-sample run, and its `description["folds"]` has each fold's figures."""
+    instance, job = make_job(strategy, sections)
+    return walk(job, instance, load_job_bars(job, bars))
+
+
+def walk(job: Job, strategy: Strategy, dataset: Dataset) -> Result:
+    if job.version:
+        raise InputError(
+            "version: a walk-forward trains a model for each fold, so it cannot use a stored one."
+        )
+    folds, results, balance = plan_folds(job, dataset), [], job.account.deposit
+    for number, (training, testing) in enumerate(folds, 1):
+        backtest = Backtest(
+            job.model_copy(update={"train": training.period(), "test": testing.period()}),
+            strategy,
+            dataset,
+            balance,
+        )
+        backtest.runtime.progress.note(f"Fold {number} of {len(folds)}: testing {testing}")
+        results.append(backtest.run(strategy))
+        if (balance := round(balance + (results[-1].metrics["net_profit"] or 0), 2)) <= 0:
+            break  # nothing is left to trade with
+    span = Span(folds[0][1].start, folds[len(results) - 1][1].end)
+    whole = backtest.stage(span.with_warm_up(), span.start, job.account.deposit)
+    ledger = stitch([(result._testing, result._ledger) for result in results], whole)
+    metrics = measure(ledger, whole)
+    metrics |= mean_figures(
+        [{name: value for name, value in result.metrics.items() if name not in metrics} for result in results]
+    )
+    described = [
+        {"fold": number, "metrics": result.metrics}
+        | {name: result.description[name] for name in ("train", "test", "models", "diagnostics")}
+        for number, result in enumerate(results, 1)
+    ]
+    job = job.model_copy(update={"params": results[0]._job.params})
+    return Result(metrics, ledger, job, dataset, None, whole, {}, {}, described)
+
+
+def plan_folds(job: Job, dataset: Dataset) -> list[tuple[Span, Span]]:
+    """The bars from the start of `train` to the end of `test` are walked. Folds start with a trading day."""
+    plan, traded = job.walk_forward, [dataset.bars[symbol] for symbol in dataset.traded]
+    span = span_of(
+        Period(start=job.train.start, end=job.test.end or (None if job.test.start else job.train.end))
+    )
+    times = micros(max(traded, key=len).index)
+    times = times[slice(*times.searchsorted(span))]
+    first = int(len(times) * plan.first_train)
+    if len(times) - first < plan.folds or first < 1:
+        raise InputError(
+            f"walk_forward: the {len(times):,} bars from {span} are too few for {plan.folds} folds."
+        )
+    edges = times[np.linspace(first, len(times), plan.folds + 1)[:-1].astype(int)]
+    day_starts = day_ends("fx", times).ends
+    rounded = day_starts[day_starts.searchsorted(edges, "right") - 1]
+    if (np.diff(times.searchsorted(rounded), prepend=0) > 0).all():
+        edges = rounded
+    rows, folds = times.searchsorted(edges), []
+    for row, start, end in zip(rows, edges.tolist(), [*edges[1:].tolist(), span.end], strict=True):
+        begin = int(times[row - rows[0]]) if plan.mode == "rolling" else span.start
+        stop = int(times[max(row - plan.gap, 0)]) if plan.gap else start
+        folds.append((Span(begin, stop), Span(start, end)))
+    return folds

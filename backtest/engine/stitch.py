@@ -1,0 +1,39 @@
+"""Consecutive runs as one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from backtest.broker.book import EQUITY, EQUITY_LOW
+from backtest.broker.curve import Curve
+from backtest.broker.ledger import Ledger, Logs
+from backtest.broker.records import Kind
+from backtest.engine.stage import Stage
+
+
+def stitch(parts: Sequence[tuple[Stage, Ledger]], whole: Stage) -> Ledger:
+    """`parts` divide the bars of `whole` between them, and each starts with the balance that the last left."""
+    orders, deals, bar = [], [], 0
+    for stage, ledger in parts:
+        own_orders, own_deals = ledger.logs.orders.copy(), ledger.logs.deals.copy()
+        of_pending = np.isin(own_orders["kind"], [Kind.AMEND, Kind.CANCEL])
+        earlier = np.where(of_pending, sum(map(len, orders)), sum(map(len, deals)))
+        own_orders["ticket"] += np.where(own_orders["ticket"] < 0, 0, earlier).astype(np.int32)
+        own_orders["settled"] += bar
+        own_deals["ticket"] += sum(map(len, deals))
+        numbers = np.array([whole.symbols.index(symbol) for symbol in stage.symbols])
+        for records in (own_orders, own_deals):
+            records["bar"] += bar
+            records["symbol"] = numbers[records["symbol"]]
+        orders.append(own_orders)
+        deals.append(own_deals)
+        bar += len(stage.market.time)
+    marks, deposit = np.hstack([ledger.logs.marks for _, ledger in parts]), whole.terms.account.deposit
+    day_ends = np.union1d(whole.day_ends[whole.day_ends > 0], [bar])
+    peaks = np.maximum.accumulate(np.append(deposit, marks[EQUITY, :-1]))
+    curve = Curve(
+        np.append(deposit, marks[EQUITY, day_ends - 1]),
+        float(np.clip(1 - (marks[EQUITY_LOW] / peaks).min(), 0, 1)),
+    )
+    joined = (np.concatenate(records, dtype=records[0].dtype) for records in (orders, deals))
+    return Ledger(whole.market, Logs(next(joined), next(joined), marks, 0, bar), curve, whole.symbols)

@@ -1,0 +1,167 @@
+"""Multitask-Stockformer (Ma, Xue, Lu and Chen, arXiv 2401.06139). Tensors are [batch, nodes, time, width]."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+STEPS = 2  # periods forecast
+
+
+@dataclass(frozen=True)
+class Graphs:
+    """What is fixed before training."""
+
+    bands: Tensor  # [2, filters, window, window]
+    nodes: Tensor  # [nodes, size]
+    slots: Tensor  # [slots, size]
+    following: Tensor  # [slots], the slot one period later
+
+
+def two_layers(inputs: int, width: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(inplace=True), nn.Linear(width, outputs))
+
+
+class Attention(nn.Module):
+    """One head over the last axis but one, and then a feed-forward layer."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.query, self.key, self.value, self.output = (nn.Linear(width, width) for _ in range(4))
+        self.feed_forward = two_layers(width, width, width)
+
+    def forward(self, x: Tensor, context: Tensor, allowed: Tensor) -> Tensor:
+        x = F.layer_norm(x + self.read(x, context, allowed), x.shape[-1:])
+        return F.layer_norm(x + self.feed_forward(x), x.shape[-1:])
+
+    def read(self, x: Tensor, context: Tensor, allowed: Tensor) -> Tensor:
+        """With one head, query times key and output times value are each one matrix, which halves the work."""
+        query = F.linear(x, self.key.weight.T @ self.query.weight, self.key.weight.T @ self.query.bias)
+        read = F.scaled_dot_product_attention(query, context, context, allowed)
+        return F.linear(read, self.output.weight @ self.value.weight, self.output(self.value.bias))
+
+
+class CausalConvolution(nn.Module):
+    """Each bar with the one `dilation` before it."""
+
+    def __init__(self, width: int, dilation: int, dropout: float) -> None:
+        super().__init__()
+        self.dilation, self.mix, self.dropout = dilation, nn.Linear(2 * width, width), nn.Dropout(dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        earlier = F.pad(x, (0, 0, self.dilation, 0))[:, :, : x.shape[2]]
+        return self.dropout(self.mix(torch.cat([earlier, x], -1)).relu_())
+
+
+class SegmentShuffleStitch(nn.Module):
+    """The article's stand-in for dilation: a learned order of the window's bars, mixed with their own."""
+
+    def __init__(self, window: int) -> None:
+        super().__init__()
+        self.scores, self.shares = nn.Parameter(torch.randn(window)), nn.Parameter(torch.zeros(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        scores, order = self.scores.softmax(0).sort()
+        shuffled, own = self.shares.sigmoid()
+        # Sorting has no gradient, so the scores get theirs through a factor of one.
+        return shuffled * x[:, :, order] * (1 + scores - scores.detach())[:, None] + own * x
+
+
+class Layer(nn.Module):
+    def __init__(self, width: int, fast: nn.Module) -> None:
+        super().__init__()
+        self.over_time, self.fast = Attention(width), fast
+        self.low_over_nodes, self.high_over_nodes = Attention(width), Attention(width)
+
+    def forward(
+        self, low: Tensor, high: Tensor, when: Tensor, where: Tensor, past: Tensor, present: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        low = low + when
+        low, high = self.over_time(low, low, past), self.fast(high)
+        placed_low, placed_high = ((x + where).transpose(1, 2).contiguous() for x in (low, high))
+        return (
+            low + self.low_over_nodes(placed_low, placed_low, present).transpose(1, 2),
+            high + self.high_over_nodes(placed_high, placed_high, present).transpose(1, 2),
+        )
+
+
+class StockformerNet(nn.Module):
+    bands: Tensor
+    nodes: Tensor
+    slots: Tensor
+    following: Tensor
+    past: Tensor
+
+    def __init__(
+        self, factors: int, width: int, layers: int, dropout: float, shuffle: bool, graphs: Graphs
+    ) -> None:
+        """Each node has a series to split into bands, and `factors` more."""
+        super().__init__()
+        for name, table in vars(graphs).items():
+            self.register_buffer(name, table)
+        _, filters, window, _ = graphs.bands.shape
+        self.register_buffer(
+            "past",
+            torch.ones(max(window, STEPS), max(window, STEPS), dtype=torch.bool).tril(),
+            persistent=False,
+        )
+        self.embed_low, self.embed_high = (two_layers(filters + factors, width, width) for _ in range(2))
+        self.embed_node, self.embed_slot = (
+            two_layers(table.shape[1], width, width) for table in (graphs.nodes, graphs.slots)
+        )
+        self.layers = nn.ModuleList(
+            Layer(
+                width,
+                nn.Sequential(SegmentShuffleStitch(window), CausalConvolution(width, 1, dropout))
+                if shuffle
+                else CausalConvolution(width, 2**depth, dropout),
+            )
+            for depth in range(layers)
+        )
+        self.low_ahead, self.high_ahead = nn.Linear(window, STEPS), nn.Linear(window, STEPS)
+        self.fuse = Attention(width)
+        self.returns, self.trend = two_layers(width, width, 1), two_layers(width, width, 2)
+
+    def forward(self, x: Tensor, slots: Tensor, present: Tensor) -> Tensor:
+        """x [batch, nodes, window, 1 + factors], slots [batch, window], present [batch, nodes].
+
+        Returns [batch, nodes, STEPS, 2, 3]: from the fused and the low band, a return and logits of (fall, rise).
+        """
+        bands = torch.einsum("dkls,bns->dbnlk", self.bands, x[..., 0])
+        low, high = (
+            embed(torch.cat([band, x[..., 1:]], -1))
+            for embed, band in zip((self.embed_low, self.embed_high), bands, strict=True)
+        )
+        when, where, window = (
+            self.embed_slot(self.slots[slots])[:, None],
+            self.embed_node(self.nodes)[:, None],
+            x.shape[2],
+        )
+        visible = (present | ~present.any(1, keepdim=True))[:, None, None]
+        for layer in self.layers:
+            low, high = layer(low, high, when, where, self.past[:window, :window], visible)
+        ahead = [slots[:, -1]]
+        for _ in range(STEPS):
+            ahead.append(self.following[ahead[-1]])
+        when = self.embed_slot(self.slots[torch.stack(ahead[1:], 1)])[:, None]
+        low, high = (
+            project.weight @ band + project.bias[:, None]
+            for project, band in ((self.low_ahead, low), (self.high_ahead, high))
+        )
+        streams = torch.stack(
+            [self.fuse(low + when, (high + when).relu(), self.past[:STEPS, :STEPS]), low], -2
+        )
+        return torch.cat([self.returns(streams), self.trend(streams)], -1)
+
+
+def multitask_loss(outputs: Tensor, returns: Tensor, low_band: Tensor) -> Tensor:
+    """outputs [..., STEPS, 2, 3]; returns [..., STEPS], NaN where unknown; `low_band` is a matrix over the steps."""
+    known = returns.isfinite().all(-1)
+    outputs, returns = outputs[known], returns[known]
+    errors = (outputs[..., 0] - torch.stack([returns, returns @ low_band.T], -1)).abs().sum(-1)
+    moved = returns != 0
+    trends = F.cross_entropy(
+        outputs[..., 1:].flatten(0, 2), (returns > 0).long()[..., None].expand(-1, -1, 2).flatten()
+    )
+    return (errors * moved).sum() / moved.sum().clamp(min=1) + 2 * trends
