@@ -11,13 +11,9 @@ from statistics import NormalDist
 import numpy as np
 
 from backtest import Signals, Strategy, run, simulate_bars
+from benchmarks.workload import FREE, SPLIT
 
 EDGE, EDGE_BARS = 0.15, 60  # fixed before any training
-SPLIT = {
-    "train": {"start": "2024-01-01", "end": "2025-01-01"},
-    "test": {"start": "2025-01-01", "end": "2025-03-01"},
-}
-FREE = {"spread": 0, "commission": 0, "slippage": 0, "swap_long": 0, "swap_short": 0}
 
 
 class KnowsTheEdge(Strategy):

@@ -6,7 +6,7 @@ python -m benchmarks.duet_speed EURUSD_M1.parquet
 import argparse
 import contextlib
 import tempfile
-import time
+from dataclasses import replace
 
 import torch
 
@@ -16,11 +16,8 @@ from backtest.nets.duet import DuetNet, DuetSizes
 from backtest.strategies.duet import Duet
 from benchmarks.literal_duet import make_literal
 from benchmarks.timing import best_time
+from benchmarks.workload import SPLIT
 
-SPLIT = {
-    "train": {"start": "2024-01-01", "end": "2025-01-01"},
-    "test": {"start": "2025-01-01", "end": "2025-03-01"},
-}
 BATCHES = (1, 4, 8, 16, 32, 64, 256)
 
 
@@ -54,25 +51,31 @@ def literal_training(batch):
 class Timed(Duet):
     """Trains briefly: speed does not depend on what the weights are."""
 
-    epochs: int = 2
-    epoch_size: int = 6_400
+    epochs: int = 1
+    epoch_size: int = 12_800  # the two phases in the proportion that the defaults give them
     validation_size: int = 128
     sequence_epochs: int = 1
-    sequence_epoch_size: int = 480
+    sequence_epoch_size: int = 4_800
 
-    def _fit_rows(self, loss, lesson, schedule):
-        super()._fit_rows(loss, lesson, schedule)  # compiles, on a new machine
-        started, history = time.perf_counter(), super()._fit_rows(loss, lesson, schedule)
-        RATES["training"] = len(history) * self.epoch_size / (time.perf_counter() - started)
-        return history
+    def _learn(self, lesson):
+        """Both phases, with the roll-outs through the broker."""
+        seconds, learned = best_time(lambda: super(Timed, self)._learn(replace(lesson, folder=None)), 0, 1)
+        RATES["training"] = (self.epoch_size + self.sequence_epoch_size) / seconds
+        return learned
 
-    def _validate(self, lesson):
-        return {"rule": vars(self._rule)}  # untuned, so it trades all the time
+    def _validate(self, stage, runtime):
+        return {}  # the rule stays untuned, so it trades all the time
 
     @classmethod
     def _trade(cls, copies, stage, runtime):
         """From bars to the ledger: features and their look-ahead check, encode, scan, act and the broker."""
-        seconds, ledger = best_time(lambda: super(Timed, cls)._trade(copies, stage, runtime))
+
+        def afresh():
+            for copy in copies.values():
+                copy._seen = None
+            return super(Timed, cls)._trade(copies, stage, runtime)
+
+        seconds, ledger = best_time(afresh)
         RATES["test"] = len(stage.market.time) / seconds
         return ledger
 

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from backtest import Signals, Strategy, run
-from benchmarks.duet_edge import FREE
 from benchmarks.engine import in_process, peers_python
-from benchmarks.workload import POINT, STOP, TARGET, load
+from benchmarks.workload import FREE, POINT, STOP, TARGET, load
 
 COLUMNS = ["side", "entry_bar", "entry_price", "exit_bar", "exit_price"]
 

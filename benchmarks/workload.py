@@ -6,6 +6,11 @@ import pandas as pd
 
 POINT, STOP, TARGET = 1e-5, 100, 200
 GRID = {"stop": range(50, 550, 50), "target": range(100, 1100, 100)}
+SPLIT = {
+    "train": {"start": "2024-01-01", "end": "2025-01-01"},
+    "test": {"start": "2025-01-01", "end": "2025-03-01"},
+}
+FREE = {"spread": 0, "commission": 0, "slippage": 0, "swap_long": 0, "swap_short": 0}
 PAIRS = list(itertools.product(*GRID.values()))
 
 

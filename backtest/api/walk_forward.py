@@ -21,7 +21,7 @@ from backtest.errors import InputError
 def walk_forward(
     strategy: Strategy | type[Strategy] | str, bars: Mapping[str, pd.DataFrame] | None = None, **sections: Any
 ) -> Result:
-    """As `run`. The result is the stitched out-of-sample run, and its `description["folds"]` has each fold's figures."""
+    """As `run`. The result is the stitched out-of-sample run; `description["folds"]` has each fold's figures."""
     instance, job = make_job(strategy, sections)
     return walk(job, instance, load_job_bars(job, bars))
 

@@ -13,14 +13,14 @@ from backtest.engine.stage import Stage
 
 def stitch(parts: Sequence[tuple[Stage, Ledger]], whole: Stage) -> Ledger:
     """`parts` divide the bars of `whole` between them, and each starts with the balance that the last left."""
-    orders, deals, bar = [], [], 0
+    orders, deals, bar, order_count, deal_count = [], [], 0, 0, 0
     for stage, ledger in parts:
         own_orders, own_deals = ledger.logs.orders.copy(), ledger.logs.deals.copy()
         of_pending = np.isin(own_orders["kind"], [Kind.AMEND, Kind.CANCEL])
-        earlier = np.where(of_pending, sum(map(len, orders)), sum(map(len, deals)))
+        earlier = np.where(of_pending, order_count, deal_count)
         own_orders["ticket"] += np.where(own_orders["ticket"] < 0, 0, earlier).astype(np.int32)
         own_orders["settled"] += bar
-        own_deals["ticket"] += sum(map(len, deals))
+        own_deals["ticket"] += deal_count
         numbers = np.array([whole.symbols.index(symbol) for symbol in stage.symbols])
         for records in (own_orders, own_deals):
             records["bar"] += bar
@@ -28,6 +28,7 @@ def stitch(parts: Sequence[tuple[Stage, Ledger]], whole: Stage) -> Ledger:
         orders.append(own_orders)
         deals.append(own_deals)
         bar += len(stage.market.time)
+        order_count, deal_count = order_count + len(own_orders), deal_count + len(own_deals)
     marks, deposit = np.hstack([ledger.logs.marks for _, ledger in parts]), whole.terms.account.deposit
     day_ends = np.union1d(whole.day_ends[whole.day_ends > 0], [bar])
     peaks = np.maximum.accumulate(np.append(deposit, marks[EQUITY, :-1]))

@@ -52,13 +52,13 @@ class ActorStrategy(NeuralStrategy):
 
     window: int = 120
     horizon: int = 24  # bars that the teacher looks ahead
-    epochs: int = 4
+    epochs: int = 3
     epoch_size: int = 32_000
     validation_size: int = 6_000
     batch_size: int = 128
     learning_rate: float = 3e-4
     sequence: int = 60  # bars after which the memories are cleared
-    sequence_epochs: int = 4
+    sequence_epochs: int = 3
     sequence_epoch_size: int = 12_000
     max_points: float | None = None  # the farthest stop or target; 100 times the usual ATR unless given
     rule: Literal["tuned", "literal"] = "tuned"

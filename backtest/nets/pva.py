@@ -15,7 +15,7 @@ def sinusoids(length: int, width: int) -> Tensor:
 
 
 class EncoderLayer(nn.Module):
-    """torch's `TransformerEncoderLayer` without dropout on the attention weights, which doubles a CPU's training time."""
+    """torch's `TransformerEncoderLayer`, but the attention weights have no dropout: it would prevent fusing."""
 
     def __init__(self, width: int, heads: int, hidden: int, dropout: float) -> None:
         super().__init__()

@@ -28,7 +28,8 @@ class Attention(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.query, self.key, self.value, self.output = (nn.Linear(width, width) for _ in range(4))
+        self.query, self.value, self.output = (nn.Linear(width, width) for _ in range(3))
+        self.key = nn.Linear(width, width, bias=False)  # the softmax would cancel one
         self.feed_forward = two_layers(width, width, width)
 
     def forward(self, x: Tensor, context: Tensor, allowed: Tensor) -> Tensor:

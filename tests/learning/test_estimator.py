@@ -1,0 +1,39 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from backtest import EstimatorStrategy, run
+from tests.learning.small import market
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("kind", [Ridge, LogisticRegression])
+def test_a_regressor_or_a_classifier_learns_a_planted_edge(kind):
+    class Linear(EstimatorStrategy):
+        window: int = 20
+
+        def estimator(self):
+            return kind()
+
+    metrics = run(Linear, market()).metrics
+    assert metrics["direction_accuracy"] > 0.75
+    assert metrics["profit_factor"] > 2
+    assert not Path("nets").exists()
+
+
+def test_xgboost_is_stored_in_its_own_format_and_torch_is_never_imported():
+    script = f"""
+import sys
+sys.path.insert(0, {str(ROOT)!r})
+from backtest import run, simulate_bars
+bars = {{"SYNTH": simulate_bars(start="2024-03-04", end="2024-03-16", edge=0.4, edge_bars=20)}}
+first, second = (run({str(ROOT / "strategies/boosted.py:Boosted")!r}, bars) for _ in range(2))
+assert second.description["models"]["SYNTH"]["reused"] and first.trades.equals(second.trades)
+assert first.metrics["profit_factor"] > 2 and "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert len(list(Path("nets").rglob("estimator.json"))) == 1

@@ -1,0 +1,64 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from backtest import InputError, run, walk_forward
+from tests.learning.small import STOCKFORMER, market
+
+PANEL = STOCKFORMER | {"top_k": 3, "drop": 2, "epochs": 4}
+ACCOUNT = {"deposit": 100_000}
+
+
+@pytest.mark.parametrize("blocks", [{}, {"wavelet": "legendre", "fast_block": "s3", "filters": 4}])
+def test_it_learns_a_planted_edge_on_one_symbol(blocks):
+    metrics = run("stockformer", market(), params=STOCKFORMER | blocks).metrics
+    assert metrics["direction_accuracy"] > 0.7
+    assert metrics["profit_factor"] > 2
+
+
+def stocks(persistence=0.6):
+    """Each stock's return tends to repeat. One lists late, and one ends early."""
+    random, days = np.random.default_rng(0), pd.bdate_range("2020-01-01", periods=900, tz="UTC")
+    returns = random.normal(0, 0.01, (len(days), 10))
+    for day in range(1, len(days)):
+        returns[day] += persistence * returns[day - 1]
+    closes = pd.DataFrame(100 * np.exp(returns.cumsum(0)), days, list("ABCDEFGHIJ")).round(2)
+    bars = {}
+    for name, close in closes.items():
+        ends = pd.DataFrame({"open": close.shift().fillna(100), "close": close})
+        bars[name] = ends.assign(high=ends.max(axis=1), low=ends.min(axis=1))
+    return bars | {"I": bars["I"].iloc[760:], "J": bars["J"].iloc[:500]}
+
+
+def test_a_panel_ranks_stocks_and_holds_the_top_few():
+    result = run("stockformer-panel", stocks(), params=PANEL, account=ACCOUNT)
+    assert min(result.metrics["ic"], result.metrics["rank_ic"]) > 0.3
+    assert result.metrics["profit_factor"] > 1.5
+    assert result.metrics["rejected_orders"] == 0
+    trades, deals = result.trades, result.deals
+    assert set(trades["side"]) == {"long"}
+    assert "I" in set(trades["symbol"])
+    assert trades["commission"].min() > 0
+    assert (trades["lots"] * trades["entry_price"]).between(33_000, 33_700).all()
+    assert deals["direction"].map({"in": 1, "out": -1}).cumsum().max() == 3
+    assert trades[trades["exit_reason"] == "signal"].groupby("exit_time").size().max() == 2
+
+
+def test_a_panel_finds_nothing_in_random_walks():
+    result = run("stockformer-panel", stocks(persistence=0), params=PANEL, account=ACCOUNT)
+    assert abs(result.metrics["rank_ic"]) < 3.29 / np.sqrt(
+        7 * len(result.equity)
+    )  # 99.9%, with 8 or 9 stocks a day
+
+
+def test_a_panel_walks_forward():
+    result = walk_forward(
+        "stockformer-panel", stocks(), params=PANEL, account=ACCOUNT, walk_forward={"folds": 2}
+    )
+    assert result.metrics["rank_ic"] > 0.2
+    assert result.metrics["net_profit"] == pytest.approx(result.trades["profit"].sum())
+
+
+def test_a_panel_needs_more_symbols_than_it_holds():
+    with pytest.raises(InputError, match="top_k"):
+        run("stockformer-panel", market())
