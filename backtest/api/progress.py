@@ -4,7 +4,29 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from numba.core import event
+
 from backtest.engine.runtime import Progress
+
+
+class _CompileNotice(event.Listener):
+    """Without it, a first run is silent for half a minute."""
+
+    said = False
+
+    def on_start(self, compiling: event.Event) -> None:
+        if not self.said and compiling.data["dispatcher"].py_func.__module__ == "backtest.broker.advance":
+            self.said = True
+            print(
+                "Compiling the broker. This takes up to a minute, and is kept for later runs.",
+                file=sys.stderr,
+            )
+
+    def on_end(self, compiling: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 class ShownProgress(Progress):

@@ -30,8 +30,7 @@ class Desk:
         self._holdings: tuple[Array, Array, Array] | None = None
         # The first call compiles or loads it. Later ones skip numba's dispatch, which costs more than they do.
         advance_and_peek(self.book, _NOTHING, 0)
-        overloads = getattr(advance_and_peek, "overloads", None)
-        self._advance = next(iter(overloads.values())).entry_point if overloads else advance_and_peek
+        self._advance = next(iter(advance_and_peek.overloads.values())).entry_point  # type: ignore[attr-defined]
 
     def send(self, instruction: tuple[Any, ...]) -> None:
         """`instruction` has the fields of INSTRUCTION, in their order."""

@@ -17,7 +17,14 @@ def refuse_lookahead(
 ) -> None:
     """`whole` is `compute(bars)`. A leak raises an error that names the first bar and output to change."""
     for kept in _cuts(whole, len(bars)):
-        for name, values in compute(bars.iloc[:kept]).items():
+        try:
+            outputs = compute(bars.iloc[:kept])
+        except Exception as error:
+            error.add_note(
+                f"(The look-ahead check gave {what} only the first {kept:,} bars. It should use those it is given.)"
+            )
+            raise
+        for name, values in outputs.items():
             if name in whole and (row := _first_difference(values, whole[name][:kept])) is not None:
                 raise InputError(
                     f"Look-ahead in {what}: '{name}' at {bars.index[row]} is {whole[name][row]:g} with all the "

@@ -116,6 +116,8 @@ class Stage:
     def _bars_of(self, symbol: str, length: int) -> pd.DataFrame:
         bars = self.finest[symbol]
         given = 1 if holds_ticks(bars) else bar_length(micros(bars.index))
+        if length % given:  # a quiet market has minutes without a bar
+            given = int(np.diff(micros(bars.index)).min(initial=given))
         if length == given or len(bars) < 2:
             return bars
         if length % given:

@@ -318,7 +318,14 @@ class Forecaster(Strategy):
         stage, rows, outputs = self._seen
         forecast = self.forecast(outputs)
         sized = of_returns and bool(np.isfinite(forecast.expected).any())
-        return score_forecasts(forecast, stage.bars[self._symbol], rows, self.horizon, sized)
+        bars = stage.bars[self._symbol]
+        scores = score_forecasts(forecast, bars, rows, self.horizon, sized)
+        if sized:
+            moves = np.abs(forecast.expected) * bars["close"].to_numpy()[rows]
+            scores["forecasts"]["beat_cost"] = float(
+                np.mean(moves > stage.round_trip_costs(self._symbol)[rows])
+            )
+        return scores
 
     def _diagnostics(self) -> dict[str, Any]:
         return self._scores()

@@ -87,3 +87,10 @@ def test_a_series_may_leave_bars_out():
 def test_unusable_signals_are_refused(fields, message):
     with pytest.raises(InputError, match=message):
         trade(candles(100, 100, 100), **fields)
+
+
+def test_minutes_without_a_bar_do_not_change_the_timeframe():
+    bars = candles(100, 101, 102, 103, times=[f"2024-03-04 12:0{minute}" for minute in (0, 2, 4, 5)])
+    assert outcomes(trade(bars, {"data": {"timeframe": "M1"}}, lots=1)) == [(101, 103, "end")]
+    with pytest.raises(InputError, match="M1 bars cannot be made from the M2 bars"):
+        trade(bars.iloc[:3], {"data": {"timeframe": "M1"}}, lots=1)
