@@ -6,7 +6,7 @@ python -m benchmarks.forecast_results pva planted walk EURUSD GBPUSD
 import argparse
 
 from backtest import run, simulate_bars
-from benchmarks.duet_edge import EDGE, EDGE_BARS
+from benchmarks.actor_edge import EDGE, EDGE_BARS
 from benchmarks.workload import SPLIT
 
 SIMULATED = {"planted": {"edge": EDGE, "edge_bars": EDGE_BARS}, "walk": {"random_walk": True}}
@@ -18,13 +18,16 @@ def measure(model, market):
     simulated = market in SIMULATED
     bars = {"SYNTH": simulate_bars(end="2025-03-01", **SIMULATED[market])} if simulated else None
     data = {"symbols": ["SYNTH" if simulated else market], "timeframe": "M5"}
-    result = run(model, bars, params={"preset": "small"}, data=data, **SPLIT)
+    strategy, _, cell = model.partition(":")
+    result = run(
+        strategy, bars, params={"preset": "small"} | ({"cell": cell} if cell else {}), data=data, **SPLIT
+    )
     scores, metrics = result.description["diagnostics"][data["symbols"][0]]["forecasts"], result.metrics
     margin = (scores["accuracy_high"] - scores["accuracy_low"]) / 2 * (WIDER if simulated else 1)
     cells = [
         f"{scores['direction_accuracy']:.1%} ± {margin:.1%}",
         *(
-            f"{scores[name]:.1%}"
+            "" if scores[name] is None else f"{scores[name]:.1%}"
             for name in ("accuracy_off_rollover", "majority_accuracy", "calibration_error")
         ),
         *(f"{1e4 * scores[name]:.2f}" for name in ("magnitude_mae", "directional_return")),
@@ -38,7 +41,7 @@ def measure(model, market):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=["pva", "stockformer"])
+    parser.add_argument("model", help="pva, stockformer, duet-forecast, or recurrent:CELL")
     parser.add_argument("markets", nargs="+")
     options = parser.parse_args()
     print(

@@ -14,7 +14,7 @@ from backtest.engine.runtime import Progress, Runtime
 from backtest.learning.windows import INFERENCE_BATCH
 from backtest.pva import PVAConfig, PVAFeatureEngineer, PVAModel
 from backtest.strategies.stockformer import Stockformer, StockformerPanel
-from benchmarks.duet_edge import EDGE, EDGE_BARS
+from benchmarks.actor_edge import EDGE, EDGE_BARS
 from benchmarks.plain_forecasters import plain_pva, plain_stockformer
 from benchmarks.timing import best_time, peak_megabytes
 

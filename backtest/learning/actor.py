@@ -71,7 +71,7 @@ class ActorStrategy(NeuralStrategy):
         "max_points",
     )
     _OF_THE_RULE = ()
-    _WITHOUT = ("threshold", "hold", "sl_points", "tp_points")  # the network sets its own
+    _WITHOUT = ("full_confidence", "threshold", "hold", "sl_points", "tp_points")  # the network sets its own
     _read: tuple[Array, _Reading] | None = None
 
     def features(self, bars: pd.DataFrame) -> Any:

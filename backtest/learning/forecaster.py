@@ -66,6 +66,9 @@ class Forecaster(Strategy):
     horizon: int = 12  # bars that it forecasts
     validation: float = 0.15  # the share of the training period, at its end, that is held out
     lots: float = 0.1
+    full_confidence: float | None = (
+        None  # if given, `lots` shrinks for forecasts whose probability is below it
+    )
     threshold: float | None = (
         None  # times the cost that a forecast must beat; chosen on validation unless given
     )
@@ -83,7 +86,14 @@ class Forecaster(Strategy):
         "sl_points",
         "tp_points",
     )
-    _OF_THE_RULE: ClassVar[tuple[str, ...]] = ("lots", "threshold", "hold", "sl_points", "tp_points")
+    _OF_THE_RULE: ClassVar[tuple[str, ...]] = (
+        "lots",
+        "full_confidence",
+        "threshold",
+        "hold",
+        "sl_points",
+        "tp_points",
+    )
     _AFTER_TRAINING: ClassVar[tuple[str, ...]] = ()  # parameters that a stored model does not depend on
     _UNSCALED: ClassVar[tuple[str, ...]] = ()  # features
 
@@ -113,12 +123,26 @@ class Forecaster(Strategy):
 
     def decide(self, outputs: Array, bars: pd.DataFrame) -> Signals:
         """Enter when the expected move beats the cost of a round trip. `outputs` is NaN before the period."""
-        move = self.forecast(outputs).expected * bars["close"].to_numpy()
+        forecast = self.forecast(outputs)
+        move = forecast.expected * bars["close"].to_numpy()
         threshold = self._card.learned.get("threshold", 1.0) if self.threshold is None else self.threshold
         with np.errstate(invalid="ignore"):
             entries = np.sign(move) * (np.abs(move) > threshold * self._round_trip[: len(bars)])
         stops = {"sl_points": self.sl_points, "tp_points": self.tp_points}
-        return Signals(entries=entries, lots=self.lots, max_bars=self.hold or self.horizon, **stops)
+        return Signals(
+            entries=entries, lots=self._size(forecast), max_bars=self.hold or self.horizon, **stops
+        )
+
+    def _size(self, forecast: Forecast) -> Any:
+        if self.full_confidence is None:
+            return self.lots
+        if forecast.probability is None or not 0.5 < self.full_confidence <= 1:
+            raise InputError(
+                "params.full_confidence: it should be above 0.5, and the model must forecast a probability."
+            )
+        assert self._stage
+        lots = self.lots * np.minimum(np.abs(forecast.lean) / (2 * self.full_confidence - 1), 1)
+        return lots * (lots >= self._stage.instruments[self._symbol].min_lots)
 
     # What a kind of model supplies.
 

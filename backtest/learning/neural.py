@@ -34,6 +34,9 @@ class NeuralStrategy(Forecaster):
     patience: int = 3
 
     state_size: ClassVar[int] = 0  # for `act`
+    _SCALE_FREE: ClassVar[bool] = (
+        False  # its own loss wants labels of unit size, and every output is in their units
+    )
     _POSITIVE = (
         *Forecaster._POSITIVE,
         "epochs",
@@ -90,7 +93,7 @@ class NeuralStrategy(Forecaster):
         return outputs.reshape(len(windows), -1)
 
     def _learn(self, lesson: Lesson) -> dict[str, Any]:
-        standardise = type(self).loss is NeuralStrategy.loss
+        standardise = self._SCALE_FREE or type(self).loss is NeuralStrategy.loss
         scale = float(np.sqrt(np.mean(lesson.labels[lesson.split.train] ** 2))) if standardise else 1.0
         labels = torch.tensor(lesson.labels / (scale or 1.0), dtype=torch.float32, device=self._device)
         windows = Windows(lesson.features, self.window, self._device)

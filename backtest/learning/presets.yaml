@@ -14,3 +14,18 @@ stockformer:
 stockformer-panel:
   full: {}
   small: {width: 16, epochs: 10, patience: 3}
+amct:
+  full: {}
+  small:
+    {window: 30, layers: 1, heads: 2, key_width: 8, properties: 10, hidden: 32, learning_rate: 0.003, epoch_size: 24000,
+     sequence_epochs: 2}
+duet-forecast:
+  full: {}
+  small:
+    {window: 48, width: 64, feed_forward: 64, router_width: 32, experts: 4, top_experts: 2, dropout: 0, head_dropout: 0,
+     batch_size: 128, learning_rate: 0.002, epochs: 6, epoch_size: 48000, validation_size: 6000, patience: 2}
+recurrent:
+  full: {}
+  small:
+    {window: 16, hidden: 24, max_steps: 4, channels: 8, image_width: 2, layers: 1, batch_size: 128, learning_rate: 0.003,
+     epochs: 4, epoch_size: 16000, validation_size: 4000, patience: 2}

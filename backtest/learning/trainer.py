@@ -33,7 +33,9 @@ class Schedule:
     epoch_size: int | None = None  # samples drawn for each epoch
     validation_size: int | None = None
     decay_after: int | None = None  # such epochs after which the rate falls to a tenth
+    decay: float = 1.0  # the factor on the rate after every epoch but the first
     clip: float = 1.0
+    betas: tuple[float, float] = (0.9, 0.99)
     seed: int = 0
     folder: Path | None = None  # of the finished model; checkpoints are kept beside it
     progress: Progress = field(default_factory=Progress)
@@ -53,7 +55,7 @@ def train(
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     if not parameters:
         raise InputError("The network has no parameters to train.")
-    optimiser = torch.optim.Adam(parameters, schedule.learning_rate, betas=(0.9, 0.99), fused=True)
+    optimiser = torch.optim.Adam(parameters, schedule.learning_rate, schedule.betas, fused=True)
     phase, folder = zlib.crc32(schedule.name.encode()), schedule.folder
     checkpoint = folder.with_name(f".{folder.name}-{phase:x}") if folder else None
     resumed = load_checkpoint(checkpoint, network, optimiser) if checkpoint else None
@@ -65,7 +67,7 @@ def train(
         done := len(standing.history)
     ) < schedule.epochs and done - standing.best_epoch < schedule.patience:
         random = np.random.default_rng([schedule.seed, phase, done])
-        optimiser.param_groups[0]["lr"] = standing.learning_rate
+        optimiser.param_groups[0]["lr"] = standing.learning_rate * schedule.decay ** max(done - 1, 0)
         with seeded(int(random.integers(2**63))):
             record = _run_epoch(network, optimiser, loss, draw_epoch(random), validation, schedule, done + 1)
         if record["validation"] < min((one["validation"] for one in standing.history), default=math.inf):
@@ -100,12 +102,16 @@ def _run_epoch(
     schedule: Schedule,
     epoch: int,
 ) -> dict[str, Any]:
-    losses = []
+    """A module may leave a loss of its own in `self.penalty`, which is added to the one that is reported."""
+    losses, modules = [], list(network.modules())
     with schedule.progress.task(f"{schedule.name}, epoch {epoch}/{schedule.epochs}", len(batches)) as advance:
         network.train()
         for batch in batches:
             optimiser.zero_grad()
-            (batch_loss := loss(batch)).backward()
+            batch_loss = loss(batch)
+            sum(
+                (vars(module).pop("penalty") for module in modules if "penalty" in vars(module)), batch_loss
+            ).backward()
             nn.utils.clip_grad_norm_(network.parameters(), schedule.clip)
             optimiser.step()
             losses.append(batch_loss.detach())

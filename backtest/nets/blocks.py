@@ -32,6 +32,31 @@ def uniform(*shape: int, fan_in: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))
 
 
+def top_shares(logits: Tensor, top: int) -> Tensor:
+    """A softmax over the `top` logits of each row, and zero for the rest."""
+    best, chosen = logits.topk(top, sorted=False)
+    return torch.zeros_like(logits).scatter(-1, chosen, best.softmax(-1))
+
+
+def action_layer() -> nn.Linear:
+    """To the logits of a side's volume, target and stop. Adam would need 10,000 steps to find their usual level."""
+    layer = nn.Linear(3, 3)
+    with torch.no_grad():
+        layer.bias.copy_(torch.tensor([0.4, 0.03, 0.03]).logit())
+    return layer
+
+
+class Pool(nn.Module):
+    """Merges several views of a token by learned weights."""
+
+    def __init__(self, views: int, width: int, hidden: int) -> None:
+        super().__init__()
+        self.scores = nn.Sequential(nn.Linear(views * width, hidden), nn.Tanh(), nn.Linear(hidden, views))
+
+    def forward(self, x: Tensor) -> Tensor:  # [..., views, width] -> [..., width]
+        return (self.scores(x.flatten(-2)).softmax(-1)[..., None] * x).sum(-2)
+
+
 class RunningNorm(nn.Module):
     """Batch normalisation by running statistics, in training too, and frozen in evaluation.
 

@@ -7,14 +7,13 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from backtest.nets.blocks import RunningNorm
+from backtest.nets.blocks import RunningNorm, action_layer
 from backtest.nets.duet_block import DuetBlock, channel_mask
 from backtest.nets.risk_manager import RiskManager
 
 PHASES = (5, 15)  # bars folded into one row by each block
 _GROUP = 3  # bars merged by the layer after the blocks
 _SLICE = 64
-_USUAL_ACTION = (0.4, 0.03, 0.03)  # volume, target and stop
 
 
 @dataclass(frozen=True)
@@ -67,9 +66,7 @@ class DuetNet(nn.Module):
             sizes.risk_key_width,
             norm_actions,
         )
-        self.output = nn.Linear(3, 3)
-        with torch.no_grad():  # Adam would need some 10,000 steps to find these for itself
-            self.output.bias.copy_(torch.tensor(_USUAL_ACTION).logit())
+        self.output = action_layer()
         self.scan_size = self.risk.action_memory.state_size
         self.act_size = self.risk.account_memory.state_size
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from backtest.nets.blocks import MultiHeadFeedForward, affine, norm, uniform, with_one
+from backtest.nets.blocks import MultiHeadFeedForward, affine, norm, top_shares, uniform, with_one
 
 
 class Experts(nn.Module):
@@ -26,8 +26,7 @@ class Experts(nn.Module):
         logits = self.gate(x)
         if self.training:
             logits = logits + torch.randn_like(logits) * F.softplus(self.noise(x))
-        best, chosen = logits.topk(self.top, sorted=False)
-        return torch.zeros_like(logits).scatter(-1, chosen, best.softmax(-1))
+        return top_shares(logits, self.top)
 
     def forward(self, x: Tensor) -> Tensor:
         shares = self.shares(x)

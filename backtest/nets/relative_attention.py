@@ -1,9 +1,45 @@
-"""Relative cross-attention, with its heads merged by learned pooling."""
+"""Relative attention, with its heads merged by learned pooling."""
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from backtest.nets.blocks import affine, uniform, with_one
+from backtest.nets.blocks import Pool, affine, gelu, uniform, with_one
+
+
+def _output_layers(key_width: int, width: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(key_width, 4 * width), nn.LeakyReLU(), nn.Linear(4 * width, width))
+
+
+class RelativeSelfAttention(nn.Module):
+    """Scores are as in `RelativeCrossAttention`, but a GELU on queries and keys rules out its folding."""
+
+    def __init__(self, tokens: int, width: int, heads: int, key_width: int) -> None:
+        super().__init__()
+        self.heads, self.key_width, inner = heads, key_width, heads * key_width
+        self.project, self.relations = nn.Linear(width, 3 * inner), nn.Linear(tokens, 2 * width)
+        self.key_bias, self.value_bias = nn.Linear(width, inner), nn.Linear(width, inner)
+        self.u, self.v = (uniform(tokens, heads, key_width, fan_in=key_width) for _ in range(2))
+        self.pool, self.output = Pool(heads, key_width, width), _output_layers(key_width, width)
+
+    def forward(self, x: Tensor) -> Tensor:  # [batch, n, width]; the caller normalises the result
+        by_head = (self.heads, self.key_width)
+        query, key, value = self.project(x).unflatten(-1, (3, *by_head)).unbind(2)
+        query, key = gelu(query), gelu(key)
+        # The likeness of tokens, x xᵀ, is never formed: x (xᵀ W) is the same.
+        of_keys, of_values = (x @ (x.mT @ self.relations.weight.T) + self.relations.bias).tanh().chunk(2, -1)
+        key_bias, value_bias = (
+            self.key_bias(of_keys).unflatten(-1, by_head),
+            self.value_bias(of_values).unflatten(-1, by_head),
+        )
+        # All three terms of the score as one product, so that attention is one fused operation.
+        queries = F.pad(torch.cat([query + self.u, query + self.v], -1), (0, 1), value=1.0)
+        keys = torch.cat([key, key_bias, (key * key_bias).sum(-1, keepdim=True)], -1)
+        values = F.pad(value + value_bias, (0, self.key_width + 1))
+        read = F.scaled_dot_product_attention(
+            queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2), scale=self.key_width**-0.5
+        )
+        return x + self.output(self.pool(read[..., : self.key_width].transpose(1, 2)))
 
 
 class RelativeCrossAttention(nn.Module):
@@ -25,9 +61,7 @@ class RelativeCrossAttention(nn.Module):
         )
         self.u, self.v = (uniform(tokens, heads, key_width, fan_in=key_width) for _ in range(2))
         self.pool_hidden, self.pool_scores = nn.Linear(inner, 4 * key_width), nn.Linear(4 * key_width, heads)
-        self.output = nn.Sequential(
-            nn.Linear(key_width, 4 * width), nn.LeakyReLU(), nn.Linear(4 * width, width)
-        )
+        self.output = _output_layers(key_width, width)
 
     def forward(self, x: Tensor, context: Tensor) -> Tensor:  # [batch, n, width], [batch, m, width]
         context = self.context(context)

@@ -2,8 +2,11 @@
 
 # Named, not imported, so that a rule strategy never loads torch.
 BUILT_IN = {
+    "amct": "backtest.strategies.amct:Amct",
     "duet": "backtest.strategies.duet:Duet",
+    "duet-forecast": "backtest.strategies.duet_forecast:DuetForecast",
     "pva": "backtest.strategies.pva:Pva",
+    "recurrent": "backtest.strategies.recurrent:Recurrent",
     "replay": "backtest.strategies.replay:Replay",
     "stockformer": "backtest.strategies.stockformer:Stockformer",
     "stockformer-panel": "backtest.strategies.stockformer:StockformerPanel",

@@ -72,8 +72,8 @@ class Pva(NeuralStrategy):
             **dict(self._sizes), input_features=shape[0], sequence_length=self.window, seed=runtime.seed
         )
         self._model = PVAModel(config, runtime.device)
-        self._device, self._precision = self._model.device, "float32"
-        return list(self._model.encoder.modules())
+        self._network, self._device, self._precision = self._model.encoder, self._model.device, "float32"
+        return list(self._network.modules())
 
     def _learn(self, lesson: Lesson) -> dict[str, Any]:
         rows, held_out, returns = lesson.split.train, lesson.split.validation, lesson.labels[:, 0]

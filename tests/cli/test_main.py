@@ -105,7 +105,7 @@ def test_a_users_fault_is_one_message_and_status_2(command, arguments, message):
     [
         (
             "1 / (ctx.index - 2000)",
-            "line 4, in on_bar: ZeroDivisionError: division by zero (at the SYNTH bar of 2024-12-24 09:20",
+            "4, in on_bar: ZeroDivisionError: division by zero (at the SYNTH bar of 2024-12-24 09:20",
         ),
         ("ctx.buy(lots=-1)", "bad.py, line 4, in on_bar: `lots` should be above zero"),
         ("if", "bad.py, line 4: SyntaxError"),

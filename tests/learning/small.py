@@ -2,6 +2,8 @@
 
 from functools import cache
 
+import numpy as np
+import pandas as pd
 from torch import nn
 
 from backtest import NeuralStrategy, simulate_bars
@@ -16,6 +18,7 @@ DUET = {
     "sequence_epochs": 1,
     "sequence_epoch_size": 160,
 }
+AMCT = DUET | {"window": 12}
 PVA = {
     "preset": "small",
     "window": 16,
@@ -53,3 +56,17 @@ def trending(days=12):
 
 def market(days=12):
     return {"SYNTH": trending(days)}
+
+
+def stocks(persistence=0.6):
+    """Each stock's return tends to repeat. One lists late, and one ends early."""
+    random, days = np.random.default_rng(0), pd.bdate_range("2020-01-01", periods=900, tz="UTC")
+    returns = random.normal(0, 0.01, (len(days), 10))
+    for day in range(1, len(days)):
+        returns[day] += persistence * returns[day - 1]
+    closes = pd.DataFrame(100 * np.exp(returns.cumsum(0)), days, list("ABCDEFGHIJ")).round(2)
+    bars = {}
+    for name, close in closes.items():
+        ends = pd.DataFrame({"open": close.shift().fillna(100), "close": close})
+        bars[name] = ends.assign(high=ends.max(axis=1), low=ends.min(axis=1))
+    return bars | {"I": bars["I"].iloc[760:], "J": bars["J"].iloc[:500]}

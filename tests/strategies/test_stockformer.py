@@ -1,9 +1,8 @@
 import numpy as np
-import pandas as pd
 import pytest
 
 from backtest import InputError, run, walk_forward
-from tests.learning.small import STOCKFORMER, market
+from tests.learning.small import STOCKFORMER, market, stocks
 
 PANEL = STOCKFORMER | {"top_k": 3, "drop": 2, "epochs": 4}
 ACCOUNT = {"deposit": 100_000}
@@ -14,20 +13,6 @@ def test_it_learns_a_planted_edge_on_one_symbol(blocks):
     metrics = run("stockformer", market(), params=STOCKFORMER | blocks).metrics
     assert metrics["direction_accuracy"] > 0.7
     assert metrics["profit_factor"] > 2
-
-
-def stocks(persistence=0.6):
-    """Each stock's return tends to repeat. One lists late, and one ends early."""
-    random, days = np.random.default_rng(0), pd.bdate_range("2020-01-01", periods=900, tz="UTC")
-    returns = random.normal(0, 0.01, (len(days), 10))
-    for day in range(1, len(days)):
-        returns[day] += persistence * returns[day - 1]
-    closes = pd.DataFrame(100 * np.exp(returns.cumsum(0)), days, list("ABCDEFGHIJ")).round(2)
-    bars = {}
-    for name, close in closes.items():
-        ends = pd.DataFrame({"open": close.shift().fillna(100), "close": close})
-        bars[name] = ends.assign(high=ends.max(axis=1), low=ends.min(axis=1))
-    return bars | {"I": bars["I"].iloc[760:], "J": bars["J"].iloc[:500]}
 
 
 def test_a_panel_ranks_stocks_and_holds_the_top_few():

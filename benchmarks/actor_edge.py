@@ -1,6 +1,6 @@
-"""Does DUET learn an edge that is there, and none that is not? About 8 minutes on two cores.
+"""Does DUET, or AMCT, learn an edge that is there, and none that is not?
 
-python -m benchmarks.duet_edge [planted | walk] [--seed N]
+python -m benchmarks.actor_edge [planted | walk] [--model amct] [--seed N]
 """
 
 import argparse
@@ -14,6 +14,7 @@ from backtest import Signals, Strategy, run, simulate_bars
 from benchmarks.workload import FREE, SPLIT
 
 EDGE, EDGE_BARS = 0.15, 60  # fixed before any training
+PARAMS = {"duet": {}, "amct": {"preset": "small"}}  # as in their run files
 
 
 class KnowsTheEdge(Strategy):
@@ -21,19 +22,20 @@ class KnowsTheEdge(Strategy):
         return Signals(lots=0.1 * np.sign(bars.close - bars.close.shift(EDGE_BARS)).replace(0, np.nan))
 
 
-def planted(seed):
+def planted(model, seed):
     bars = {"SYNTH": simulate_bars(edge=EDGE, edge_bars=EDGE_BARS, seed=seed, end="2025-03-01")}
-    rule, duet = (run(strategy, bars, seed=seed, **SPLIT).metrics for strategy in (KnowsTheEdge, "duet"))
-    share = duet["net_profit"] / rule["net_profit"]
-    for name, metrics in (("The rule", rule), ("DUET", duet)):
+    rule = run(KnowsTheEdge, bars, **SPLIT).metrics
+    learned = run(model, bars, params=PARAMS[model], seed=seed, **SPLIT).metrics
+    share = learned["net_profit"] / rule["net_profit"]
+    for name, metrics in (("The rule", rule), (model, learned)):
         print(f"{name}: {metrics['net_profit']:,.2f} after costs in {metrics['trades']} trades")
-    print(f"DUET earns {share:.0%} of what the rule earns; 50% is required.")
+    print(f"That is {share:.0%} of what the rule earns; 50% is required.")
     return share >= 0.5
 
 
-def walk(seed):
+def walk(model, seed):
     bars = {"SYNTH": simulate_bars(random_walk=True, seed=seed, end="2025-03-01")}
-    result = run("duet", bars, seed=seed, costs=FREE, **SPLIT)
+    result = run(model, bars, params=PARAMS[model], seed=seed, costs=FREE, **SPLIT)
     # Trades overlap and their profits are skewed; days are independent and nearly normal.
     days = np.diff(result.equity["equity"].resample("D").last().dropna(), prepend=10_000)
     margin = NormalDist().inv_cdf(0.9995) * days.std(ddof=1) / np.sqrt(len(days))
@@ -47,10 +49,13 @@ def walk(seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("market", nargs="?", choices=["planted", "walk"])
+    parser.add_argument("--model", choices=PARAMS, default="duet")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as workspace, contextlib.chdir(workspace):
         passed = [
-            check(options.seed) for check in (planted, walk) if options.market in (None, check.__name__)
+            check(options.model, options.seed)
+            for check in (planted, walk)
+            if options.market in (None, check.__name__)
         ]
     raise SystemExit(not all(passed))

@@ -1,0 +1,71 @@
+"""Train and test shipped run files afresh, and print a row of a table for each. Bars are found as usual.
+
+python -m benchmarks.models duet amct recurrent:gru
+"""
+
+import argparse
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from backtest.api.run import Backtest, load_job_bars
+from backtest.api.run_file import read_run_file
+from backtest.engine.runtime import Progress
+
+RUN_FILES = Path(__file__).parents[1] / "strategies"
+
+
+class Stopwatch(Progress):
+    """Times the first phase of training, its validation included."""
+
+    seconds = batches = 0
+
+    @contextmanager
+    def task(self, description, total):
+        started = time.perf_counter()
+        yield lambda amount: None
+        if description.startswith(("Training", "Encoder", "Single states")):
+            self.seconds, self.batches = self.seconds + time.perf_counter() - started, self.batches + total
+
+
+def measure(name):
+    file, _, cell = name.partition(":")
+    started = time.perf_counter()
+    strategy, job = read_run_file(RUN_FILES / f"{file}.yaml", [f"params.cell={cell}"] if cell else [])
+    backtest, watch, figures = Backtest(job, strategy, load_job_bars(job)), Stopwatch(), {}
+    trade = type(strategy)._trade
+
+    def timed(copies, stage, runtime):
+        """The last call is the test: features, the network, the rule and the broker."""
+        begun, ledger = time.perf_counter(), trade(copies, stage, runtime)
+        (copy,) = copies.values()
+        figures["test"] = len(copy._seen[1]) / (time.perf_counter() - begun)
+        figures["parameters"] = sum(weights.numel() for weights in copy._network.parameters())
+        return ledger
+
+    with tempfile.TemporaryDirectory() as models:
+        backtest.runtime = replace(backtest.runtime, models=Path(models), progress=watch)
+        strategy.__class__ = type(type(strategy).__name__, (type(strategy),), {"_trade": staticmethod(timed)})
+        metrics = backtest.run(strategy).metrics
+    cells = [
+        f"{figures['parameters']:,}",
+        f"{watch.batches * strategy.batch_size / watch.seconds:,.0f}",
+        f"{figures['test']:,.0f}",
+        f"{time.perf_counter() - started:.0f} s",
+        f"{metrics['direction_accuracy']:.1%}",
+        f"{metrics['trades']:,}",
+        f"{metrics['net_profit']:+,.0f}",
+        "" if metrics["profit_factor"] is None else f"{metrics['profit_factor']:.2f}",
+    ]
+    return f"| {name} | {' | '.join(cells)} |"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", help="a run file's name, or recurrent:CELL")
+    print("| Run file | Parameters | Training, samples/s | Test, bars/s | Whole run ", end="")
+    print("| Accuracy | Trades | Net profit | Profit factor |")
+    for name in parser.parse_args().names:
+        print(measure(name), flush=True)

@@ -1,0 +1,44 @@
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from backtest import run
+from backtest.strategies.recurrent import Cell, Recurrent
+from tests.learning.small import market
+
+QUICK = {
+    "preset": "small",
+    "window": 8,
+    "hidden": 8,
+    "epochs": 1,
+    "epoch_size": 6000,
+    "validation_size": 256,
+    "learning_rate": 0.02,
+}
+
+
+@pytest.mark.parametrize("cell", get_args(Cell))
+def test_each_cell_learns_a_planted_edge(cell):
+    metrics = run("recurrent", market(), params=QUICK | {"cell": cell}, check=False).metrics
+    assert metrics["direction_accuracy"] > 0.7
+    assert metrics["profit_factor"] > 2
+
+
+def test_the_forecast_is_the_normal_distributions():
+    draws = np.random.default_rng(0).normal(1, 2, 400_000)
+    forecast = Recurrent().forecast(np.array([[1.0, 2.0]]))
+    assert np.ravel(forecast) == pytest.approx([1, np.mean(draws > 0), np.abs(draws).mean()], abs=0.01)
+
+
+def test_trades_can_be_sized_by_the_distribution():
+    lots = run("recurrent", market(), params=QUICK | {"lots": 1, "full_confidence": 0.95}).trades["lots"]
+    assert lots.nunique() > 10
+    assert lots.max() <= 1
+
+
+def test_the_papers_duet_learns_a_planted_edge():
+    params = {"preset": "small", "window": 24, "epochs": 2, "validation_size": 256}
+    metrics = run("duet-forecast", market(), params=params).metrics
+    assert metrics["direction_accuracy"] > 0.7
+    assert metrics["profit_factor"] > 2
