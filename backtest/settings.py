@@ -73,7 +73,8 @@ def parse_yaml(text: str | bytes, source: object) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: {error.problem}.") from None
+        problem = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
+        raise InputError(f"{source}{line}: {problem}.") from None
     except yaml.YAMLError:
         raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:  # a date such as 2025-02-30
@@ -83,7 +84,9 @@ def parse_yaml(text: str | bytes, source: object) -> Any:
 def read_yaml(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
-    values = parse_yaml(path.read_bytes(), path)
+    values = parse_yaml(
+        path.read_bytes().replace("\N{NO-BREAK SPACE}".encode(), b" "), path
+    )  # pasted from a page
     if not isinstance(values, dict | None):
         raise InputError(f"{path} should hold `key: value` lines.")
     return values or {}

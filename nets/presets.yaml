@@ -8,3 +8,5 @@ stockformer:
   medium: {width: 64, epochs: 10, batch_size: 64, patience: 3}
 stockformer-panel:
   medium: {width: 64, epochs: 30, patience: 6}
+amct:
+  medium: {window: 60, layers: 2, properties: 30, hidden: 128, learning_rate: 0.001}

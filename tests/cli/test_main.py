@@ -121,6 +121,7 @@ def test_an_error_in_a_users_class_points_at_their_line(command, body, message):
 
 
 def test_a_rule_strategy_never_imports_torch():
-    script = f"import sys; sys.path.insert(0, {str(ROOT)!r}); sys.modules['torch'] = None; import backtest.cli.main as cli; cli.main()"
+    script = f"import sys; sys.path.insert(0, {str(ROOT)!r}); sys.modules['torch'] = None\n"
+    script += "from backtest.cli.main import main; main()"
     subprocess.run([sys.executable, "-c", script, "run", "strategies/cross.yaml", *SHORT], check=True)
     assert list(Path("reports").glob("*/report.html"))

@@ -1,0 +1,41 @@
+from pathlib import Path
+
+import pytest
+
+from backtest import InputError
+from backtest.settings import read_yaml
+
+TEXT = "strategy: duet\ndata:\n  symbols: [EURUSD]\n"
+
+
+def read(content):
+    Path("run.yaml").write_bytes(content)
+    return read_yaml(Path("run.yaml"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT.encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        TEXT.replace("\n", "\r\n").encode(),
+        TEXT.replace(" ", "\xa0").encode(),
+    ],
+)
+def test_a_file_as_editors_save_it_reads_the_same(content):
+    assert read(content) == read(TEXT.encode())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (TEXT.replace("  ", "\t").encode(), "line 3: indent with spaces"),
+        (f"{TEXT}data: {{}}".encode(), "line 4: 'data' is given twice"),
+        (f"{TEXT}# caf\xe9".encode("cp1252"), "Save it as UTF-8"),
+        (b"test: {start: 2025-02-30}", "day"),
+        (b"- duet", "key: value"),
+    ],
+)
+def test_a_fault_is_named(content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
