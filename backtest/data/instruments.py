@@ -13,7 +13,7 @@ from backtest.errors import InputError
 from backtest.settings import Section, parse, read_yaml
 
 USERS_FILE = Path("datasets/instruments.yaml")
-_CURRENCIES = "AUD|CAD|CHF|CNH|CZK|DKK|EUR|GBP|HKD|HUF|JPY|MXN|NOK|NZD|PLN|SEK|SGD|TRY|USD|ZAR"
+CURRENCIES = "AUD|CAD|CHF|CNH|CZK|DKK|EUR|GBP|HKD|HUF|JPY|MXN|NOK|NZD|PLN|SEK|SGD|TRY|USD|ZAR"
 
 
 class Instrument(Section):
@@ -69,7 +69,7 @@ def find_instrument(symbol: str, given: Mapping[str, Any] | None = None) -> Inst
 def _built_in_terms(symbol: str) -> dict[str, Any]:
     """A pair's name may go on with a broker's suffix, such as `.r` or `m`."""
     known, name = _built_in(), re.sub(r"^([A-Z]{3})[/_-]([A-Z]{3})", r"\1\2", symbol.upper())
-    if pair := re.match(f"({_CURRENCIES})({_CURRENCIES})", name):
+    if pair := re.match(f"({CURRENCIES})({CURRENCIES})", name):
         point = 0.001 if pair[2] in ("JPY", "HUF") else 0.00001
         return {"base": pair[1], "currency": pair[2], "point": point} | known["fx"] | known.get(pair[0], {})
     if name[:6] in known:

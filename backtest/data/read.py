@@ -1,55 +1,180 @@
-"""Read bars from a Parquet file."""
+"""The one reader of bars: a file, an archive or a folder, in any layout."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from backtest.data.check import clean_bars, tidy_names
+from backtest.data.bi5 import read_bi5
+from backtest.data.check import check_bars, holds_ticks
+from backtest.data.clock import bar_length, micros, timeframe_length, timeframe_name
+from backtest.data.damage import PRICES, RowError
+from backtest.data.holes import likely_calendar
+from backtest.data.layouts import is_header
+from backtest.data.notes import Checked, sentences
+from backtest.data.quotes import adjusted, bids_from_asks, holds_asks, one_side, with_spread
+from backtest.data.reading import Reading
+from backtest.data.resample import resample
+from backtest.data.rows import Rows, read_rows
+from backtest.data.search import files_for
+from backtest.data.store import read_label, stored_notes
+from backtest.data.symbols import named_pair, names_symbol, same_symbol
+from backtest.data.table import read_table
+from backtest.data.unpack import unpack
 from backtest.errors import InputError, suggest
+from backtest.settings import parse
+
+_FIRST = [*PRICES, "volume"]
 
 
-def load_bars(path: str | Path, symbol: str | None = None, timezone: str | None = None) -> pd.DataFrame:
+def load_bars(
+    path: str | Path,
+    symbol: str | None = None,
+    timezone: str | None = None,
+    *,
+    timeframe: str | None = None,
+    **settings: Any,
+) -> pd.DataFrame:
     """Checked bars on a UTC index: open, high, low, close, volume, and the file's other columns.
 
-    `symbol` picks from a table that holds several. `timezone` is for times that name no zone.
+    `symbol` picks from a table or folder that holds several. `timezone` is for times that name no zone.
+    Ticks come as one row each, so that a run can fill on them; a `timeframe` gathers rows into longer bars.
+    The other `settings` are `columns`, `stamp`, `side`, `dates`, `decimal`, `spread_unit` and `max_jump`.
     """
-    return _pick(_read_table(Path(path)), Path(path), symbol, timezone)
+    reading = parse(Reading, {"timezone": timezone, **settings})
+    files = list_files([Path(path).expanduser()], symbol)
+    bars, notes = assemble(pick(read_files(files, reading), symbol, files), symbol)
+    for sentence in sentences(notes):
+        logging.getLogger("backtest").warning("%s: %s", path, sentence)
+    if timeframe is None:
+        return bars
+    length, given = timeframe_length(timeframe), 1 if holds_ticks(bars) else bar_length(micros(bars.index))
+    if length % given:
+        raise InputError(f"{timeframe} bars cannot be made from the {timeframe_name(given)} bars of {path}.")
+    calendar = likely_calendar(micros(bars.index), symbol or Path(path).name)
+    return bars if length == given else resample(bars, length, calendar)
 
 
-def load_symbols(files: Mapping[str, Path], timezones: Mapping[str, str | None]) -> dict[str, pd.DataFrame]:
-    """A file that holds several of the symbols is read once."""
-    tables = {path: _read_table(path) for path in set(files.values())}
-    for path, table in tables.items():
-        if None in table and len(sharing := [name for name in files if files[name] == path]) > 1:
+def load_symbols(files: Mapping[str, Sequence[Path]], readings: Mapping[str, Reading]) -> dict[str, Checked]:
+    """Files that hold several of the symbols are read once."""
+    sharing: dict[tuple[tuple[Path, ...], str], list[str]] = {}
+    for symbol, paths in files.items():
+        sharing.setdefault((tuple(paths), readings[symbol].model_dump_json()), []).append(symbol)
+    loaded = {}
+    for (paths, _), symbols in sharing.items():
+        parts = read_files(paths, readings[symbols[0]])
+        picked = {symbol: pick(parts, symbol, paths) for symbol in symbols}
+        if len(nameless := [name for name, own in picked.items() if own[0] is picked[symbols[0]][0]]) > 1:
             raise InputError(
-                f"{path} has no `symbol` column, so it cannot hold both {sharing[0]} and {sharing[1]}."
+                f"{paths[0]} has no `symbol` column, so it cannot hold both {nameless[0]} and {nameless[1]}."
             )
-    return {symbol: _pick(tables[path], path, symbol, timezones[symbol]) for symbol, path in files.items()}
+        loaded |= {symbol: assemble(own, symbol) for symbol, own in picked.items()}
+    return {symbol: loaded[symbol] for symbol in files}
 
 
-def _read_table(path: Path) -> dict[str | None, pd.DataFrame]:
-    """The rows of each symbol, or of None in a file that names no symbol."""
-    if not path.is_file():
-        raise InputError(f"There is no file {path}.")
-    try:
-        table = tidy_names(pd.read_parquet(path))
-    except (pa.ArrowException, OSError) as error:
-        reason = str(error).rpartition("': ")[2]
-        raise InputError(f"{path} cannot be read as Parquet, the format for bars: {reason}") from None
-    if "symbol" not in table or table.empty:
-        return {None: table}
-    return {str(name): rows.drop(columns="symbol") for name, rows in table.groupby("symbol", observed=True)}
+def list_files(paths: Sequence[Path], symbol: str | None) -> list[Path]:
+    files = []
+    for path in paths:
+        if not (found := files_for(path, symbol) if path.is_dir() else [path]):
+            raise InputError(f"There are no bars{f' for {symbol}' if symbol else ''} in {path}.")
+        files += found
+    return files
 
 
-def _pick(
-    table: Mapping[str | None, pd.DataFrame], path: Path, symbol: str | None, timezone: str | None
-) -> pd.DataFrame:
-    if None in table or (symbol is None and len(table) == 1):
-        return clean_bars(next(iter(table.values())), str(path), timezone)
+def read_files(files: Sequence[Path], reading: Reading) -> list[Rows]:
+    binary = [file for file in files if file.suffix.lower() == ".bi5"]
+    parts = [rows for file in files if file.suffix.lower() != ".bi5" for rows in _read_file(file, reading)]
+    for table, notes in read_bi5(binary):
+        parts += [replace(rows, notes=notes) for rows in read_rows(table, reading)]
+    if not parts:
+        raise InputError(f"{files[0]} holds no bars.")
+    return parts
+
+
+def by_symbol(parts: Sequence[Rows]) -> dict[str | None, list[Rows]]:
+    """A file without a symbol column goes by the pair in its name, if any."""
+    groups: dict[str | None, list[Rows]] = {}
+    for rows in parts:
+        groups.setdefault(rows.symbol or named_pair(rows.table.path.name), []).append(rows)
+    return groups
+
+
+def pick(parts: Sequence[Rows], symbol: str | None, files: Sequence[Path]) -> list[Rows]:
+    groups = by_symbol(parts)
+    if symbol is not None and symbol in groups:
+        return groups[symbol]
     if symbol is None:
-        raise InputError(f"{path} holds {len(table)} symbols. Name one with `symbol=`.")
-    if symbol not in table:
-        raise InputError(f"{path} holds no {symbol}. {suggest(symbol, map(str, table))}")
-    return clean_bars(table[symbol], f"{path} ({symbol})", timezone)
+        if len(groups) > 1:
+            some = ", ".join(map(str, list(groups)[:3]))
+            raise InputError(f"{files[0]} holds {len(groups)} symbols ({some}...). Name one with `symbol`.")
+        return list(parts)
+    if alike := [own for name, own in groups.items() if name and same_symbol(name, symbol)]:
+        return alike[0]
+    if named := [rows for rows in parts if not rows.symbol and names_symbol(rows.table.path.name, symbol)]:
+        return named
+    # A name is held against the user's word only when both are pairs, whose terms would be mixed up.
+    if list(groups) == [None] or (len(groups) == 1 and not parts[0].symbol and not named_pair(symbol)):
+        return list(parts)
+    raise InputError(f"{files[0]} holds no {symbol}. {suggest(symbol, filter(None, groups))}")
+
+
+def assemble(parts: Sequence[Rows], symbol: str | None) -> Checked:
+    """One symbol's checked bars, from its rows in any number of files."""
+    asks = [rows for rows in parts if holds_asks(rows)]
+    bids = [rows for rows in parts if not holds_asks(rows)]
+    source = str(parts[0].table.path)
+    if not bids and "ask_close" not in asks[0].frame and asks[0].layout.side is None:
+        raise InputError(
+            f"{source}: its name says that it holds ask prices, and bars are bids. "
+            "Set `side` to ask to have the spread taken off them, or to bid if the name is wrong."
+        )
+    bars, notes = _join(bids or asks)
+    if bids and asks:
+        bars = with_spread(bars, _join(asks).bars)
+    elif asks:
+        bars, more = bids_from_asks(bars, symbol or next(iter(by_symbol(parts))), source)
+        notes += more
+    return Checked(bars[[*_FIRST, *bars.columns.drop(_FIRST)]], notes)
+
+
+def _read_file(file: Path, reading: Reading) -> Iterator[Rows]:
+    if label := read_label(file):  # its prices and times are ours already
+        reading = Reading(side="bid", stamp="open", spread_unit="price", max_jump=reading.max_jump)
+    for member in unpack(file):
+        if (table := read_table(member, lambda cells: is_header(cells, reading))) is None:
+            raise InputError(f"{member.path} holds no table of prices: no header, and no row of numbers.")
+        for rows in read_rows(table, reading):
+            yield replace(rows, notes=stored_notes(label)) if label else rows
+
+
+def _join(parts: Sequence[Rows]) -> Checked:
+    _check_alike(parts)
+    sides = [one_side(rows) for rows in sorted(parts, key=lambda rows: rows.frame.index[0])]
+    frame = pd.concat([side.bars for side in sides]) if len(sides) > 1 else sides[0].bars
+    source = str(parts[0].table.path)
+    try:
+        checked, repairs = check_bars(frame, source, max_jump=parts[0].layout.max_jump)
+        bars, adjustments = adjusted(checked, source)
+    except RowError as error:
+        places = (
+            rows.table.place(rows.lines[row])
+            for rows in parts
+            for row in np.flatnonzero(micros(rows.frame.index) == error.time)
+        )
+        raise InputError(f"{' and '.join(list(places)[:2]) or source}: {error.fault}") from None
+    return Checked(bars, [note for side in sides for note in side.notes] + repairs + adjustments)
+
+
+def _check_alike(parts: Sequence[Rows]) -> None:
+    kinds = {}
+    for rows in parts if len(parts) > 1 else ():
+        steps = np.diff(np.unique(micros(rows.frame.index)))
+        if "bid" in rows.frame or len(steps) >= 10:
+            kinds["ticks" if "bid" in rows.frame else timeframe_name(steps.min())] = rows.table.path
+    if len(kinds) > 1:
+        found = " and ".join(f"{kind} in {path}" for kind, path in kinds.items())
+        raise InputError(f"These files are not one series: {found}. Name one of them.")

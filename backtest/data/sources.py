@@ -1,7 +1,6 @@
 """The `data` section: where each symbol's bars come from."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,20 +9,28 @@ from typing import Any, Literal
 import pandas as pd
 from pydantic import Field, field_validator
 
-from backtest.data.check import clean_bars
-from backtest.data.clock import timeframe_length
-from backtest.data.read import load_symbols
+from backtest.data.check import check_bars
+from backtest.data.clock import Calendar, micros, timeframe_length
+from backtest.data.holes import describe_clock, describe_holes, find_gaps
+from backtest.data.notes import Checked, Note, sentences
+from backtest.data.read import by_symbol, list_files, load_symbols, read_files
+from backtest.data.reading import Reading, Side, Spelling, Stamp
+from backtest.data.search import files_for, symbols_in
 from backtest.data.synth import SYMBOL, Synth, simulate_bars
 from backtest.errors import InputError, suggest
-from backtest.settings import Section, for_symbol
+from backtest.settings import for_symbol, parse
+
+EVERY_SYMBOL = "all"  # in lower case, since ALL is a ticker
 
 
-class Data(Section):
+class Data(Spelling):
     symbols: list[str] = Field(default_factory=list)
     context: list[str] = Field(default_factory=list)  # symbols that a strategy reads and does not trade
     timeframe: str | None = None  # that of the bars, unless given
     path: str | dict[str, str] | None = None
     timezone: str | dict[str, str] | None = None
+    stamp: Stamp | dict[str, Stamp] | None = None
+    side: Side | dict[str, Side] | None = None
     stand_in: Literal["SYNTH"] | None = None
     synth: Synth = Synth()
 
@@ -44,52 +51,101 @@ class Data(Section):
     def _is_timeframe(cls, name: str | None) -> str | None:
         return name.upper() if name and timeframe_length(name) else None
 
+    def reading(self, symbol: str) -> Reading:
+        own = {name: for_symbol(getattr(self, name), symbol) for name in ("timezone", "stamp", "side")}
+        return parse(Reading, {name: getattr(self, name) for name in Spelling.model_fields} | own, "data")
+
 
 @dataclass(frozen=True)
 class Dataset:
     bars: dict[str, pd.DataFrame]
     traded: list[str]  # the others are context, or convert a currency
-    files: dict[str, Path] = field(default_factory=dict)
+    files: dict[str, Path] = field(default_factory=dict)  # a folder, where there are several
     stands_in_for: list[str] = field(default_factory=list)
+    notes: dict[str, list[Note]] = field(default_factory=dict)
+
+    def findings(self, symbol: str, calendar: Calendar, start: int, end: int) -> list[str]:
+        """Holes in the bars from `start` up to `end`, and what was done to them. Twenty sentences at most."""
+        times = micros(self.bars[symbol].index)
+        first, last = times.searchsorted([start, end])
+        gaps = find_gaps(times[max(first - 1, 0) : last + 1], calendar)
+        inside = (gaps.ends > start) & (gaps.starts < end)
+        return [
+            *describe_clock(times[first:last], calendar),
+            *describe_holes(gaps._replace(starts=gaps.starts[inside], ends=gaps.ends[inside])),
+            *sentences(self.notes.get(symbol, []), start, end),
+        ][:20]
+
+
+def expand_symbols(data: Data) -> Data:
+    """`symbols: all` becomes the symbols of the named table."""
+    if data.symbols != [EVERY_SYMBOL]:
+        return data
+    if not isinstance(data.path, str):
+        raise InputError("data.symbols: `all` needs a data.path, or --data, that names a table of symbols.")
+    files = list_files([_named_path(data.path)], None)
+    names = [name for file in files for name in symbols_in(file)] or list(
+        filter(None, by_symbol(read_files(files, data.reading(EVERY_SYMBOL))))
+    )
+    if not names:
+        raise InputError(
+            f"data.symbols: {files[0]} has no `symbol` column, so name its symbol in place of `all`."
+        )
+    return data.model_copy(update={"symbols": sorted(set(names) - set(data.context))})
 
 
 def load_dataset(data: Data, if_found: Iterable[str] = ()) -> Dataset:
     """Every symbol's bars. SYNTH stands in only when no path was named and no symbol was found."""
+    data = expand_symbols(data)
     if not data.symbols:
         raise InputError("data.symbols: name at least one symbol, such as [EURUSD].")
     wanted = list(dict.fromkeys([*data.symbols, *data.context]))
     real = [symbol for symbol in wanted if symbol != SYMBOL or for_symbol(data.path, symbol)]
-    files = {symbol: file for symbol in real if (file := _locate(symbol, data))}
+    files = {symbol: found for symbol in real if (found := _locate(symbol, data))}
     missing = [symbol for symbol in real if symbol not in files]
     if missing and data.stand_in and not files:
         return Dataset({SYMBOL: simulate_bars(**dict(data.synth))}, [SYMBOL], stands_in_for=missing)
     if missing:
-        raise _not_found(missing[0], _default_folders())
-    files |= {name: file for name in if_found if name not in files and (file := _nearby(name, data, files))}
-    bars = load_symbols(files, {symbol: for_symbol(data.timezone, symbol) for symbol in files})
+        raise InputError(
+            f"There are no bars for {missing[0]} in {' or '.join(map(str, _default_folders()))}. Name a file "
+            "with --data, or get bars with `python -m backtest data import` or `data fetch`."
+        )
+    files |= {name: found for name in if_found if name not in files and (found := _nearby(name, data, files))}
+    checked = load_symbols(files, {symbol: data.reading(symbol) for symbol in files})
     if SYMBOL in wanted and SYMBOL not in files:
-        bars[SYMBOL] = simulate_bars(**dict(data.synth))
-    return Dataset(bars, list(dict.fromkeys(data.symbols)), files)
+        checked[SYMBOL] = Checked(simulate_bars(**dict(data.synth)), [])
+    places = {name: Path(os.path.commonpath(paths)) for name, paths in files.items()}
+    return _dataset(checked, data.symbols, places)
 
 
 def given_dataset(bars: Mapping[str, pd.DataFrame], data: Data) -> Dataset:
     """Bars that a caller already holds, checked as a file's are."""
     if not isinstance(bars, Mapping) or not bars:
         raise InputError('Give the bars with their symbol, such as {"EURUSD": bars}, which sets the costs.')
-    for symbol in (*data.symbols, *data.context):
+    symbols = [] if data.symbols == [EVERY_SYMBOL] else data.symbols
+    for symbol in (*symbols, *data.context):
         if symbol not in bars:
             raise InputError(f"data: no bars were given for {symbol}. {suggest(symbol, bars)}")
-    checked = {name: clean_bars(frame, name, for_symbol(data.timezone, name)) for name, frame in bars.items()}
-    return Dataset(
-        checked, list(dict.fromkeys(data.symbols or (name for name in bars if name not in data.context)))
-    )
+    checked = {
+        name: check_bars(frame, name, for_symbol(data.timezone, name), data.max_jump)
+        for name, frame in bars.items()
+    }
+    return _dataset(checked, symbols or [name for name in bars if name not in data.context], {})
 
 
-def _nearby(symbol: str, data: Data, files: Mapping[str, Path]) -> Path | None:
+def _dataset(checked: Mapping[str, Checked], traded: list[str], files: dict[str, Path]) -> Dataset:
+    bars = {name: one.bars for name, one in checked.items()}
+    notes = {name: one.notes for name, one in checked.items()}
+    return Dataset(bars, list(dict.fromkeys(traded)), files, notes=notes)
+
+
+def _nearby(symbol: str, data: Data, files: Mapping[str, list[Path]]) -> list[Path]:
     if isinstance(data.path, dict) and symbol in data.path:
         return _locate(symbol, data)
-    folders = dict.fromkeys([*(file.parent for file in files.values()), *_default_folders()])
-    return next(filter(None, (_search(folder, symbol) for folder in folders)), None)
+    own = [paths[0] for paths in files.values()]
+    if tables := [file for file in dict.fromkeys(own) if symbol in symbols_in(file)]:
+        return tables[:1]
+    return _search(dict.fromkeys([*(file.parent for file in own), *_default_folders()]), symbol)
 
 
 def _default_folders() -> list[Path]:
@@ -99,31 +155,22 @@ def _default_folders() -> list[Path]:
     return [Path(folder) for folder in (named, "datasets") if folder]
 
 
-def _locate(symbol: str, data: Data) -> Path | None:
+def _locate(symbol: str, data: Data) -> list[Path]:
     named = for_symbol(data.path, symbol)
-    if named is None:
-        return next(filter(None, (_search(folder, symbol) for folder in _default_folders())), None)
-    path = Path(named).expanduser()
-    if not path.exists():
-        raise InputError(f"There is no file or folder {path}.")
-    if file := _search(path, symbol) if path.is_dir() else path:
-        return file
-    raise _not_found(symbol, [path])
+    return _search(_default_folders(), symbol) if named is None else list_files([_named_path(named)], symbol)
 
 
-def _search(folder: Path, symbol: str) -> Path | None:
-    """The file named after `symbol`. One in another format is found too, so that SYNTH never hides it."""
-    pattern = re.compile(rf"(?<![a-z0-9]){re.escape(symbol)}(?![a-z])", re.IGNORECASE)
-    named = sorted(file for file in folder.glob("[!.]*") if file.is_file() and pattern.search(file.name))
-    files = [file for file in named if file.suffix.lower() == ".parquet"] or named[:1]
-    if len(files) > 1:
-        names = ", ".join(file.name for file in files)
-        raise InputError(f"{folder} has several files for {symbol} ({names}). Name one with --data.")
-    return files[0] if files else None
+def _named_path(name: str) -> Path:
+    """A bare file name may also be in one of the usual folders."""
+    path = Path(name).expanduser()
+    if path.exists():
+        return path
+    folders = _default_folders() if path.name == name else []
+    if found := next((folder / path for folder in folders if (folder / path).exists()), None):
+        return found
+    where = f", here or in {' or '.join(map(str, folders))}" if folders else ""
+    raise InputError(f"There is no file or folder {path}{where}.")
 
 
-def _not_found(symbol: str, folders: list[Path]) -> InputError:
-    return InputError(
-        f"There are no bars for {symbol} in {' or '.join(map(str, folders))}. "
-        f"Put {symbol}.parquet there, or name the file with --data."
-    )
+def _search(folders: Iterable[Path], symbol: str) -> list[Path]:
+    return next(filter(None, (files_for(folder, symbol, named_by_user=False) for folder in folders)), [])

@@ -1,0 +1,85 @@
+"""Tell prices that are a hair off from prices that are damaged."""
+
+import numpy as np
+import pandas as pd
+
+from backtest.data.clock import micros
+from backtest.data.notes import Checked, Note, written
+from backtest.errors import InputError
+from backtest.jit import Array, frozen, kernel
+
+PRICES = ["open", "high", "low", "close"]
+MAX_JUMP = 8.0  # a lost decimal mark is a factor of ten at least
+WIDENED = "Bars whose high or low was widened to hold the open and close"
+_HAIR = 0.005  # of the price, and no more than a typical bar's range
+_ROUNDING = 2e-5
+_MOST_HAIRS = 0.25  # with more, the columns are in another order
+_NEIGHBOURS = np.arange(1, 6)
+
+
+class RowError(InputError):
+    """A fault in the row at `time`, to which a reader can add the line."""
+
+    def __init__(self, source: str, fault: str = "", time: int = 0) -> None:
+        super().__init__(f"{source}: {fault}" if fault else source)
+        self.fault, self.time = fault, time
+
+
+def check_prices(bars: pd.DataFrame, source: str, max_jump: float) -> Checked:
+    opens, highs, lows, closes = prices = [frozen(bars[name], np.float64) for name in PRICES]
+    if _all_sound(*prices, max_jump):
+        return Checked(bars, [])
+    tops, bottoms = np.maximum.reduce(prices), np.minimum.reduce(prices)
+    possible = (bottoms > 0) & (tops < np.inf) & (lows <= highs)
+    with np.errstate(invalid="ignore"):
+        misses = np.maximum(tops - highs, lows - bottoms)
+    typical = np.median(highs[possible] - lows[possible]) if possible.any() else 0
+    hairs = possible & (misses > 0) & (misses <= np.clip(typical, _ROUNDING * closes, _HAIR * closes))
+    impossible = ~possible | (misses > 0) & ~hairs
+    if (impossible | hairs & (misses > 1e-6 * closes)).sum() > max(2, _MOST_HAIRS * len(bars)):
+        advice = "So many suggest that the columns are in another order: name them with `columns`."
+        raise _refusal(bars, impossible | hairs, "is impossible", advice, source)
+    wild = _wild(tops, bottoms, opens / 2 + closes / 2, max_jump)
+    if (damaged := impossible | wild).any():
+        if impossible[damaged.argmax()]:
+            raise _refusal(bars, damaged, "is impossible", "", source)
+        fault = f"has a price over {max_jump:g} times off those around it"
+        advice = "A decimal mark may have been lost; if the move was real, raise `max_jump`."
+        raise _refusal(bars, damaged, fault, advice, source)
+    return Checked(bars.assign(high=tops, low=bottoms), [Note(WIDENED, micros(bars.index)[hairs])])
+
+
+def _wild(tops: Array, bottoms: Array, levels: Array, max_jump: float) -> Array:
+    """Far from the bars both before and after. A split or a crash does not come back, and so passes."""
+    wild = np.zeros(len(tops), bool)
+    reach = np.column_stack([levels, np.roll(levels, 1), np.roll(levels, -1)])
+    rows = np.flatnonzero((tops > max_jump * reach.min(axis=1)) | (bottoms * max_jump < reach.max(axis=1)))
+    padded = np.pad(levels, len(_NEIGHBOURS), mode="reflect")
+    sides = [
+        np.median(padded[rows[:, None] + len(_NEIGHBOURS) + way * _NEIGHBOURS], axis=1) for way in (-1, 1)
+    ]
+    wild[rows] = (tops[rows] > max_jump * np.maximum(*sides)) | (
+        bottoms[rows] * max_jump < np.minimum(*sides)
+    )
+    return wild
+
+
+def _refusal(bars: pd.DataFrame, damaged: Array, fault: str, advice: str, source: str) -> RowError:
+    row, times = int(damaged.argmax()), micros(bars.index)
+    prices = ", ".join(f"{name} {bars[name].iloc[row]}" for name in PRICES)
+    others = times[damaged][1:]
+    more = f"Damaged bars after it: {len(others):,}, the next at {written(others[0])}." if len(others) else ""
+    text = " ".join(filter(None, [f"the bar at {written(times[row])} {fault} ({prices}).", more, advice]))
+    return RowError(source, text, times[row])
+
+
+@kernel
+def _all_sound(opens: Array, highs: Array, lows: Array, closes: Array, max_jump: float) -> bool:
+    sound = True
+    for row in range(len(opens)):  # without branches, so that it is vectorised; NaN fails every test
+        first, high, low, last = opens[row], highs[row], lows[row], closes[row]
+        sound &= (low <= first) & (low <= last) & (first <= high) & (last <= high) & (high < max_jump * low)
+    before, after = closes[:-1], opens[1:]
+    for row in range(len(after)):
+        sound &= (after[row] < max_jump * before[row]) & (before[row] < max_jump * after[row])
+    return sound
