@@ -1,0 +1,1 @@
+"""Download one-minute bars. Nothing else in the package uses the network."""
