@@ -27,7 +27,7 @@ class RowError(InputError):
 
 def check_prices(bars: pd.DataFrame, source: str, max_jump: float) -> Checked:
     opens, highs, lows, closes = prices = [frozen(bars[name], np.float64) for name in PRICES]
-    if _all_sound(*prices, max_jump):
+    if _all_sound(opens, highs, lows, closes, max_jump):
         return Checked(bars, [])
     tops, bottoms = np.maximum.reduce(prices), np.minimum.reduce(prices)
     possible = (bottoms > 0) & (tops < np.inf) & (lows <= highs)

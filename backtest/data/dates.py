@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from backtest.data.clock import DAY, HOUR, MINUTE, SECOND, micros
-from backtest.data.numerals import decimal_mark, read_numbers
+from backtest.data.numerals import read_numbers
 from backtest.data.table import trimmed
 from backtest.errors import InputError
 from backtest.jit import Array
@@ -47,13 +47,15 @@ def read_times(cells: pd.Series, clocks: pd.Series | None, order: DateOrder | No
         return Times(micros(index), index.notna(), np.full(len(index), index.tz is not None))
     if cells.empty:
         return Times(np.zeros(0, np.int64), np.zeros(0, bool), np.zeros(0, bool))
-    text = cells.astype("str").fillna("")
-    sample = next((cell.strip() for cell in text.iloc[:200] if re.search(r"\d\d", cell)), "")
+    top = (str(cell).strip() for cell in cells.iloc[:200])
+    sample = next((cell for cell in top if re.search(r"\d\d", cell)), "")
     if clocks is None and re.fullmatch(_NUMBER, sample) and not re.fullmatch(_COMPACT, sample):
-        return _from_numbers(read_numbers(cells, decimal_mark([text]) or ".").to_numpy())
-    (date_rows, dates), (clock_rows, clock_texts) = _split(text, sample)
-    if clocks is not None:
-        clock_rows, clock_texts = _distinct(clocks.astype("str").fillna(""))
+        return _from_numbers(read_numbers(cells, "," if "," in sample else ".").to_numpy())
+    if clocks is None:
+        (date_rows, dates), (clock_rows, clock_texts) = _split(cells.astype("str").fillna(""), sample)
+    else:
+        (date_rows, dates), (clock_rows, clock_texts) = _distinct(cells), _distinct(clocks)
+        dates = _extract(trimmed(dates), f"(?P<date>{DATE}).*")["date"].fillna("")
     days, (seconds, valid, zoned, _) = _read_dates(dates, order, source), _read_clocks(clock_texts)
     return Times(
         micros(days)[date_rows] + seconds[clock_rows],
@@ -79,8 +81,8 @@ def _from_numbers(numbers: Array) -> Times:
 
 
 def _distinct(text: pd.Series) -> tuple[Array, pd.Series]:
-    rows, values = text.factorize()
-    return rows, pd.Series(values, dtype="str")
+    rows, values = text.factorize(use_na_sentinel=False)
+    return rows, pd.Series(values.astype("str"), dtype="str").fillna("")
 
 
 def _split(text: pd.Series, sample: str) -> tuple[tuple[Array, pd.Series], tuple[Array, pd.Series]]:

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
-
-import pandas as pd
 
 from backtest.data.damage import PRICES
 from backtest.data.dates import DATE
@@ -64,7 +63,7 @@ def is_header(cells: Sequence[str], reading: Reading) -> bool:
 
 
 def find_layout(table: Table, reading: Reading) -> Layout:
-    row = [] if table.has_header else [cell.strip() for cell in table.cells.iloc[0]]
+    row = [] if table.has_header else [cell.strip() for cell in table.written.iloc[0]]
     shape = "".join(next((key for key in _SHAPES if re.fullmatch(_SHAPES[key], cell)), "_") for cell in row)
     facts = {
         "file": table.path.name,
@@ -82,8 +81,8 @@ def find_layout(table: Table, reading: Reading) -> Layout:
     return Layout(**settings | reading.model_dump(exclude_none=True))
 
 
-def name_columns(table: Table, layout: Layout) -> pd.DataFrame:
-    """The cells, with the columns that we read under our names, and the others under their own."""
+def name_columns(table: Table, layout: Layout) -> Table:
+    """With the columns that we read under our names, and the others under their own."""
     theirs = [str(name) for name in table.cells.columns]
     if isinstance(layout.columns, list):
         if len(layout.columns) > len(theirs) + 1:  # a volume may be missing
@@ -102,7 +101,11 @@ def name_columns(table: Table, layout: Layout) -> pd.DataFrame:
         if place not in names and name.strip("_") and plain_name(name) not in _left_out():
             taken = name in names.values() or name.lower() in _names()
             names[place] = f"{name}.{place}" if taken else name
-    return table.cells.iloc[:, list(names)].set_axis(list(names.values()), axis=1)
+    cells, top = (
+        part.iloc[:, list(names)].set_axis(list(names.values()), axis=1)
+        for part in (table.cells, table.written)
+    )
+    return replace(table, cells=cells, top=top)
 
 
 def _places(theirs: list[str], given: dict[str, str], path: Path) -> dict[str, int]:

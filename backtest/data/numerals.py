@@ -16,6 +16,8 @@ _POWERS = {"K": "e3", "M": "e6", "B": "e9"}
 
 def plain_numbers(cells: pd.Series) -> pd.Series | None:
     """The quick way, for a column that has nothing but digits and decimal points."""
+    if cells.dtype == np.float64:
+        return cells
     try:
         # A failed cast costs many times a good one, so try a few cells first.
         pa.array(cells.iloc[:100]).cast(pa.float64(), safe=False)
@@ -25,11 +27,15 @@ def plain_numbers(cells: pd.Series) -> pd.Series | None:
     return pd.Series(numbers.to_numpy(zero_copy_only=False), cells.index, name=cells.name, copy=False)
 
 
+def sample_of(cells: pd.Series) -> pd.Series:
+    return cells.iloc[:: len(cells) // 2000 + 1]
+
+
 def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
     """The mark that more cells can only be read with. None if all are like 12 or 1,234."""
     votes = {".": 0, ",": 0}
     for cells in columns:
-        text = _bare(cells.iloc[:: len(cells) // 5000 + 1])
+        text = _bare(sample_of(cells))
         text = text[~text.str.fullmatch(EITHER_MARK) & text.str.contains("[.,]")]
         for mark in votes:
             votes[mark] += text.str.fullmatch(_pattern(mark)).sum()

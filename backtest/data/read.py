@@ -64,7 +64,7 @@ def load_symbols(files: Mapping[str, Sequence[Path]], readings: Mapping[str, Rea
     sharing: dict[tuple[tuple[Path, ...], str], list[str]] = {}
     for symbol, paths in files.items():
         sharing.setdefault((tuple(paths), readings[symbol].model_dump_json()), []).append(symbol)
-    loaded = {}
+    loaded: dict[str, Checked] = {}
     for (paths, _), symbols in sharing.items():
         parts = read_files(paths, readings[symbols[0]])
         picked = {symbol: pick(parts, symbol, paths) for symbol in symbols}
@@ -145,7 +145,9 @@ def _read_file(file: Path, reading: Reading) -> Iterator[Rows]:
     if label := read_label(file):  # its prices and times are ours already
         reading = Reading(side="bid", stamp="open", spread_unit="price", max_jump=reading.max_jump)
     for member in unpack(file):
-        if (table := read_table(member, lambda cells: is_header(cells, reading))) is None:
+        if (
+            table := read_table(member, lambda cells: is_header(cells, reading), reading.decimal != ",")
+        ) is None:
             raise InputError(f"{member.path} holds no table of prices: no header, and no row of numbers.")
         for rows in read_rows(table, reading):
             yield replace(rows, notes=stored_notes(label)) if label else rows

@@ -7,15 +7,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from backtest.data.clock import DAY, bar_length, stamps
+from backtest.data.clock import bar_length, stamps
 from backtest.data.damage import PRICES
 from backtest.data.dates import CLOCK, Times, read_times
 from backtest.data.layouts import ASKS, BIDS, Layout, find_layout, name_columns
 from backtest.data.notes import Note
-from backtest.data.numerals import EITHER_MARK, decimal_mark, decimal_places, is_blank, read_numbers
+from backtest.data.numerals import (
+    EITHER_MARK,
+    decimal_mark,
+    decimal_places,
+    is_blank,
+    read_numbers,
+    sample_of,
+)
 from backtest.data.reading import Reading
 from backtest.data.table import Table, trimmed
-from backtest.data.zones import to_utc
+from backtest.data.zones import has_times_of_day, to_utc
 from backtest.errors import InputError
 from backtest.jit import Array
 
@@ -42,10 +49,9 @@ def read_rows(table: Table, reading: Reading) -> Iterator[Rows]:
         return
     for part in _by_ticker(table):
         layout = find_layout(part, reading)
-        cells = name_columns(part, layout)
         if layout.timezone is None and any(_UTC_HEADER.match(str(name)) for name in part.cells.columns):
             layout = layout.model_copy(update={"timezone": "UTC"})
-        yield from _convert(replace(part, cells=cells), layout)
+        yield from _convert(name_columns(part, layout), layout)
 
 
 def _by_ticker(table: Table) -> list[Table]:
@@ -65,7 +71,9 @@ def _convert(table: Table, layout: Layout) -> Iterator[Rows]:
     cells = table.cells
     times, time_cells = _times(table, layout)
     mark = _mark(table, layout)
-    numbers = pd.DataFrame({name: read_numbers(cells[name], mark) for name in _NUMBERS if name in cells})
+    numbers = pd.DataFrame(
+        {name: read_numbers(cells[name], mark) for name in _NUMBERS if name in cells}, copy=False
+    )
     quotes = [name for name in _QUOTES if name in cells]
     dated, notes = _dated_rows(table, times, time_cells, numbers[quotes])
     for name, column in numbers.items():
@@ -74,22 +82,24 @@ def _convert(table: Table, layout: Layout) -> Iterator[Rows]:
     others = [name for name in cells if name not in (*_NUMBERS, "date", "time", "symbol")]
     extras = {name: _other_column(cells[name], mark, dated) for name in others}
     frame = numbers.assign(**{name: column for name, column in extras.items() if column.notna().any()})
-    places = max(decimal_places(cells[name], numbers[name]) for name in quotes) if "spread" in cells else 0
+    places = (
+        max(decimal_places(table.written[name], numbers[name]) for name in quotes) if "spread" in cells else 0
+    )
     for symbol, rows in _symbols(table, dated).items():
         if len(rows):
             if times.micros[rows[0]] > times.micros[rows[-1]]:
                 rows = rows[::-1]
             own = frame if len(rows) == len(frame) and rows[0] == 0 else frame.iloc[rows]
             utc, remarks = _openings(times, rows, layout, table, "bid" in frame)
-            bare = replace(table, cells=pd.DataFrame())
+            bare = replace(table, cells=pd.DataFrame(), top=None)
             yield Rows(symbol, own.set_axis(stamps(utc)), own.index, bare, layout, notes + remarks, places)
 
 
 def _times(table: Table, layout: Layout) -> tuple[Times, pd.Series]:
     cells = table.cells
     if "date" in cells and "time" in cells:
-        sample = trimmed(cells["time"].iloc[:: len(cells) // 50 + 1].astype("str"))
-        if (sample.str.fullmatch(rf"\d{{1,6}}|{CLOCK}") & ~sample.str.match(r"\d{10}")).mean() > 0.5:
+        sample = [str(cell).strip(' "') for cell in cells["time"].iloc[:20]]
+        if any(re.fullmatch(rf"\d{{1,6}}|(?!\d{{10}})(?=\d){CLOCK}", cell) for cell in sample):
             times = read_times(cells["date"], cells["time"], layout.dates, table.path)
             if times.valid.all():
                 return times, cells["date"]
@@ -100,10 +110,14 @@ def _times(table: Table, layout: Layout) -> tuple[Times, pd.Series]:
 
 def _mark(table: Table, layout: Layout) -> str:
     columns = [cells for name, cells in table.cells.items() if name in _NUMBERS and cells.dtype == "str"]
+    if not layout.decimal and not any(
+        sample_of(cells).str.contains(",", regex=False).any() for cells in columns
+    ):
+        return "."
     if mark := layout.decimal or decimal_mark(columns):
         return mark
     for cells in columns:
-        sample = trimmed(cells.iloc[:1000])
+        sample = trimmed(sample_of(cells))
         unclear = sample.str.fullmatch(EITHER_MARK) & sample.str.contains(",")
         if cells.name in _QUOTES and unclear.any():
             if table.separator == ";":  # which is used because the comma is taken
@@ -152,15 +166,17 @@ def _openings(
     times: Times, rows: Array, layout: Layout, table: Table, ticks: bool
 ) -> tuple[Array, list[Note]]:
     utc, notes = times.micros[rows], []
-    intraday = (utc % DAY).any()
+    intraday = has_times_of_day(utc)
     local = ~times.zoned[rows] | (times.from_epoch and layout.local_epoch)
-    if local.any():
+    if local.all():
+        utc = to_utc(utc, layout.timezone, table.path)
+    elif local.any():
         utc[local] = to_utc(utc[local], layout.timezone, table.path)
     elif times.from_epoch and (layout.timezone or "UTC").upper() != "UTC":
         notes.append(Note("Its times count from 1970 in UTC, so `timezone` was not applied"))
     if layout.stamp == "close" and intraday and not ticks:
         if len(distinct := np.unique(utc)) < 2:
             raise InputError(f"{table.path}: one bar stamped at its close does not tell when it opened.")
-        utc -= bar_length(distinct)
+        utc = utc - bar_length(distinct)
         notes.append(Note("Its times were taken as the close of each bar, and moved to the opening"))
     return utc, notes

@@ -6,9 +6,9 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePath
-from typing import NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 from backtest.errors import InputError
 
@@ -43,11 +43,9 @@ def unpack(path: Path) -> Iterator[Member]:
         if suffix == ".zip":
             yield from _unzip(path)
         elif suffix == ".gz":
-            with gzip.open(path) as stream:
-                yield Member(path.with_suffix(""), _drain(stream, path))
+            yield Member(path.with_suffix(""), _drain(path, gzip.open))
         elif suffix == ".bi5" and path.stat().st_size:
-            with lzma.open(path) as stream:
-                yield Member(path, _drain(stream, path))
+            yield Member(path, _drain(path, lzma.open))
         else:
             yield Member(path, path.read_bytes())
     except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
@@ -71,11 +69,13 @@ def _unzip(path: Path) -> Iterator[Member]:
             yield Member(path / name, archive.read(entries[name]))
 
 
-def _drain(stream: io.BufferedIOBase, path: Path) -> bytes:
-    content, packed = io.BytesIO(), path.stat().st_size
-    while block := stream.read(1 << 24):
-        _check_size(content.tell() + len(block), packed, path)
-        content.write(block)
+def _drain(path: Path, opener: Callable[[IO[bytes]], Any]) -> bytes:
+    """A stream does not declare its size, so its growth is watched as it is read."""
+    content = io.BytesIO()
+    with path.open("rb") as packed, opener(packed) as stream:
+        while block := stream.read(1 << 24):
+            _check_size(content.tell() + len(block), packed.tell(), path)
+            content.write(block)
     return content.getvalue()
 
 

@@ -13,6 +13,7 @@ from backtest.errors import InputError
 from backtest.jit import Array
 
 HISTDATA_CLOCK = "HistData"  # five hours behind London all year, though the vendor calls it EST
+_MANY = 10_000
 _LIKELY = ["UTC", BROKER_CLOCK, "America/New_York", "Europe/London", "Europe/Berlin", "Europe/Athens"]
 _CANDIDATES = [*_LIKELY, HISTDATA_CLOCK, *(f"UTC{hours:+}" for hours in range(-11, 13) if hours)]
 
@@ -39,7 +40,7 @@ def find_zone(name: str) -> tuple[tzinfo, int]:
 def to_utc(times: Array, zone: str | None, source: object) -> Array:
     """`times` are in the order they were written, which tells apart the two hours that autumn repeats."""
     if zone is None:
-        if not (times % DAY).any():  # dates alone
+        if not has_times_of_day(times):
             return times
         likely = suggest_zone(times)
         raise InputError(
@@ -48,9 +49,13 @@ def to_utc(times: Array, zone: str | None, source: object) -> Array:
             f"{HISTDATA_CLOCK}." + (f" Its weekends point to {likely}." if likely else "")
         )
     clock, ahead = find_zone(zone)
+    if isinstance(clock, timezone):
+        return times - ahead
+    if len(times) > _MANY and (quick := _by_the_hour(times - ahead, clock)) is not None:
+        return quick
     local = pd.DatetimeIndex((times - ahead).view("datetime64[us]"))
     # Where the clocks change at midnight, a date still has a start.
-    skipped = "NaT" if (times % DAY).any() else "shift_forward"
+    skipped = "NaT" if has_times_of_day(times) else "shift_forward"
     placed = local.tz_localize(clock, ambiguous="NaT", nonexistent=skipped)
     if placed.hasnans:
         with suppress(ValueError):
@@ -61,6 +66,22 @@ def to_utc(times: Array, zone: str | None, source: object) -> Array:
             f"of {zone} skip or repeat, so it has no one time in UTC. Is `timezone` right?"
         )
     return micros(placed)
+
+
+def has_times_of_day(times: Array) -> bool:
+    return bool((times[:100] % DAY).any() or (times % DAY).any())
+
+
+def _by_the_hour(times: Array, clock: tzinfo) -> Array | None:
+    """Look up each hour once. None if a time is in an hour during which the offset is not one and the same."""
+    hours = times // HOUR
+    first = hours.min()
+    starts = np.arange(first, hours.max() + 1) * HOUR
+    local = (pd.DatetimeIndex((starts + into).view("datetime64[us]")) for into in (0, HOUR - 1))
+    begins, ends = (edge.tz_localize(clock, ambiguous="NaT", nonexistent="NaT") for edge in local)
+    hours -= first
+    steady = micros(ends) - micros(begins) == HOUR - 1
+    return times + (micros(begins) - starts)[hours] if steady[hours].all() else None
 
 
 def suggest_zone(times: Array) -> str | None:
