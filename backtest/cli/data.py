@@ -82,9 +82,10 @@ def import_bars(
 ) -> None:
     """Check files once, and keep their bars where runs find them."""
     from backtest.data.importing import import_files
+    from backtest.data.notes import sentences
 
-    for path, rows in import_files(_expand(files), symbol, _reading(context), out, replace).items():
-        print(f"Wrote {rows:,} rows to {path}")
+    for path, (bars, notes) in import_files(_expand(files), symbol, _reading(context), out, replace).items():
+        print(f"Wrote {len(bars):,} rows to {path}", *sentences(notes), sep="\n  ")
 
 
 @app.command()

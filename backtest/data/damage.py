@@ -66,6 +66,7 @@ def _wild(tops: Array, bottoms: Array, levels: Array, max_jump: float) -> Array:
 
 def _refusal(bars: pd.DataFrame, damaged: Array, fault: str, advice: str, source: str) -> RowError:
     row, times = int(damaged.argmax()), micros(bars.index)
+    fault = "lacks a price" if bars[PRICES].iloc[row].hasnans else fault
     prices = ", ".join(f"{name} {bars[name].iloc[row]}" for name in PRICES)
     others = times[damaged][1:]
     more = f"Damaged bars after it: {len(others):,}, the next at {written(others[0])}." if len(others) else ""

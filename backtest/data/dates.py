@@ -57,6 +57,8 @@ def read_times(cells: pd.Series, clocks: pd.Series | None, order: DateOrder | No
         (date_rows, dates), (clock_rows, clock_texts) = _distinct(cells), _distinct(clocks)
         dates = _extract(trimmed(dates), f"(?P<date>{DATE}).*")["date"].fillna("")
     days, (seconds, valid, zoned, _) = _read_dates(dates, order, source), _read_clocks(clock_texts)
+    if clocks is not None:
+        valid = valid & (trimmed(clock_texts) != "").to_numpy()
     return Times(
         micros(days)[date_rows] + seconds[clock_rows],
         days.notna()[date_rows] & valid[clock_rows],

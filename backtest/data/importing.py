@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from backtest.data.notes import Checked
 from backtest.data.read import assemble, by_symbol, list_files, pick, read_files
 from backtest.data.reading import Reading
 from backtest.data.store import stored_path, timeframe_of, write_bars
@@ -12,8 +13,8 @@ from backtest.errors import InputError
 
 def import_files(
     paths: Sequence[Path], symbol: str | None, reading: Reading, folder: Path, replace: bool = False
-) -> dict[Path, int]:
-    """Write one file for each symbol, and give its rows. Nothing is written until all have passed."""
+) -> dict[Path, Checked]:
+    """Write one file for each symbol, and give what it holds. Nothing is written until all have passed."""
     files = list_files(paths, symbol)
     parts = read_files(files, reading)
     ready = {}
@@ -32,4 +33,4 @@ def import_files(
         ready[path] = checked
     for path, checked in ready.items():
         write_bars(checked, path, "import")
-    return {path: len(checked.bars) for path, checked in ready.items()}
+    return ready

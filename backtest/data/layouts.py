@@ -15,6 +15,7 @@ from backtest.errors import InputError, suggest
 from backtest.settings import read_yaml
 
 BIDS, ASKS = ([f"{side}_{name}" for name in PRICES] for side in ("bid", "ask"))
+_SAYS_UTC = re.compile(r"(utc|gmt)(?! ?[-+]?\d)", re.IGNORECASE)
 _SHAPES = {
     "d": rf"(?=(19|20)\d{{6}}$|.*\D)({DATE})",
     "e": r"\d{9,19}",
@@ -81,8 +82,8 @@ def find_layout(table: Table, reading: Reading) -> Layout:
     return Layout(**settings | reading.model_dump(exclude_none=True))
 
 
-def name_columns(table: Table, layout: Layout) -> Table:
-    """With the columns that we read under our names, and the others under their own."""
+def name_columns(table: Table, layout: Layout) -> tuple[Table, Layout]:
+    """Our names for the columns that we read, and their own for the others. A time's name may give its zone."""
     theirs = [str(name) for name in table.cells.columns]
     if isinstance(layout.columns, list):
         if len(layout.columns) > len(theirs) + 1:  # a volume may be missing
@@ -105,7 +106,9 @@ def name_columns(table: Table, layout: Layout) -> Table:
         part.iloc[:, list(names)].set_axis(list(names.values()), axis=1)
         for part in (table.cells, table.written)
     )
-    return replace(table, cells=cells, top=top)
+    if any(_SAYS_UTC.search(theirs[places[ours]]) for ours in ("date", "time") if ours in places):
+        layout = layout.model_copy(update={"timezone": "UTC"})
+    return replace(table, cells=cells, top=top), layout
 
 
 def _places(theirs: list[str], given: dict[str, str], path: Path) -> dict[str, int]:
@@ -138,6 +141,6 @@ def _with_one_set_of_prices(places: dict[str, int], theirs: list[str], path: Pat
             f"{path} lacks {', '.join(missing)}. It has: {', '.join(theirs)}. "
             f"If one is there under another name, say so with `columns`, such as {missing[0]}=NAME."
         )
-    wanted = {*needed, "time", "date", "symbol", "volume", "spread"}
+    wanted = {*needed, "time", "date", "symbol", "volume", "spread", "bid", "ask"}
     wanted |= {"adj_close"} if prices is PRICES else {"ask_open", "ask_close"} if prices is BIDS else set()
     return {ours: place for ours, place in places.items() if ours in wanted}

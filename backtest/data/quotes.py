@@ -18,7 +18,7 @@ _WIDEST_SPREAD = 0.005  # of the price; whole numbers above it can only be point
 
 def holds_asks(rows: Rows) -> bool:
     """By its columns, the user's word or its name."""
-    if "bid" in rows.frame or "bid_close" in rows.frame:
+    if rows.ticks or "bid_close" in rows.frame:
         return False
     return "ask_close" in rows.frame or (rows.layout.side or rows.layout.named_side) == "ask"
 
@@ -26,7 +26,7 @@ def holds_asks(rows: Rows) -> bool:
 def one_side(rows: Rows) -> Checked:
     """Ticks, or bars with one set of prices."""
     frame, notes = rows.frame, list(rows.notes)
-    if "bid" in frame:
+    if rows.ticks:
         return Checked(_whole_ticks(frame), notes)
     if "bid_close" in frame and "ask_close" in frame:
         bids, asks = (frame.filter([f"{side}_open", f"{side}_close"]) for side in ("bid", "ask"))

@@ -172,11 +172,15 @@ def _join(parts: Sequence[Rows]) -> Checked:
 
 
 def _check_alike(parts: Sequence[Rows]) -> None:
-    kinds = {}
+    """Files of different timeframes would merge into nonsense wherever their times do not collide."""
+    lengths = {}
     for rows in parts if len(parts) > 1 else ():
-        steps = np.diff(np.unique(micros(rows.frame.index)))
-        if "bid" in rows.frame or len(steps) >= 10:
-            kinds["ticks" if "bid" in rows.frame else timeframe_name(steps.min())] = rows.table.path
-    if len(kinds) > 1:
-        found = " and ".join(f"{kind} in {path}" for kind, path in kinds.items())
-        raise InputError(f"These files are not one series: {found}. Name one of them.")
+        if rows.ticks:
+            lengths[0] = rows.table.path
+        elif len(steps := np.diff(np.unique(micros(rows.frame.index)))) >= 10:
+            lengths[int(steps.min())] = rows.table.path
+    if lengths and max(lengths) > 1.5 * min(lengths):  # a change of the clocks shortens a bar
+        found = (
+            f"{timeframe_name(n) if n else 'ticks'} in {lengths[n]}" for n in (min(lengths), max(lengths))
+        )
+        raise InputError(f"These files are not one series: {' and '.join(found)}. Name one of them.")

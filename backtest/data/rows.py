@@ -28,7 +28,6 @@ from backtest.jit import Array
 
 _QUOTES = [*PRICES, *BIDS, *ASKS, "bid", "ask"]
 _NUMBERS = [*_QUOTES, "adj_close", "volume", "spread"]
-_UTC_HEADER = re.compile(r"^(?=.*(time|date|^utc|^etc)).*(utc|gmt)(?! ?[-+]?\d)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -43,15 +42,20 @@ class Rows:
     notes: list[Note]
     places: int  # of its prices, where a spread may be in points
 
+    @property
+    def ticks(self) -> bool:
+        return _are_ticks(self.frame)
+
 
 def read_rows(table: Table, reading: Reading) -> Iterator[Rows]:
     if table.cells.empty:
         return
     for part in _by_ticker(table):
-        layout = find_layout(part, reading)
-        if layout.timezone is None and any(_UTC_HEADER.match(str(name)) for name in part.cells.columns):
-            layout = layout.model_copy(update={"timezone": "UTC"})
-        yield from _convert(name_columns(part, layout), layout)
+        yield from _convert(*name_columns(part, find_layout(part, reading)))
+
+
+def _are_ticks(frame: pd.DataFrame) -> bool:
+    return frame.columns.intersection(["close", "bid_close", "ask_close"]).empty
 
 
 def _by_ticker(table: Table) -> list[Table]:
@@ -90,7 +94,7 @@ def _convert(table: Table, layout: Layout) -> Iterator[Rows]:
             if times.micros[rows[0]] > times.micros[rows[-1]]:
                 rows = rows[::-1]
             own = frame if len(rows) == len(frame) and rows[0] == 0 else frame.iloc[rows]
-            utc, remarks = _openings(times, rows, layout, table, "bid" in frame)
+            utc, remarks = _openings(times, rows, layout, table, _are_ticks(frame))
             bare = replace(table, cells=pd.DataFrame(), top=None)
             yield Rows(symbol, own.set_axis(stamps(utc)), own.index, bare, layout, notes + remarks, places)
 
@@ -159,7 +163,8 @@ def _symbols(table: Table, dated: Array) -> dict[str | None, Array]:
     if (names == "").all():
         return {None: rows}
     table.refuse(names == "", names, "is empty")
-    return {name: rows[places] for name, places in names.groupby(names, sort=False).indices.items()}
+    groups = names.groupby(names.str.upper(), sort=False).indices.values()
+    return {names.iloc[places[0]]: rows[places] for places in groups}
 
 
 def _openings(

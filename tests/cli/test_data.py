@@ -72,6 +72,13 @@ def test_import_overwrites_only_when_told_and_never_with_bad_input(command, bars
     assert (command(*arguments, "--replace")[0], len(load_bars(path))) == (0, 50)
 
 
+def test_imported_ticks_stay_ticks(command, bars):
+    pd.DataFrame({"bid": bars["close"], "ask": bars["close"] + 0.0001}).to_csv("EURUSD.csv")
+    command("data", "import", "EURUSD.csv")
+    imported, given = load_bars("datasets/EURUSD_tick.parquet"), load_bars("EURUSD.csv")
+    pd.testing.assert_frame_equal(imported, given, check_like=True)
+
+
 def test_a_later_format_is_refused(command, bars, monkeypatch):
     bars.to_csv("EURUSD.csv")
     with monkeypatch.context() as later:

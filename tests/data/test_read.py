@@ -125,6 +125,23 @@ def test_metatraders_epoch_is_the_brokers_clock(bars, write):
     same(load_bars(path, timezone="NY+7"), bars)
 
 
+def test_only_the_chosen_columns_name_says_utc(bars, write):
+    path = write("a.csv", bars, "{t:%Y-%m-%d %H:%M}" + COMMAS + ",x", HEADER + ",Saved (UTC)")
+    with pytest.raises(InputError, match="name no zone"):
+        load_bars(path)
+
+
+def test_a_symbol_in_another_case_loses_no_row():
+    path = text("date,symbol,open,high,low,close\n2024-01-02,KO,1,1,1,1\n2024-01-03,ko,1,1,1,1\n")
+    assert len(load_bars(path, "KO")) == 2
+
+
+def test_an_empty_time_of_day_is_not_midnight():
+    path = text("date,time,open,high,low,close\n2024-01-02,10:00,1,1,1,1\n2024-01-02,,1,1,1,1\n")
+    with pytest.raises(InputError, match="line 3"):
+        load_bars(path, timezone="UTC")
+
+
 def test_thousands_marks_and_abbreviated_volumes():
     bar = load_bars(
         text(
@@ -256,7 +273,7 @@ def test_dukascopys_weekend_filler_is_left_out():
         ("2024-01-16 23:00:30Z,1.1,1100,1.1,1.1,1", "line 153: the bar at .* over 8 times"),
         ("2024-01-16 23:00:30Z,1100,1100,1100,1100,1", "line 153: the bar at .* over 8 times"),
         ("2024-01-16 23:00:30Z,1.1,1.0,1.2,1.1,1", "line 153: the bar at .* impossible"),
-        ("2024-01-16 23:00:30Z,1.1,,1.1,1.1,1", "line 153: the bar at .* impossible"),
+        ("2024-01-16 23:00:30Z,1.1,,1.1,1.1,1", "line 153: the bar at .* lacks a price"),
         ("2024-01-16 23:00:30Z,1.1,1.1x,1.1,1.1,1", "line 153: high '1.1x' is not a number"),
         ("2024-01-46 23:00:30Z,1.1,1.1,1.1,1.1,1", "line 153: time '2024-01-46 23:00:30Z' is not a date"),
         (",1.1,1.1,1.1,1.1,1", "line 153: time .* is not a date"),
