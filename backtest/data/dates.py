@@ -30,6 +30,7 @@ _FORMATS: dict[DateOrder, list[str]] = {
 _NUMBER = r"-?\d+([.,]\d+)?"
 _COMPACT = r"(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?"
 _SPREADSHEET_1970 = 25569  # spreadsheets count days from the end of 1899
+_LONGEST = 200  # letters in a time
 _LAST = 200 * 365 * DAY
 
 
@@ -89,12 +90,18 @@ def _distinct(text: pd.Series) -> tuple[Array, pd.Series]:
 
 def _split(text: pd.Series, sample: str) -> tuple[tuple[Array, pd.Series], tuple[Array, pd.Series]]:
     """The dates and the times of day. Cutting every cell where `sample`'s date ends is quickest."""
-    if match := re.match(DATE, sample):
-        dates, clocks = _distinct(text.str.slice(0, match.end())), _distinct(text.str.slice(match.end()))
+    if (match := re.match(DATE, sample)) and text.str.isascii().all():
+        dates, clocks = _cut(text, 0, match.end()), _cut(text, match.end(), _LONGEST)
         if dates[1].str.fullmatch(DATE).all() and not clocks[1].str.match(r"\d").any():
             return dates, clocks
     parts = _extract(trimmed(text), f"(?P<date>{DATE})(?P<clock>.*)")
     return _distinct(parts["date"].fillna("")), _distinct(parts["clock"].fillna(""))
+
+
+def _cut(text: pd.Series, start: int, stop: int) -> tuple[Array, pd.Series]:
+    """As bytes, which is several times faster than counting letters."""
+    pieces = pc.binary_slice(pa.array(text).cast(pa.large_binary()), start, stop)
+    return _distinct(pd.Series(pieces.cast(pa.large_string()), dtype="str"))
 
 
 def _extract(text: pd.Series, pattern: str) -> pd.DataFrame:

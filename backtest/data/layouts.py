@@ -70,8 +70,8 @@ def find_layout(table: Table, reading: Reading) -> Layout:
         "file": table.path.name,
         "header": ",".join(map(str, table.cells.columns)),
         "row": ";".join(row),
-        # After the time, a large number is a volume, unless it is Binance's time of closing.
-        "shape": (shape if len(shape) == 12 else shape[:2] + re.sub("[de]", "n", shape[2:])).rstrip("_"),
+        # After the time, a large number is a volume.
+        "shape": (shape[:2] + re.sub("[de]", "n", shape[2:])).rstrip("_"),
     }
     settings: dict[str, Any] = {}
     for layout in _described()["layouts"]:

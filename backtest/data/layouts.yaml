@@ -6,7 +6,7 @@ names:
          hora, zeit, uhrzeit, heure]
   date: [date, tradedate, dateutc, dtyyyymmdd, data, datum, fecha]
   symbol: [symbol, ticker, pair, instrument, ativo]
-  open: [open, openprice, o, mido, abertura, apertura, Eröffnung, ouverture, otwarcie]
+  open: [open, openprice, o, mido, abertura, apertura, Eröffnung, Eröffn, ouverture, otwarcie]
   high: [high, highprice, h, midh, Máximo, Máxima, maximo, hoch, plushaut, Najwyższy, najwyzszy]
   low: [low, lowprice, l, midl, Mínimo, Mínima, minimo, tief, plusbas, Najniższy, najnizszy]
   close: [close, closeprice, closelast, c, midc, fechamento, cierre, Último, schluss, zuletzt, dernier,
@@ -42,8 +42,9 @@ layouts:
   - {name: Dukascopy, header: '^(gmt|local) time,', fills_weekends: true}
   - {name: ask prices, file: '(?<![a-z])ask(?![a-z])', side: ask}
 
-  - {name: Binance, shape: ennnnnen+, columns: [time, open, high, low, close, volume, _, quote_volume, count,
-                                                taker_buy_volume, taker_buy_quote_volume]}
+  - {name: Binance, shape: 'en{11}',
+     columns: [time, open, high, low, close, volume, _, quote_volume, count, taker_buy_volume,
+               taker_buy_quote_volume]}
   - {name: MetaTrader, shape: dcnnnnnnn, columns: [date, time, open, high, low, close, volume, _, spread],
      spread_unit: points}
   - {name: bars, shape: dcnnnn+, columns: [date, time, open, high, low, close, volume]}

@@ -145,9 +145,8 @@ def _read_file(file: Path, reading: Reading) -> Iterator[Rows]:
     if label := read_label(file):  # its prices and times are ours already
         reading = Reading(side="bid", stamp="open", spread_unit="price", max_jump=reading.max_jump)
     for member in unpack(file):
-        if (
-            table := read_table(member, lambda cells: is_header(cells, reading), reading.decimal != ",")
-        ) is None:
+        table = read_table(member, lambda cells: is_header(cells, reading), typed=reading.decimal != ",")
+        if table is None:
             raise InputError(f"{member.path} holds no table of prices: no header, and no row of numbers.")
         for rows in read_rows(table, reading):
             yield replace(rows, notes=stored_notes(label)) if label else rows

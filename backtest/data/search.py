@@ -11,7 +11,10 @@ from backtest.data.symbols import named_pair, names_symbol, same_symbol
 from backtest.data.unpack import ARROW, price_files
 from backtest.errors import InputError
 
-_MONTHS = "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(tember)?|oct(ober)?|nov(ember)?|dec(ember)?"  # noqa: E501
+_MONTHS = (
+    "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(tember)?|oct(ober)?|"
+    "nov(ember)?|dec(ember)?"
+)
 _VARYING = re.compile(rf"(?<![a-z])({_MONTHS}|bid|ask|csv|txt|zip|gz)(?![a-z])|[^a-z]")
 _NAMELESS = re.compile(r"(bars|data|part|prices|ticks|candlesmin|hticks)?[mhdq]?(parquet|feather|xlsx|bi)?")
 _DATED = re.compile(rf"\d|{_MONTHS}", re.IGNORECASE)
@@ -29,7 +32,8 @@ def files_for(folder: Path, symbol: str | None, named_by_user: bool = True) -> l
     named = named or [file for file in files if any(same_symbol(name, symbol) for name in symbols_in(file))]
     if not named and named_by_user and named_pair(folder.name) in (None, named_pair(symbol)):
         files = files or (_files_in(folder, deep=True) if names_symbol(folder.name, symbol) else [])
-        named = [file for file in files if _NAMELESS.fullmatch(_series(file)) and _DATED.search(file.name)]
+        if all(_NAMELESS.fullmatch(_series(file)) and _DATED.search(file.name) for file in files):
+            named = files
     return _one_series([file for file in named if file.suffix == ".parquet"] or named, folder, symbol)
 
 

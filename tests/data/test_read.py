@@ -36,7 +36,7 @@ LAYOUTS = {
     "mt5 python": ("a.csv", "{e}" + COMMAS, "time,open,high,low,close,tick_volume", "UTC", "UTC"),
     "histdata": ("DAT_ASCII_EURUSD_M1_202401.csv", "{t:%Y%m%d %H%M%S}" + SEMICOLONS, "", "Etc/GMT+5", None),
     "metastock": ("a.txt", "EURUSD,{t:%Y%m%d%H%M}" + COMMAS, "", "UTC", "UTC"),
-    "binance": ("a.csv", "{e}000000" + COMMAS + ",{e}999999,1.5,7,1.5,1.5,0", "", "UTC", None),
+    "binance": ("a.csv", "{e}000000" + COMMAS + ",{e}999999,1169995682,7,1.5,617352094,0", "", "UTC", None),
     "kraken": ("a.csv", "{e}" + COMMAS + ",3", "", "UTC", None),
     "milliseconds": ("a.csv", "{e}000" + COMMAS, HEADER, "UTC", None),
     "nanoseconds": ("a.csv", "{e}000000000" + COMMAS, HEADER, "UTC", None),

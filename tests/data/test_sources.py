@@ -45,12 +45,12 @@ def test_the_environments_folder_comes_first(bars, monkeypatch):
 def test_a_folder_of_monthly_files(names, bars):
     save(bars[:100], f"in/{names[0]}.csv")
     save(bars[100:], f"in/{names[1]}.csv")
-    save(bars * 2, "in/GBPUSD_202401.csv")
     assert load_dataset(Data(symbols=["EURUSD"], path="in")).bars["EURUSD"].equals(bars)
 
 
 def test_another_symbols_file_is_never_taken(bars):
     save(bars, "in/USDJPY_M1.csv")
+    save(bars, "in/MAR_D1.csv")  # a ticker, though it reads like a month
     for path in ("in", "in/USDJPY_M1.csv"):
         with pytest.raises(InputError, match=r"no (bars for )?EURUSD"):
             load_dataset(Data(symbols=["EURUSD"], path=path))
