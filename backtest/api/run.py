@@ -16,7 +16,7 @@ from backtest.broker.records import Fills
 from backtest.broker.terms import Terms
 from backtest.data.clock import timeframe_length
 from backtest.data.instruments import find_instrument, pairs_between
-from backtest.data.sources import Dataset, given_dataset, load_dataset
+from backtest.data.sources import Dataset, expand_symbols, given_dataset, load_dataset
 from backtest.engine.metrics import measure
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage, own_timeframe
@@ -124,7 +124,7 @@ def _converters(job: Job) -> list[str]:
     """The pairs that could bring each symbol's profit into the account's currency."""
     currency, instruments = (
         job.account.currency,
-        [find_instrument(name, job.instruments) for name in job.data.symbols],
+        [find_instrument(name, job.instruments) for name in expand_symbols(job.data).symbols],
     )
     foreign = [terms.currency for terms in instruments if currency not in (terms.currency, terms.base)]
     return [pair for earned in dict.fromkeys(foreign) for pair in pairs_between(earned, currency)]

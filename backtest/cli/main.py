@@ -8,12 +8,14 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from backtest.cli import data as data_commands
 from backtest.cli.faults import users_fault
 from backtest.version import __version__
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
+app.add_typer(data_commands.app, name="data")
 
 RunFile = Annotated[Path, typer.Argument(metavar="FILE.yaml", help="The run file.")]
 DataPath = Annotated[Path | None, typer.Option("--data", help="A file of bars, or a folder of them.")]
