@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from backtest.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from backtest.api.optimise import optimise as optimise
     from backtest.api.result import Result as Result
     from backtest.api.run import run as run
     from backtest.api.sweep import sweep as sweep
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from backtest.api.walk_forward import walk_forward as walk_forward
     from backtest.data.read import load_bars as load_bars
     from backtest.data.synth import simulate_bars as simulate_bars
+    from backtest.deploy.live import Live as Live
     from backtest.engine.signals import Signals as Signals
     from backtest.engine.strategy import Strategy as Strategy
     from backtest.errors import InputError as InputError
@@ -28,11 +30,13 @@ _HOMES = {
     "Forecast": "learning.scores",
     "InputError": "errors",
     "Labels": "learning.labels",
+    "Live": "deploy.live",
     "NeuralStrategy": "learning.neural",
     "Result": "api.result",
     "Signals": "engine.signals",
     "Strategy": "engine.strategy",
     "load_bars": "data.read",
+    "optimise": "api.optimise",
     "run": "api.run",
     "simulate_bars": "data.synth",
     "sweep": "api.sweep",

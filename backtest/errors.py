@@ -1,7 +1,20 @@
-"""The one error that is the user's to mend."""
+"""The one error that is the user's to mend, and whose code is theirs."""
 
+import os
+import site
+import sysconfig
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
+from pathlib import Path
+
+_LIBRARIES = [
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    Path(__file__).parent,
+]
+_NOT_THE_USERS = tuple(os.path.realpath(folder) + os.sep for folder in _LIBRARIES)
 
 
 class InputError(ValueError):
@@ -14,3 +27,19 @@ def suggest(word: object, known: Iterable[str]) -> str:
     if nearest := get_close_matches(str(word).lower(), names, n=1):
         return f"Did you mean '{names[nearest[0]]}'?"
     return f"Known: {', '.join(names.values()) or 'none'}."
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if any(find_spec(module) is None for module in modules):
+        raise InputError(
+            f'This needs the `{extra}` extra. In the project\'s folder: pip install ".[{extra}]"'
+        )
+
+
+def is_users_file(file: object) -> bool:
+    """Whether Python source is neither ours nor an installed library's."""
+    return (
+        isinstance(file, str)
+        and file.endswith(".py")
+        and not os.path.realpath(file).startswith(_NOT_THE_USERS)
+    )

@@ -90,3 +90,13 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict | None):
         raise InputError(f"{path} should hold `key: value` lines.")
     return values or {}
+
+
+def assign(values: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key, making any sections that it needs."""
+    *sections, last = key.split(".")
+    for name in sections:
+        if not isinstance(values.get(name), dict):
+            values[name] = {}
+        values = values[name]
+    values[last] = value

@@ -24,7 +24,7 @@ from backtest.accelerate.lanes import (
 )
 from backtest.jit import Array, inner_kernel, parallel_kernel
 from backtest.nets.blocks import EPSILON, GELU_SLOPE, affine
-from backtest.nets.duet_block import DuetBlock
+from backtest.nets.duet_block import DuetBlock, masked_attention
 
 
 def fuse_blocks(network: nn.Module) -> None:
@@ -33,6 +33,13 @@ def fuse_blocks(network: nn.Module) -> None:
         if isinstance(block, DuetBlock):
             block.attention.attend = fused_attention
             block.forward = partial(_forward, block)  # type: ignore[method-assign]
+
+
+def unfuse_blocks(network: nn.Module) -> None:
+    for block in network.modules():
+        if isinstance(block, DuetBlock):
+            block.attention.attend = masked_attention
+            vars(block).pop("forward", None)
 
 
 def _forward(block: DuetBlock, x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from backtest.api.periods import Period
+from backtest.api.space import Sweep
 from backtest.broker.costs import Costs
 from backtest.broker.rules import Rules
 from backtest.broker.terms import Account
@@ -35,6 +36,7 @@ class Job(Section):
     seed: int = Field(0, ge=0, lt=2**63)
     version: str | None = None  # of a stored model
     walk_forward: WalkForward = WalkForward()
+    sweep: Sweep = Sweep()
     check: bool = True  # for look-ahead
 
     @field_validator("params", "instruments", mode="before")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -12,12 +12,13 @@ from backtest.api.loading import find_strategy
 from backtest.api.periods import Period, Span, choose_periods, span_of
 from backtest.api.progress import ShownProgress
 from backtest.api.result import Result
+from backtest.broker.ledger import Ledger
 from backtest.broker.records import Fills
 from backtest.broker.terms import Terms
 from backtest.data.clock import timeframe_length
 from backtest.data.instruments import find_instrument, pairs_between
-from backtest.data.sources import Dataset, expand_symbols, given_dataset, load_dataset
-from backtest.engine.metrics import measure
+from backtest.data.sources import Data, Dataset, expand_symbols, given_dataset, load_dataset
+from backtest.engine.metrics import Metrics, measure
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage, own_timeframe
 from backtest.engine.strategy import Strategy, params_of, with_params
@@ -47,14 +48,22 @@ def make_job(strategy: Strategy | type[Strategy] | str, sections: dict[str, Any]
     return with_params(strategy, job.params) if job.params else strategy, job
 
 
-def load_job_bars(job: Job, bars: Mapping[str, pd.DataFrame] | None = None) -> Dataset:
+def load_job_bars(
+    job: Job, bars: Mapping[str, pd.DataFrame] | None = None, sweeping: bool = False
+) -> Dataset:
+    """When `sweeping`, with every symbol that the sweep will trade."""
+    if sweeping and isinstance(axis := (job.sweep.grid | job.sweep.search).get("data.symbols"), list):
+        swept = [symbol for symbols in axis for symbol in parse(Data, {"symbols": symbols}, "sweep").symbols]
+        job = job.model_copy(update={"data": job.data.model_copy(update={"symbols": swept})})
     dataset = load_dataset(job.data, _converters(job)) if bars is None else given_dataset(bars, job.data)
-    _check_symbols(job, [*dataset.bars, *dataset.stands_in_for])
+    check_symbols(job, [*dataset.bars, *dataset.stands_in_for])
     return dataset
 
 
 class Setting:
     """A job's terms on its bars, from which stages are cut."""
+
+    training: Stage | None = None
 
     def __init__(self, job: Job, dataset: Dataset) -> None:
         self.job, self.dataset = job, dataset
@@ -62,14 +71,19 @@ class Setting:
         self.runtime = Runtime(job.device, job.seed, job.check, version=job.version, progress=ShownProgress())
         self._instruments = {symbol: find_instrument(symbol, job.instruments) for symbol in dataset.bars}
         named = job.data.timeframe
-        self._timeframe = timeframe_length(named) if named else max(map(own_timeframe, self.traded.values()))
+        self.timeframe = timeframe_length(named) if named else max(map(own_timeframe, self.traded.values()))
 
     def stage(self, span: Span, start: int, deposit: float | None = None) -> Stage:
         job, trading = self.job, Span(start, span.end)
         account = job.account if deposit is None else job.account.model_copy(update={"deposit": deposit})
         terms = Terms(self._instruments, account, job.costs, job.rules, Fills[job.fills.upper()])
         symbols = [symbol for symbol, bars in self.traded.items() if trading.holds_any(bars)]
-        return Stage(span.cut(self.dataset.bars), symbols, start, self._timeframe, terms)
+        return Stage(span.cut(self.dataset.bars), symbols, start, self.timeframe, terms)
+
+
+class Fitted(NamedTuple):
+    copies: dict[str, Strategy]
+    models: dict[str, Any]
 
 
 class Backtest(Setting):
@@ -96,28 +110,38 @@ class Backtest(Setting):
         self.training = self.stage(training, training.start) if training else None
         self.testing = self.stage(testing.with_warm_up(), testing.start, balance)
 
-    def run(self, strategy: Strategy, whole_curve: bool = True) -> Result:
-        runtime, copies, models = (
-            replace(self.runtime, whole_curve=whole_curve),
-            strategy._copies(self.dataset.traded),
-            {},
-        )
+    def run(self, strategy: Strategy, fitted: Fitted | None = None) -> Result:
+        copies, models = fitted or self.fit(strategy)
+        ledger, metrics = trade(copies, self.testing, self.runtime)
+        diagnostics = {name: found for name, copy in copies.items() if (found := copy._diagnostics())}
+        job = self.job.model_copy(update={"params": params_of(strategy)})
+        return Result(metrics, ledger, job, self.dataset, self.training, self.testing, models, diagnostics)
+
+    def fit(self, strategy: Strategy) -> Fitted:
+        copies, models = strategy._copies(self.dataset.traded), {}
         for name, copy in copies.items():
             copy._enter(self.training)
             if self.job.version:
                 if self.training:
-                    Strategy._train(copy, self.training, name, runtime)  # what `fit` learns is not stored
-                models[name] = copy._open_version(self.testing.timeframe, runtime)
-            elif self.training and (model := copy._train(self.training, name, runtime)):
+                    Strategy._train(
+                        copy, self.training, name, self.runtime
+                    )  # what `fit` learns is not stored
+                models[name] = copy._open_version(self.timeframe, self.runtime)
+            elif self.training and (model := copy._train(self.training, name, self.runtime)):
                 models[name] = model
-            copy._enter(self.testing)
-        ledger = type(strategy)._trade(copies, self.testing, runtime)
-        metrics = measure(ledger, self.testing) | mean_figures(
-            [copy._forecast_metrics() for copy in copies.values()]
-        )
-        diagnostics = {name: found for name, copy in copies.items() if (found := copy._diagnostics())}
-        job = self.job.model_copy(update={"params": params_of(strategy)})
-        return Result(metrics, ledger, job, self.dataset, self.training, self.testing, models, diagnostics)
+        return Fitted(copies, models)
+
+
+def trade(
+    copies: Mapping[str, Strategy], stage: Stage, runtime: Runtime, forecasts: Metrics | None = None
+) -> tuple[Ledger, Metrics]:
+    """`forecasts` are the forecasts' own figures, if they are already known."""
+    for copy in copies.values():
+        copy._enter(stage)
+    ledger = type(next(iter(copies.values())))._trade(copies, stage, runtime)
+    if forecasts is None:
+        forecasts = mean_figures([copy._forecast_metrics() for copy in copies.values()])
+    return ledger, measure(ledger, stage) | forecasts
 
 
 def _converters(job: Job) -> list[str]:
@@ -130,7 +154,7 @@ def _converters(job: Job) -> list[str]:
     return [pair for earned in dict.fromkeys(foreign) for pair in pairs_between(earned, currency)]
 
 
-def _check_symbols(job: Job, known: list[str]) -> None:
+def check_symbols(job: Job, known: list[str]) -> None:
     """A cost given for a misspelt symbol would silently not apply."""
     settings = {f"costs.{name}": value for name, value in job.costs} | {
         "rules.max_spread": job.rules.max_spread

@@ -8,7 +8,7 @@ from backtest.api.job import Job
 from backtest.api.loading import beside, find_strategy
 from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError
-from backtest.settings import parse, parse_yaml, read_yaml
+from backtest.settings import assign, parse, parse_yaml, read_yaml
 
 
 def read_run_file(path: Path, changes: Sequence[str] = (), data: Path | None = None) -> tuple[Strategy, Job]:
@@ -20,9 +20,9 @@ def read_run_file(path: Path, changes: Sequence[str] = (), data: Path | None = N
         key, equals, text = change.partition("=")
         if not equals:
             raise InputError(f"--set {change}: write it as section.key=value, such as costs.spread=8.")
-        _assign(values, key.strip(), parse_yaml(text, f"--set {key}"))
+        assign(values, key.strip(), parse_yaml(text, f"--set {key}"))
     if data is not None:
-        _assign(values, "data.path", str(data))
+        assign(values, "data.path", str(data))
     job = parse(Job, values)
     strategy = find_strategy(job.strategy, path.parent)(**job.params)
     for name, value in params_of(strategy).items():
@@ -35,12 +35,3 @@ def _from_folder(folder: Path, paths: Any) -> Any:
     if isinstance(paths, dict):
         return {symbol: _from_folder(folder, path) for symbol, path in paths.items()}
     return str(found) if isinstance(paths, str) and (found := beside(folder, paths)).exists() else paths
-
-
-def _assign(values: dict[str, Any], key: str, value: Any) -> None:
-    *sections, last = key.split(".")
-    for name in sections:
-        if not isinstance(values.get(name), dict):
-            values[name] = {}
-        values = values[name]
-    values[last] = value

@@ -7,44 +7,63 @@ import numpy as np
 import pandas as pd
 
 from backtest.api.job import Job
+from backtest.api.optimise import choose_and_test, open_cluster
+from backtest.api.progress import ShownProgress
 from backtest.api.periods import Period, Span, span_of
 from backtest.api.result import Result
-from backtest.api.run import Backtest, load_job_bars, make_job, mean_figures
+from backtest.api.run import Backtest, Setting, load_job_bars, make_job, mean_figures
 from backtest.data.clock import day_ends, micros
 from backtest.data.sources import Dataset
 from backtest.engine.metrics import measure
 from backtest.engine.stitch import stitch
-from backtest.engine.strategy import Strategy
+from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError
 
 
 def walk_forward(
-    strategy: Strategy | type[Strategy] | str, bars: Mapping[str, pd.DataFrame] | None = None, **sections: Any
+    strategy: Strategy | type[Strategy] | str,
+    bars: Mapping[str, pd.DataFrame] | None = None,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    **sections: Any,
 ) -> Result:
-    """As `run`. The result is the stitched out-of-sample run; `description["folds"]` has each fold's figures."""
+    """As `run`. The result is the stitched out-of-sample run; `description["folds"]` has each fold's figures.
+
+    With a `sweep` section, each fold chooses its own settings.
+    """
     instance, job = make_job(strategy, sections)
-    return walk(job, instance, load_job_bars(job, bars))
+    return walk(job, instance, load_job_bars(job, bars), workers, scheduler)
 
 
-def walk(job: Job, strategy: Strategy, dataset: Dataset) -> Result:
+def walk(
+    job: Job, strategy: Strategy, dataset: Dataset, workers: int | None = None, scheduler: str | None = None
+) -> Result:
     if job.version:
         raise InputError(
             "version: a walk-forward trains a model for each fold, so it cannot use a stored one."
         )
+    axes = job.sweep.grid | job.sweep.search
+    if fixed := [key for key in axes if "." in key and not key.startswith("params.")]:
+        raise InputError(f"sweep: the folds are joined into one run, so they cannot differ in {fixed[0]}.")
     folds, results, balance = plan_folds(job, dataset), [], job.account.deposit
-    for number, (training, testing) in enumerate(folds, 1):
-        backtest = Backtest(
-            job.model_copy(update={"train": training.period(), "test": testing.period()}),
-            strategy,
-            dataset,
-            balance,
-        )
-        backtest.runtime.progress.note(f"Fold {number} of {len(folds)}: testing {testing}")
-        results.append(backtest.run(strategy))
-        if (balance := round(balance + (results[-1].metrics["net_profit"] or 0), 2)) <= 0:
-            break  # nothing is left to trade with
+    jobs = [
+        job.model_copy(update={"train": training.period(), "test": testing.period()})
+        for training, testing in folds
+    ]
+    with open_cluster(scheduler, dataset) as cluster:
+        if cluster and not axes:
+            cluster.train([(Backtest(one, strategy, dataset), strategy) for one in jobs])
+        for number, one in enumerate(jobs):
+            ShownProgress().note(f"Fold {number + 1} of {len(folds)}: testing {folds[number][1]}")
+            if axes:
+                results.append(choose_and_test(one, strategy, dataset, workers, cluster, balance))
+            else:
+                results.append(Backtest(one, strategy, dataset, balance).run(strategy))
+            if (balance := round(balance + (results[-1].metrics["net_profit"] or 0), 2)) <= 0:
+                break  # nothing is left to trade with
     span = Span(folds[0][1].start, folds[len(results) - 1][1].end)
-    whole = backtest.stage(span.with_warm_up(), span.start, job.account.deposit)
+    whole = Setting(job, dataset).stage(span.with_warm_up(), span.start)
     ledger = stitch([(result._testing, result._ledger) for result in results], whole)
     metrics = measure(ledger, whole)
     metrics |= mean_figures(
@@ -52,10 +71,10 @@ def walk(job: Job, strategy: Strategy, dataset: Dataset) -> Result:
     )
     described = [
         {"fold": number, "metrics": result.metrics}
-        | {name: result.description[name] for name in ("train", "test", "models", "diagnostics")}
+        | {name: result.description[name] for name in ("train", "test", "models", "diagnostics", "sweep")}
         for number, result in enumerate(results, 1)
     ]
-    job = job.model_copy(update={"params": results[0]._job.params})
+    job = job.model_copy(update={"params": params_of(strategy)})
     return Result(metrics, ledger, job, dataset, None, whole, {}, {}, described)
 
 

@@ -1,13 +1,9 @@
 """Tell the user's faults from ours."""
 
-import sysconfig
 import traceback
-from pathlib import Path
 from types import FrameType
 
-from backtest.errors import InputError
-
-_LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib", "scripts")]
+from backtest.errors import InputError, is_users_file
 
 
 def users_fault(error: Exception) -> str | None:
@@ -24,8 +20,7 @@ def users_fault(error: Exception) -> str | None:
 
 
 def _is_users(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    if frame.f_globals.get("__name__", "").partition(".")[0] == "backtest" or not Path(file).is_file():
+    if frame.f_globals.get("__name__", "").partition(".")[0] == "backtest":
         return False
     in_strategy = hasattr(type(frame.f_locals.get("self")), "_learns")  # it may be an installed package's
-    return in_strategy or not any(Path(file).is_relative_to(folder) for folder in _LIBRARIES)
+    return in_strategy or is_users_file(frame.f_code.co_filename)

@@ -25,5 +25,6 @@ class Runtime:
     check: bool = True  # for look-ahead
     whole_curve: bool = True  # a sweep wants only the figures
     version: str | None = None  # of a stored model to use
+    only_stored: bool = False  # raise `Untrained` in place of training
     models: Path = Path("nets")
     progress: Progress = field(default_factory=Progress)

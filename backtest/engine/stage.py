@@ -33,6 +33,7 @@ class Stage:
     ) -> None:
         """`finest` is the bars as given, with warm-up and context. `symbols` trade from the time `start`."""
         self.finest, self.symbols, self.start, self.timeframe = finest, symbols, start, timeframe
+        self.extent = start, timeframe, tuple(symbols), tuple(map(len, finest.values()))  # within one dataset
         self.terms, self.instruments = terms, terms.instruments
         self.calendar = max(
             (terms.instruments[symbol].calendar for symbol in symbols), key=DAYS_A_YEAR.__getitem__

@@ -1,7 +1,7 @@
 """The class that every strategy extends."""
 
 from collections.abc import Callable, Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import cache
 from typing import Any, ClassVar, Self, dataclass_transform, get_origin, get_type_hints
 
@@ -30,6 +30,7 @@ class Strategy:
     """
 
     _WITHOUT: ClassVar[tuple[str, ...]] = ()  # inherited parameters that do not apply
+    _STORED: ClassVar[bool] = False  # it trains a model that holds out its own validation bars
     _JOINT: ClassVar[bool] = False  # one copy trades all symbols, some of which may have no bars in a period
     _from_preset: tuple[str, ...] = ()
     _symbol: str = ""
@@ -100,6 +101,10 @@ class Strategy:
 
     def _copies(self, symbols: list[str]) -> dict[str, Self]:
         return {symbol: self._for_symbol(symbol) for symbol in symbols}
+
+    def _of_the_rule(self) -> set[str]:
+        """The parameters that can be changed after training."""
+        return set()
 
     def _learns(self) -> bool:
         return type(self).fit is not Strategy.fit
@@ -198,11 +203,24 @@ def params_of(strategy: Strategy) -> dict[str, Any]:
 
 def with_params(strategy: Strategy, params: Mapping[str, Any]) -> Strategy:
     """A variant that keeps any attributes set on the strategy by hand."""
-    stale = strategy._from_preset if "preset" in params else ()
-    kept = {name: value for name, value in params_of(strategy).items() if name not in stale}
-    variant = type(strategy)(**{**kept, **params})
-    variant.__dict__ = vars(strategy) | vars(variant)
+    variant = copy(strategy)
+    vars(variant).update(changed_state(strategy, params))
     return variant
+
+
+def changed_state(strategy: Strategy, params: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes that `params` set, checked, with those that follow from them."""
+    stale = strategy._from_preset if "preset" in params else ()
+    kept = {
+        name: value for name, value in params_of(strategy).items() if name not in stale and name not in params
+    }
+    state = vars(type(strategy)(**kept, **params))
+    derived = {
+        "_from_preset": state.get("_from_preset")
+        if "preset" in params
+        else tuple(set(strategy._from_preset) - set(params))
+    }
+    return {name: value for name, value in state.items() if name not in kept} | derived
 
 
 def _parameters(cls: type) -> type[Section]:

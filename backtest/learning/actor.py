@@ -71,6 +71,7 @@ class ActorStrategy(NeuralStrategy):
         "max_points",
     )
     _OF_THE_RULE = ()
+    _OUTPUTS = "The logits of (buy, sell), and then what step.onnx needs."
     _WITHOUT = ("full_confidence", "threshold", "hold", "sl_points", "tp_points")  # the network sets its own
     _read: tuple[Array, _Reading] | None = None
 
@@ -109,16 +110,44 @@ class ActorStrategy(NeuralStrategy):
         return self._network.encode(windows)
 
     def _player(self, stage: Stage, runtime: Runtime) -> Player:
-        """Memories are cleared by the clock, so that they do not depend on where a test starts."""
         rows, encoded = self._outputs(stage, runtime)
         if self._read is None or self._read[0] is not encoded:
-            blocks = micros(stage.bars[self._symbol].index)[rows] // (self.sequence * stage.timeframe)
             self._read = (
                 encoded,
-                self._scan(stage, rows, torch.from_numpy(encoded), np.diff(blocks, prepend=-1) != 0),
+                self._scan(stage, rows, torch.from_numpy(encoded), self._step_inputs(stage, rows)[1]),
             )
         self._rule, reading = OrderRule(**self._card.learned["rule"]), self._read[1]
         return Player(self._stepper(reading), stage.symbols.index(self._symbol), *reading)
+
+    def _step_inputs(self, stage: Stage, rows: Array) -> tuple[Array, Array]:
+        """Memories are cleared by the clock, so that they do not depend on where a test starts."""
+        bars = stage.bars[self._symbol]
+        blocks = micros(bars.index)[rows] // (self.sequence * stage.timeframe)
+        return average_true_range(bars)[rows, None] / self._constants["point"], np.diff(
+            blocks, prepend=-1
+        ) != 0
+
+    def _step(self, inputs: Tensor, account: Statement, state: Tensor) -> tuple[Tensor, Tensor]:
+        self._rule, split, size = (
+            OrderRule(**self._card.learned["rule"]),
+            self._network.scan_size,
+            self._step_state_size(),
+        )
+        latent, scanned = self._network.scan(inputs[None, None, :-1], state[None, :split])
+        decision, acted = self.act(torch.cat([latent[0, 0], inputs[-1:]]), account, state[split:size])
+        return decision, torch.cat([scanned[0], acted]) if size else state
+
+    def _step_state_size(self) -> int:
+        return self._network.scan_size + self._network.act_size
+
+    def _meanings(self) -> dict[str, Any]:
+        meanings = super()._meanings()
+        meanings["inputs"] = "The outputs of model.onnx, and then ATR(14) in points."
+        meanings["state"] += (
+            " Zeros again when the bar's time over `sequence` bars' length, rounded down, changes."
+        )
+        meanings["decision"] += " Then P(buy) - P(sell), and volume, target and stop to buy and to sell."
+        return meanings
 
     def _scan(self, stage: Stage, rows: Array, encoded: Tensor, resets: Array) -> _Reading:
         lengths = np.diff(np.flatnonzero(resets), append=len(rows))
@@ -129,7 +158,7 @@ class ActorStrategy(NeuralStrategy):
                 for part in padded.to(self._device).split(_SEQUENCES_A_SCAN)
             ]
         latents = torch.cat(scanned).cpu().numpy()[np.arange(padded.shape[1]) < lengths[:, None]]
-        atr = average_true_range(stage.bars[self._symbol])[rows] / self._constants["point"]
+        atr = self._step_inputs(stage, rows)[0]
         return _Reading(np.column_stack([latents, atr]), stage.fill_bars(self._symbol, rows), resets)
 
     def _stepper(self, reading: _Reading) -> Stepper:

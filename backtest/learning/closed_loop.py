@@ -110,9 +110,7 @@ def trade_in_steps(
 ) -> Ledger:
     """Let each player decide in order of time, all on one account that trades from bar `first` until `last`."""
     book = stage.open_book(first, last)
-    unsent = new_instructions(
-        len(stage.symbols), bar=NEVER, kind=Kind.FOLLOW, symbol=range(len(stage.symbols))
-    )
+    unsent = _nothing_unsent(stage)
     for number, start, stop in take_turns([player.steps.bars for player in players]):
         players[number].decide(book, unsent, start, stop)
     return stage.finish(book, unsent[unsent["bar"] != NEVER])
@@ -162,14 +160,40 @@ def _play_steps(
 
 def idle_statements(stage: Stage, symbol: str, rows: Array) -> Array:
     """What an account that never trades reads at the close of each of `rows`, which are in order."""
-    statements = np.zeros((len(rows), len(Line)), np.float32)
-    number, bars = stage.symbols.index(symbol), stage.fill_bars(symbol, rows)
-    _watch(stage.open_book(), number, bars, new_instructions(0), statements)
+    return _replay(stage, symbol, stage.fill_bars(symbol, rows), np.full((len(rows), 3), np.nan))
+
+
+def statement_after(stage: Stage, decisions: Array) -> Array:
+    """What the stage's one symbol reads at the bar that follows those on which it made `decisions`."""
+    (symbol,) = stage.symbols
+    bars = stage.fill_bars(symbol, stage.first_row(symbol) + np.arange(len(decisions) + 1))
+    return _replay(stage, symbol, bars, np.vstack([decisions, np.full(3, np.nan)]))[-1]
+
+
+def _replay(stage: Stage, symbol: str, bars: Array, decisions: Array) -> Array:
+    statements, unsent = np.zeros((len(bars), len(Line)), np.float32), _nothing_unsent(stage)
+    inputs = (
+        frozen(np.zeros((0, 0)), np.float32),
+        frozen(bars, np.int64),
+        frozen(np.zeros(len(bars)), np.bool_),
+    )
+    steps = Steps(
+        stage.symbols.index(symbol),
+        *inputs,
+        np.zeros(0, np.float32),
+        statements,
+        decisions.astype(np.float32),
+    )
+    _replay_steps(stage.open_book(), unsent, steps)
     return statements
 
 
+def _nothing_unsent(stage: Stage) -> Array:
+    return new_instructions(len(stage.symbols), bar=NEVER, kind=Kind.FOLLOW, symbol=range(len(stage.symbols)))
+
+
 @kernel
-def _watch(book: Book, symbol: int, bars: Array, nothing: Array, statements: Array) -> None:
-    for row, bar in enumerate(bars):
-        advance(book, nothing, bar)
-        write_statement(book, symbol, statements, row)
+def _replay_steps(book: Book, unsent: Array, steps: Steps) -> None:
+    for row in range(len(steps.bars)):
+        _observe(book, unsent, steps, row)
+        _instruct(unsent, steps, row)

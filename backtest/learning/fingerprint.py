@@ -45,7 +45,7 @@ def describe_training(
         "fills": terms.fills.name.lower(),
         "package": __version__,
         "samples": _digest([*samples, *columns, *(micros(bars.index) for bars in frames)]),
-        "source": _digest([_text(parts[1]).encode(), *sorted({_source(cls) for cls in classes})]),
+        "source": _digest([_text(parts[1]).encode(), *sorted({source_of(cls) for cls in classes})]),
     }
 
 
@@ -57,6 +57,15 @@ def identify(strategy: object, params: Mapping[str, Any], symbol: str, timeframe
         "timeframe": timeframe_name(timeframe),
         "params": dict(params),
     }
+
+
+def first_difference(stored: dict[str, Any], wanted: dict[str, Any], ignored: Iterable[str]) -> str | None:
+    """In words. A setting that only one of them has, being from another release, is no difference."""
+    ours, theirs = (one["params"] | one | {"params": None} for one in (stored, as_stored(wanted)))
+    names = sorted(ours.keys() & theirs.keys() - set(ignored))
+    return next(
+        (f"{name} {ours[name]}, not {theirs[name]}" for name in names if ours[name] != theirs[name]), None
+    )
 
 
 def as_stored(values: dict[str, Any]) -> dict[str, Any]:
@@ -77,7 +86,7 @@ def _digest(parts: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
-def _source(cls: type) -> bytes:
+def source_of(cls: type) -> bytes:
     package = cls.__module__.partition(".")[0]
     if package in _LIBRARIES or package in sys.stdlib_module_names:
         return b""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from inspect import isfunction
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -19,13 +20,14 @@ from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.features import candle_features
-from backtest.learning.fingerprint import as_stored, describe_training, identify
+from backtest.learning.fingerprint import as_stored, describe_training, first_difference, identify
 from backtest.learning.labels import Labels, Split, forward_returns, label_ends, purged_split
 from backtest.learning.presets import find_preset
 from backtest.learning.samples import Scaler, Table, whole_runs
 from backtest.learning.scores import Forecast, score_forecasts
 from backtest.learning.store import (
     Card,
+    Untrained,
     find_version,
     load_model,
     model_folder,
@@ -76,6 +78,8 @@ class Forecaster(Strategy):
     sl_points: int | None = None
     tp_points: int | None = None
 
+    rule_params: ClassVar[tuple[str, ...]] = ()  # your parameters that only `decide` reads
+    _STORED = True
     _PRESETS: ClassVar[str] = ""  # its section of the presets, if it has a `preset`
     _POSITIVE: ClassVar[tuple[str, ...]] = (
         "window",
@@ -189,6 +193,8 @@ class Forecaster(Strategy):
         settings = as_stored(self._identity(stage.timeframe) | described)
         folder = model_folder(runtime.models, settings)
         reused = folder.exists()
+        if not reused and runtime.only_stored:
+            raise Untrained(folder, settings)
         runtime.progress.note(f"{'Using' if reused else 'Training'} {folder} on {self._device}")
         if not reused:
             scaler = Scaler.fit(table.values[: split.boundary], np.isin(table.names, self._UNSCALED))
@@ -221,19 +227,36 @@ class Forecaster(Strategy):
     def _open_version(self, timeframe: int, runtime: Runtime) -> dict[str, Any]:
         folder = self._version_folder(self._symbol, runtime)
         card, files = load_model(folder)
-        stored, wanted = (
-            one["params"] | one | {"params": None}
-            for one in (card.settings, as_stored(self._identity(timeframe)))
-        )
-        for name in sorted(stored.keys() & wanted.keys() - {*self._OF_THE_RULE}):
-            if stored[name] != wanted[name]:
-                raise InputError(
-                    f"The model in {folder} was trained with {name} {stored[name]}, not {wanted[name]}."
-                )
+        if difference := first_difference(card.settings, self._identity(timeframe), self._of_the_rule()):
+            raise InputError(f"The model in {folder} was trained with {difference}.")
         self._constants = card.constants
         self._build((len(card.features),), runtime)
         runtime.progress.note(f"Using {folder} on {self._device}")
         return self._adopt(folder, card, files) | {"reused": True}
+
+    def _newest_version(self, timeframe: int, runtime: Runtime, within: tuple[int, int]) -> str:
+        """Of the stored models with these parameters and seed that were trained `within` these times."""
+        versions, wanted = (
+            versions_folder(runtime.models, type(self).__name__, self._symbol),
+            self._identity(timeframe),
+        )
+        for folder in sorted(versions.glob("[!.]*/"), key=lambda folder: -folder.stat().st_mtime_ns):
+            settings = load_model(folder)[0].settings
+            times = [
+                pd.Timestamp(settings["train"][end]).value // 1000
+                for end in ("first_bar", "last_bar")
+                if "train" in settings
+            ]
+            if (
+                times
+                and within[0] <= times[0]
+                and times[1] < within[1]
+                and not first_difference(settings, wanted | {"seed": runtime.seed}, ())
+            ):
+                return folder.name
+        raise InputError(
+            f"{versions} holds no model with these settings. Make one with `train`, or name a `version`."
+        )
 
     def _version_folder(self, symbol: str, runtime: Runtime) -> Path:
         return find_version(
@@ -308,21 +331,25 @@ class Forecaster(Strategy):
 
     def _outputs(self, stage: Stage, runtime: Runtime) -> tuple[Array, Array]:
         """The rows of the period that have a whole window, and the model's outputs for them."""
-        if self._seen is None or self._seen[0] is not stage:
+        if self._seen is None or self._seen[0].extent != stage.extent:  # other costs do not change them
             table = self._table(stage, runtime)
-            if table.names != self._card.features:
-                raise InputError(
-                    f"The model was trained on the features {self._card.features}, not {table.names}."
-                )
             rows = np.flatnonzero(table.whole & (micros(table.index) >= stage.start))
             if not len(rows):
                 raise InputError(
                     f"test: no bar of {self._symbol} has the {self.window} bars of features that it needs."
                 )
-            skipped = max(rows[0] - self.window + 1, 0)
-            self._scaled = self._card.scaler(table.values[skipped:]), rows - skipped
-            self._seen = stage, rows, self._predict(*self._scaled, runtime.progress)
+            self._seen = stage, rows, self._outputs_at(table, rows, runtime.progress)
+        self._seen = stage, *self._seen[1:]
         return self._seen[1:]
+
+    def _outputs_at(self, table: Table, rows: Array, progress: Progress) -> Array:
+        if table.names != self._card.features:
+            raise InputError(
+                f"The model was trained on the features {self._card.features}, not {table.names}."
+            )
+        skipped = max(rows[0] - self.window + 1, 0)
+        self._scaled = self._card.scaler(table.values[skipped:]), rows - skipped
+        return self._predict(*self._scaled, progress)
 
     def _instructions(self, stage: Stage, symbol: str, runtime: Runtime) -> Array:
         rows, known = self._outputs(stage, runtime)
@@ -332,12 +359,37 @@ class Forecaster(Strategy):
         def decide(bars: pd.DataFrame) -> Signals:
             return self.decide(outputs[: len(bars)].copy(), bars)
 
-        return self._checked_instructions(decide, stage, symbol, runtime, "decide")
+        ours = all(method.__module__.startswith("backtest.") for method in (self.decide, self.forecast))
+        return self._checked_instructions(
+            decide, stage, symbol, replace(runtime, check=runtime.check and not ours), "decide"
+        )
+
+    def _of_the_rule(self) -> set[str]:
+        """The parameters that a trained model can be given other values of: those that only `decide` reads."""
+        own = [
+            method
+            for cls in type(self).__mro__
+            if not cls.__module__.startswith("backtest.")
+            for name, method in vars(cls).items()
+            if name != "decide"
+        ]
+        return {*self.rule_params, *self._OF_THE_RULE} - {
+            name for method in own if isfunction(method) for name in method.__code__.co_names
+        }
+
+    def _forecasts(self) -> bool:
+        """Whether the outputs are known to say something about the direction."""
+        cls = type(self)
+        return (
+            cls.labels is Forecaster.labels
+            or cls.forecast is not Forecaster.forecast
+            or cls.decide is Forecaster.decide
+        )
 
     def _scores(self) -> dict[str, Any]:
         cls = type(self)
         of_returns = cls.labels is Forecaster.labels or cls.forecast is not Forecaster.forecast
-        if self._seen is None or not (of_returns or cls.decide is Forecaster.decide):
+        if self._seen is None or not self._forecasts():
             return {"forecasts": {"direction_accuracy": None}}  # its outputs could mean anything
         stage, rows, outputs = self._seen
         forecast = self.forecast(outputs)

@@ -1,6 +1,7 @@
 """A strategy around any torch network: windows, scaling, training, batching and storage are supplied."""
 
 from collections.abc import Mapping
+from copy import copy, deepcopy
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -34,6 +35,7 @@ class NeuralStrategy(Forecaster):
     patience: int = 3
 
     state_size: ClassVar[int] = 0  # for `act`
+    _OUTPUTS: ClassVar[str] = "The network's. With the default labels, the return over `horizon` bars."
     _SCALE_FREE: ClassVar[bool] = (
         False  # its own loss wants labels of unit size, and every output is in their units
     )
@@ -123,13 +125,51 @@ class NeuralStrategy(Forecaster):
         load_weights(self._network, files[WEIGHTS])
 
     def _uses_threshold(self) -> bool:
-        return super()._uses_threshold() and type(self).act is NeuralStrategy.act
+        return super()._uses_threshold() and not self._steps()
+
+    @classmethod
+    def _steps(cls) -> bool:
+        return cls.act is not NeuralStrategy.act
+
+    # For export and for feeding one bar at a time: all that follows the batched network, as one step.
+
+    def _step(self, inputs: Tensor, account: Statement, state: Tensor) -> tuple[Tensor, Tensor]:
+        decision, after = self.act(inputs, account, state[: self.state_size])
+        return decision, after if self.state_size else state
+
+    def _step_state_size(self) -> int:
+        return self.state_size
+
+    def _step_inputs(self, stage: Stage, rows: Array) -> tuple[Array, Array]:
+        """What a step gets besides the network's outputs, and the rows at which its state returns to zero."""
+        return np.zeros((len(rows), 0)), np.zeros(len(rows), bool)
+
+    def _modules(self) -> list[nn.Module]:
+        return [self._network]
+
+    def _portable(self) -> Self:
+        """A copy in plain torch on the CPU."""
+        own = copy(self)
+        own._network, own._device, own._seen = deepcopy(self._network).cpu(), torch.device("cpu"), None
+        return own
+
+    def _meanings(self) -> dict[str, Any]:
+        """What an exported model's numbers are."""
+        meanings: dict[str, Any] = {"outputs": self._OUTPUTS}
+        if self._steps():
+            meanings["account"] = list(Statement._fields)
+            meanings["inputs"] = "The outputs of model.onnx."
+            meanings["state"] = "Zeros at first, and then the last step's next_state."
+            meanings["decision"] = (
+                "The wanted signed lots (NaN for no change), and the stop and target in points."
+            )
+        return meanings
 
     @classmethod
     def _trade(cls, copies: Mapping[str, Self], stage: Stage, runtime: Runtime) -> Ledger:
-        if cls.act is NeuralStrategy.act:
+        if not cls._steps():
             return super()._trade(copies, stage, runtime)
-        return trade_in_steps(stage, [copy._player(stage, runtime) for copy in copies.values()])
+        return trade_in_steps(stage, [own._player(stage, runtime) for own in copies.values()])
 
     def _player(self, stage: Stage, runtime: Runtime) -> Player:
         rows, outputs = self._outputs(stage, runtime)

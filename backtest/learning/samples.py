@@ -8,7 +8,7 @@ import pandas as pd
 
 from backtest.jit import Array
 
-_LIMIT = 6.0  # standard deviations; a news spike would otherwise swamp its whole window
+LIMIT = 6.0  # standard deviations; a news spike would otherwise swamp its whole window
 
 
 class Table(NamedTuple):
@@ -35,9 +35,7 @@ class Scaler:
         """What is unknown becomes zero. So does a feature that never varied in training, such as an empty volume."""
         deviation = np.array(self.deviation)
         with np.errstate(invalid="ignore"):
-            scaled = ((features - self.mean) / np.where(deviation > 0, deviation, np.inf)).clip(
-                -_LIMIT, _LIMIT
-            )
+            scaled = ((features - self.mean) / np.where(deviation > 0, deviation, np.inf)).clip(-LIMIT, LIMIT)
         return np.nan_to_num(scaled.astype(np.float32), copy=False)
 
 

@@ -26,6 +26,10 @@ class Card:
     learned: dict[str, Any]  # what training chose and measured
 
 
+class Untrained(Exception):
+    """Its arguments are the folder and the settings of a model that only training can give."""
+
+
 def versions_folder(models: Path, strategy: str, symbol: str) -> Path:
     return models / safe_name(strategy.lower()) / safe_name(symbol)
 

@@ -49,7 +49,7 @@ def fourier_basis(length: int) -> Tensor:
 
 def channel_mask(spectra: Tensor) -> Tensor:  # [batch, channels, bins] -> [batch, channels, channels]
     """1 for a channel with the same amplitudes, falling to 0 for the most unlike."""
-    distances = torch.cdist(spectra, spectra, compute_mode="donot_use_mm_for_euclid_dist")
+    distances = (spectra[:, :, None] - spectra[:, None]).square().sum(-1).sqrt()
     return 1 - distances / distances.amax(-1, keepdim=True).clamp(min=1e-30)
 
 

@@ -1,12 +1,12 @@
 """DUET with its risk manager."""
 
 from dataclasses import fields
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
 
-from backtest.accelerate.duet_block import fuse_blocks
+from backtest.accelerate.duet_block import fuse_blocks, unfuse_blocks
 from backtest.errors import InputError
 from backtest.learning.account_features import ACCOUNT_SIZE
 from backtest.learning.actor import ActorStrategy
@@ -48,6 +48,11 @@ class Duet(ActorStrategy):
         if self._device.type == "cpu":
             fuse_blocks(network)
         return network
+
+    def _portable(self) -> Self:
+        own = super()._portable()
+        unfuse_blocks(own._network)
+        return own
 
     def _diagnostics(self) -> dict[str, Any]:
         features, rows = self._scaled

@@ -35,6 +35,7 @@ class DuetForecast(NeuralStrategy):
 
     _PRESETS = "duet-forecast"
     _POSITIVE = (*NeuralStrategy._POSITIVE, *(name for name in _SIZES if "dropout" not in name))
+    _OUTPUTS = "The return to each of the next `horizon` bars."
     _SCALE_FREE = True
 
     def __init__(self, **params: Any) -> None:

@@ -1,21 +1,21 @@
 """PVA on the forecasting pipeline."""
 
 from collections.abc import Mapping
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
-import numpy as np
 import pandas as pd
+from torch import Tensor, nn
 
-from backtest.engine.runtime import Progress, Runtime
+from backtest.engine.runtime import Runtime
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.features import variation_features
 from backtest.learning.forecaster import Lesson
 from backtest.learning.labels import too_short
 from backtest.learning.neural import NeuralStrategy
-from backtest.learning.samples import in_batches
 from backtest.learning.scores import Forecast
-from backtest.learning.windows import Windows, infer
+from backtest.learning.windows import Windows
 from backtest.settings import parse
 from backtest.strategies.pva_model import PVAConfig, PVAModel, PVASizes
 
@@ -23,7 +23,6 @@ _FULL = PVASizes()
 _ENCODERS_SHARE = (
     0.6  # of the training rows. The trees get the rest, whose labels the encoder has not memorised
 )
-_EMBEDDED_AT_ONCE = 16_384
 
 
 class Pva(NeuralStrategy):
@@ -54,6 +53,7 @@ class Pva(NeuralStrategy):
 
     _PRESETS = "pva"
     _POSITIVE = (*NeuralStrategy._POSITIVE, "volatility_window", "stats_window")
+    _OUTPUTS = "The chance of a rise over `horizon` bars, and the expected size of the return."
     _AFTER_TRAINING = ("precision", "min_train_size")
 
     def __init__(self, **params: Any) -> None:
@@ -72,7 +72,8 @@ class Pva(NeuralStrategy):
             **dict(self._sizes), input_features=shape[0], sequence_length=self.window, seed=runtime.seed
         )
         self._model = PVAModel(config, runtime.device)
-        self._network, self._device, self._precision = self._model.encoder, self._model.device, "float32"
+        self._network, self._device = self._model.encoder, self._model.device
+        self._embed = self._model.embedder("float32")
         return list(self._network.modules())
 
     def _learn(self, lesson: Lesson) -> dict[str, Any]:
@@ -91,19 +92,25 @@ class Pva(NeuralStrategy):
         self._model.learn_trees(windows, returns, rows[cut:], held_out, lesson.progress)
         return self._model.learned
 
-    def _predict(self, features: Array, rows: Array, progress: Progress) -> Array:
-        windows, embed = Windows(features, self.window, self._device), self._model.embedder(self._precision)
-        batches = in_batches(rows, _EMBEDDED_AT_ONCE)
-        return np.concatenate(
-            [self._model.heads(infer(embed, windows, some, progress).numpy()) for some in batches]
-        )
+    def _forward(self, windows: Tensor) -> Tensor:
+        return self._model.heads(self._embed(windows))
+
+    def _modules(self) -> list[nn.Module]:
+        return [self._model.encoder, self._model.forests]
+
+    def _portable(self) -> Self:
+        own = copy(self)
+        own._build((len(self._card.features),), Runtime(device="cpu"))
+        own._model.restore(self._files(), self._card.learned)
+        own._seen = None
+        return own
 
     def _files(self) -> dict[str, bytes]:
         return self._model.files()
 
     def _restore(self, files: Mapping[str, bytes]) -> None:
         self._model.restore(files, self._card.learned)
-        self._precision = self.precision  # only now, so that what is stored does not depend on it
+        self._embed = self._model.embedder()  # only now, so that what is stored does not depend on it
 
     def _scores(self) -> dict[str, Any]:
         scores = super()._scores()

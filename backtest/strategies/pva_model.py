@@ -22,12 +22,13 @@ from backtest.learning.neural import WEIGHTS
 from backtest.learning.samples import Scaler
 from backtest.learning.store import Card
 from backtest.learning.trainer import History, Schedule, train_on_rows
-from backtest.learning.trees import fit_trees, tree_margins
+from backtest.learning.trees import fit_trees
 from backtest.learning.windows import INFERENCE_BATCH, Samples, infer
+from backtest.nets.forest import Forest
 from backtest.nets.pva import PvaEncoder
 from backtest.settings import Section
 
-_HEADS = {"direction.ubj": "binary:logistic", "magnitude.ubj": "reg:squarederror"}
+_HEADS = {"direction.json": "binary:logistic", "magnitude.json": "reg:squarederror"}
 _TREE_PARAMS = {"max_depth", "subsample", "colsample_bytree", "reg_alpha", "reg_lambda"}
 _SHARPNESS = np.geomspace(0.01, 3, 80)  # factors on the direction's logit, from which calibration picks
 
@@ -93,6 +94,7 @@ class PVAModel:
             )
         self.scaler: Scaler | None = None
         self.trees: dict[str, bytes] = {}
+        self.forests = nn.ModuleList()
         self.learned: dict[str, Any] = {}
 
     def fit_encoder(
@@ -124,12 +126,17 @@ class PVAModel:
             raise InputError("This PVAModel has no trees yet: call `fit_encoder`, and then `fit_xgboost`.")
         if not len(windows := self._checked(X)):
             return []
-        embeddings = infer(
-            self.embedder(), _Arrays(self, windows), np.arange(len(windows)), Progress(), batch_size
+        embed = self.embedder()
+        rows = infer(
+            lambda x: self._with_heads(embed(x)),
+            _Arrays(self, windows),
+            np.arange(len(windows)),
+            Progress(),
+            batch_size,
         ).numpy()
         return [
             PVAPrediction(2 * rise - 1, size, max(rise, 1 - rise), embedding)
-            for (rise, size), embedding in zip(self.heads(embeddings).tolist(), embeddings, strict=True)
+            for (rise, size), embedding in zip(rows[:, :2].tolist(), rows[:, 2:], strict=True)
         ]
 
     # The strategy calls what follows, with windows that are numbered and already scaled.
@@ -177,12 +184,12 @@ class PVAModel:
             self.trees[name] = fit_trees(
                 inputs, targets, params | {"objective": objective}, config.n_estimators
             )
-        agreement = (tree_margins(self.trees["direction.ubj"], unseen) * np.sign(returns[held_out]))[
-            returns[held_out] != 0
-        ]
+        self._plant()
+        held = torch.from_numpy(unseen).to(self.device)
+        agreement = (self.forests[0](held).cpu().numpy() * np.sign(returns[held_out]))[returns[held_out] != 0]
         sharpness = _SHARPNESS[np.logaddexp(0, -np.outer(_SHARPNESS, agreement)).sum(1).argmin()]
         self.learned |= {"unit": unit, "sharpness": float(sharpness)}
-        errors = self.heads(unseen)[:, 1] - np.abs(returns[held_out])
+        errors = self.heads(held)[:, 1].cpu().numpy() - np.abs(returns[held_out])
         return {
             "direction_accuracy": float(np.mean(agreement > 0)),
             "magnitude_mae": float(np.abs(errors).mean()),
@@ -192,13 +199,20 @@ class PVAModel:
         kind = getattr(torch, precision or self.config.precision)
         encoder = self.encoder if kind == torch.float32 else deepcopy(self.encoder).to(kind)
         values_each = self.config.sequence_length * self.config.d_model
-        return lambda windows: in_slices(encoder, windows.to(kind), values_each)
+        return lambda windows: in_slices(encoder, windows.to(kind), values_each).float()
 
-    def heads(self, embeddings: Array) -> Array:
+    def heads(self, embeddings: Tensor) -> Tensor:
         """[samples, 2]: the chance of a rise, and the size of the return."""
-        logits, sizes = (tree_margins(self.trees[name], embeddings).astype(float) for name in _HEADS)
-        rises = (1 + np.tanh(self.learned["sharpness"] * logits / 2)) / 2
-        return np.column_stack([rises, sizes.clip(min=0) * self.learned["unit"]])
+        logits, sizes = (forest(embeddings) for forest in self.forests)
+        return torch.stack(
+            [(self.learned["sharpness"] * logits).sigmoid(), sizes.relu() * self.learned["unit"]], -1
+        )
+
+    def _with_heads(self, embeddings: Tensor) -> Tensor:
+        return torch.cat([self.heads(embeddings), embeddings], -1)
+
+    def _plant(self) -> None:
+        self.forests = nn.ModuleList(Forest(self.trees[name]) for name in _HEADS).to(self.device)
 
     def files(self) -> dict[str, bytes]:
         return {WEIGHTS: tensor_bytes(self.encoder.state_dict()), **self.trees}
@@ -206,6 +220,7 @@ class PVAModel:
     def restore(self, files: Mapping[str, bytes], learned: dict[str, Any]) -> None:
         load_weights(self.encoder, files[WEIGHTS])
         self.trees, self.learned = {name: files[name] for name in _HEADS}, learned
+        self._plant()
 
     def _checked(self, X: ArrayLike) -> Array:
         windows, shape = np.asarray(X), (self.config.sequence_length, self.config.input_features)

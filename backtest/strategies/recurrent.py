@@ -41,6 +41,7 @@ class Recurrent(NeuralStrategy):
         "memory_slots",
         "memory_width",
     )
+    _OUTPUTS = "The mean and the standard deviation of the return over `horizon` bars."
     _SCALE_FREE = True
 
     def network(self, features: int) -> nn.Module:

@@ -43,6 +43,10 @@ class Stockformer(NeuralStrategy):
 
     _PRESETS = "stockformer"
     _POSITIVE = (*NeuralStrategy._POSITIVE, "width", "layers", "filters")
+    _OUTPUTS = (
+        "For each symbol, each of two periods, and the fused and then the slow band: the return in units of "
+        "`rule.unit`, and the logits of (fall, rise). The first number is traded."
+    )
     _UNSCALED = ("slot", PRESENT)
 
     def __init__(self, **params: Any) -> None:

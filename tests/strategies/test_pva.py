@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from backtest import InputError, run
+from backtest.learning.trees import in_worker
 from backtest.pva import (
     PVAConfig,
     PVAFeatureConfig,
@@ -65,6 +67,17 @@ def test_reconstruction_can_train_the_encoder_instead(samples):
     assert history[-1]["validation"] < 0.5 * history[0]["train"]
 
 
+def test_our_forest_gives_xgboosts_own_numbers(model):
+    def margins(trees, inputs):
+        import xgboost
+
+        return xgboost.Booster(model_file=bytearray(trees)).inplace_predict(inputs, predict_type="margin")
+
+    inputs = torch.randn(500, 32, generator=torch.Generator().manual_seed(0))
+    for forest, trees in zip(model.forests, model.trees.values(), strict=True):
+        assert np.allclose(forest(inputs).numpy(), in_worker(margins, trees, inputs.numpy()), atol=1e-5)
+
+
 def test_misuse_is_explained(model, samples):
     with pytest.raises(InputError, match="no trees yet"):
         PVAModel(TINY).predict(samples[0][0])
@@ -120,10 +133,10 @@ def test_torch_and_xgboost_never_share_a_process():
 import sys
 sys.path.insert(0, {str(Path(__file__).parents[2])!r})
 from backtest import run
-from backtest.learning.trees import _in_worker
+from backtest.learning.trees import in_worker
 from tests.learning.small import PVA, market
 run("pva", market(4), params=PVA)
 loaded = "{{'torch', 'xgboost'}} & set(__import__('sys').modules)"
-assert (eval(loaded), _in_worker(eval, loaded)) == ({{"torch"}}, {{"xgboost"}})
+assert (eval(loaded), in_worker(eval, loaded)) == ({{"torch"}}, {{"xgboost"}})
 """)
     subprocess.run([sys.executable, "unguarded.py"], check=True)

@@ -1,0 +1,193 @@
+"""Choose settings on training data. Only the winner sees the test period."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.api.bench import Bench, Outcome
+from backtest.api.job import Job
+from backtest.api.journal import Journal
+from backtest.api.progress import ShownProgress
+from backtest.api.result import Result, extent
+from backtest.api.run import Backtest, load_job_bars, make_job
+from backtest.api.space import Range, Sweep, combinations
+from backtest.api.periods import Period, choose_periods
+from backtest.api.workers import Workers
+from backtest.data.clock import DAYS_A_YEAR
+from backtest.data.sources import Dataset
+from backtest.engine.strategy import Strategy
+from backtest.errors import InputError, require_extra
+from backtest.research.overfitting import neighbourhood, overfitting_probability
+from backtest.research.sharpe import luckiest_sharpe, probabilistic_sharpe
+
+_ASKED_AT_ONCE = 8  # fixed, so that a search does not depend on the number of workers
+Trial = tuple[dict[str, Any], Outcome]
+
+
+def optimise(
+    strategy: Strategy | type[Strategy] | str,
+    bars: Mapping[str, pd.DataFrame] | None = None,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    **sections: Any,
+) -> Result:
+    """As `run`, with a `sweep` section. The result is the winner's test, and its `trials` has the rest."""
+    instance, job = make_job(strategy, sections)
+    dataset = load_job_bars(job, bars, sweeping=True)
+    with open_cluster(scheduler, dataset) as cluster:
+        return choose_and_test(job, instance, dataset, workers, cluster)
+
+
+def open_cluster(scheduler: str | None, dataset: Dataset) -> AbstractContextManager[Any]:
+    if scheduler is None:
+        return nullcontext()
+    require_extra("cluster", "distributed")
+    from backtest.api.cluster import Cluster
+
+    return Cluster(scheduler, dataset)
+
+
+def choose_and_test(
+    job: Job,
+    strategy: Strategy,
+    dataset: Dataset,
+    workers: int | None,
+    cluster: Any,
+    balance: float | None = None,
+) -> Result:
+    if not job.version:  # fixed here, because a rule without periods would be tested on all bars
+        traded = {symbol: dataset.bars[symbol] for symbol in dataset.traded}
+        training, testing = choose_periods(job.train, job.test, traded, True, strategy._JOINT)
+        job = job.model_copy(
+            update={"train": training.period() if training else Period(), "test": testing.period()}
+        )
+    bench, plan = Bench(job, strategy, dataset, choosing=True), job.sweep
+    trials = _try_all(bench, plan, Workers(bench, workers, cluster))
+    scores = np.array([_score(outcome, plan) for _, outcome in trials])
+    if np.isnan(scores).all():
+        failures = [outcome.error for _, outcome in trials if outcome.error]
+        if len(failures) == len(trials):
+            raise InputError(f"sweep: every trial failed. The first: {failures[0]}")
+        raise InputError(
+            f"sweep: no trial had {plan.min_trades} trades and a {plan.objective}. Lower `sweep.min_trades`, or widen the sweep."
+        )
+    best = int(np.nanargmax(scores))
+    winner = bench.plan(trials[best][0])
+    for key, (backtest, untrained) in bench.untrained([winner]).items():  # after resuming
+        bench.train(key, backtest, untrained)
+    (winning_job, winning_data), variant = bench.vary(winner.sections), bench.variant(winner)
+    if not any(key.startswith("instruments") for key in winner.sections):
+        winning_job = winning_job.model_copy(update={"instruments": job.instruments})
+    result = Backtest(winning_job, variant, winning_data, balance).run(variant, bench.fitted(winner))
+    table = pd.DataFrame(
+        [
+            {**combination, **(outcome.metrics or {}), "error": outcome.error}
+            for combination, outcome in trials
+        ]
+    )
+    return replace(result, trials=table, _sweep=_summarise(bench, trials, scores, best, table))
+
+
+def _score(outcome: Outcome, plan: Sweep) -> float:
+    metrics = outcome.metrics or {"trades": -1}
+    if (metrics["trades"] or 0) < plan.min_trades:
+        return np.nan
+    if plan.objective == "profit_factor" and metrics["profit_factor"] is None and metrics["win_rate"]:
+        return np.inf  # it never lost
+    return np.nan if (score := metrics.get(plan.objective)) is None else score
+
+
+def _try_all(bench: Bench, plan: Sweep, workers: Workers) -> list[Trial]:
+    progress, grid = ShownProgress(), [] if plan.search else list(combinations(plan.grid))
+    total = len(grid) or plan.trials
+    _check_axes(bench, plan.search or plan.grid)
+    with Journal(bench) as journal, workers, progress.task("Trials", total) as advance:
+        if len(journal):
+            progress.note(f"Resuming: {len(journal):,} trials are already done.")
+
+        def try_some(some: Sequence[dict[str, Any]]) -> list[Trial]:
+            fresh, plans = [], []
+            for combination in {repr(one): one for one in some if journal.get(one) is None}.values():
+                try:
+                    plans.append(bench.plan(combination))
+                    fresh.append(combination)
+                except InputError as error:
+                    journal.add(combination, Outcome(None, None, str(error)))
+            advance(len(some) - len(fresh))
+            for number, outcome in workers.measure(plans, total):
+                journal.add(fresh[number], outcome)
+                advance(1)
+            return [(one, outcome) for one in some if (outcome := journal.get(one))]
+
+        return try_some(grid) if grid else list(_search(plan, bench.job.seed, try_some))
+
+
+def _check_axes(bench: Bench, axes: Mapping[str, Any]) -> None:
+    """A misspelt key would fail every trial, so it is refused before any."""
+    for name, axis in axes.items():
+        try:
+            bench.plan({name: axis.low if isinstance(axis, Range) else axis[0]})
+        except InputError as error:
+            if "unknown key" in str(error) or "cannot be swept" in str(error):
+                raise InputError(f"sweep: {error}") from None
+
+
+def _search(
+    plan: Sweep, seed: int, try_some: Callable[[Sequence[dict[str, Any]]], list[Trial]]
+) -> Iterator[Trial]:
+    """Optuna's sampler is seeded, so a resumed search asks the same questions, and the journal answers them."""
+    require_extra("search", "optuna")
+    import optuna
+
+    def suggest(trial: optuna.Trial, name: str, axis: Any) -> Any:
+        if not isinstance(axis, Range):
+            return axis[trial.suggest_categorical(name, range(len(axis)))]
+        if axis.whole:
+            return trial.suggest_int(
+                name, int(axis.low), int(axis.high), step=int(axis.step or 1), log=axis.log
+            )
+        return trial.suggest_float(name, axis.low, axis.high, step=axis.step, log=axis.log)
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed % 2**32))
+    for done in range(0, plan.trials, _ASKED_AT_ONCE):
+        asked = [study.ask() for _ in range(min(_ASKED_AT_ONCE, plan.trials - done))]
+        tried = try_some(
+            [{name: suggest(trial, name, axis) for name, axis in plan.search.items()} for trial in asked]
+        )
+        for trial, (_, outcome) in zip(asked, tried, strict=True):
+            study.tell(trial, float(np.nan_to_num(_score(outcome, plan), nan=-np.inf)))
+        yield from tried
+
+
+def _summarise(
+    bench: Bench, trials: Sequence[Trial], scores: Any, best: int, table: pd.DataFrame
+) -> dict[str, Any]:
+    (combination, outcome), plan = trials[best], bench.job.sweep
+    winner, contenders = bench.plan(combination), np.flatnonzero(~np.isnan(scores))
+    stage, daily = bench.judged_on(winner), bench.daily_returns(winner)
+    sharpes = table["sharpe"].dropna().to_numpy(float) / DAYS_A_YEAR[stage.calendar] ** 0.5
+    return {
+        "objective": plan.objective,
+        "min_trades": plan.min_trades,
+        "axes": list(combination),
+        "trials": len(trials),
+        "failed": int(table["error"].notna().sum()),
+        "contenders": len(contenders),
+        "chosen_on": extent(stage),
+        "winner": combination,
+        "winner_row": best,
+        "metrics": outcome.metrics,
+        "neighbourhood": neighbourhood(
+            table[list(combination)], scores, table["net_profit"].to_numpy(float), best
+        ),
+        "overfitting_probability": overfitting_probability(
+            np.array([trials[row][1].moments for row in contenders])
+        ),
+        "deflated_sharpe": probabilistic_sharpe(daily, luckiest_sharpe(sharpes, len(daily))),
+    }

@@ -1,0 +1,1 @@
+"""Take a trained model out: as ONNX files, or one bar at a time."""
