@@ -62,6 +62,7 @@ def open_position(
     position.sl, position.tp, position.trail_points = sl, tp, order.trail_points
     position.expires, position.born = _time_exit(book, symbol, order.max_bars), -1
     deal, value = _new_deal(book, position, volume, price, slippage), deal_value(book, symbol, volume, price)
+    deal.entry_value = value
     position.commission += deal.commission
     position.spread += deal.spread
     position.slippage += deal.slippage

@@ -23,6 +23,7 @@ def fill(
         loss = max(side * (price - sl), 1) * point_value(contract, exposure.rate, max(sl, 1))
         steps = side * np.floor(instruction.risk * max(equity(book), 0.0) / loss + 1e-9)
     order.lots, order.sl, order.tp, order.settled = steps * contract.lot_step, sl, tp, book.bar
+    order.trail_points = instruction.trail_points
     # A pending order's stops were checked against its own price; a gap may since have passed them.
     was_pending = order.status == Status.PENDING and instruction.risk == 0
     valid_stops = was_pending or stops_are_valid(contract, side, closing_price(exposure, side), sl, tp)

@@ -99,6 +99,11 @@ def openings_of(market: Market, symbol: int) -> Array:
     return market.openings[contract["first_opening"] : contract["last_opening"] + 1]
 
 
+def live_bars(market: Market, symbol: int) -> Array:
+    """The rows of the clock at which the symbol has a bar of its own."""
+    return np.flatnonzero(market.bars[symbol, EVENTS] & CLOSED == 0)
+
+
 def rates_at(market: Market, symbol: int, rows: Array) -> Array:
     """From the symbol's profit currency to the account's."""
     contract = market.contracts[symbol]

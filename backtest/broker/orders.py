@@ -7,7 +7,7 @@ from backtest.broker.book import Book
 from backtest.broker.dealing import close_at_market
 from backtest.broker.filling import fill
 from backtest.broker.pending import amend, cancel, place
-from backtest.broker.records import ALL, KEEP, Kind, Reason, Record, Status
+from backtest.broker.records import ALL, BY_ORDER, KEEP, Kind, Reason, Record, Status
 from backtest.broker.valuation import closing_price, is_exposed, opening_price, sum_exposure
 from backtest.jit import lean_kernel, wide
 
@@ -131,13 +131,14 @@ def _change_stops(book: Book, position: Record, instruction: Record) -> None:
         sl = max(watched - position.side * instruction.trail_points, 1)
     if _modify(book, position, sl, tp) and (instruction.trail_points != KEEP or sl == 0):
         position.trail_points = instruction.trail_points if sl else 0
+        book.orders[book.order_count - 1].trail_points = position.trail_points
     sum_exposure(book, position.symbol)
 
 
 @lean_kernel
 def _modify(book: Book, position: Record, sl: int, tp: int) -> bool:
     order = log_order(book, position.symbol, Kind.MODIFY.value, 0.0, position.ticket)
-    order.sl, order.tp = sl, tp
+    order.sl, order.tp, order.trail_points = sl, tp, position.trail_points
     # A level that stays where it is need not keep its distance.
     moved_sl, moved_tp = (0 if sl == position.sl else sl), (0 if tp == position.tp else tp)
     watched = closing_price(book.exposures[position.symbol], position.side)
@@ -150,7 +151,8 @@ def _modify(book: Book, position: Record, sl: int, tp: int) -> bool:
 
 @lean_kernel
 def _find(book: Book, ticket: int) -> int:
+    wanted = book.orders[BY_ORDER - ticket].ticket if 0 <= BY_ORDER - ticket < book.order_count else ticket
     for slot in range(book.position_count):
-        if book.positions[slot].ticket == ticket:
+        if book.positions[slot].ticket == wanted:
             return slot
     return -1

@@ -15,6 +15,7 @@ NEVER = 2**31 - 1  # as a bar, a time that does not come; as a price, a level th
 FARTHEST = NEVER // 2  # the largest price or distance, so that their sum still fits
 KEEP = -1  # in a change, a level that stays as it is
 ALL = -1  # as a ticket, every position or pending order of the symbol
+BY_ORDER = -2  # the ticket BY_ORDER - n is whichever position the book's order n opened
 
 
 class Kind(IntEnum):
@@ -174,6 +175,7 @@ ORDER = _record(
     stop="i4",
     sl="i4",
     tp="i4",
+    trail_points="i4",
 )
 
 DEAL = _record(
@@ -197,7 +199,7 @@ DEAL = _record(
     entry_commission="i8",
     entry_spread="f8",
     entry_slippage="f8",
-    entry_value="f8",
+    entry_value="f8",  # an entry has its own
     mfe="f8",
     mae="f8",
 )
