@@ -1,0 +1,58 @@
+"""What the same market gave to those who knew nothing."""
+
+from typing import Any
+
+import numpy as np
+
+from backtest.broker.ledger import Ledger
+from backtest.broker.market import CLOSE, OPEN
+from backtest.broker.records import Reason
+from backtest.data.clock import DAYS_A_YEAR
+from backtest.engine.metrics import Metrics, daily_returns, day_closes, drawdowns, ratios
+from backtest.engine.stage import Stage
+from backtest.jit import Array
+
+RANDOM_STRATEGIES = 1000
+
+
+def random_entries(ledger: Ledger, stage: Stage) -> dict[str, Any]:
+    """The run's rank among copies of its trades that are moved to a random time.
+
+    All of a copy's trades move by one distance, round the end of the period, so that it keeps the run's
+    sides, sizes, holding times, costs and overlaps. Moved one by one they would diversify, and be easy to beat.
+    """
+    deals, first, last = ledger.logs.deals, ledger.logs.first, ledger.logs.last
+    exits = deals[deals["exit"]]
+    entries = deals["bar"][exits["ticket"]] - first
+    ends = exits["bar"] - first + ~np.isin(exits["reason"], [Reason.SIGNAL, Reason.RULE])  # inside the bar
+    paid = sum(exits[name] + exits[f"entry_{name}"] for name in ("spread", "slippage", "commission"))
+    shifts = np.random.default_rng(0).integers(last - first, size=RANDOM_STRATEGIES)
+    cents = np.full(RANDOM_STRATEGIES, np.sum(exits["swap"] - paid))
+    for symbol in np.unique(exits["symbol"]):
+        own, bars = exits["symbol"] == symbol, stage.market.bars[symbol, :, first:last]
+        stakes = exits["side"][own] * exits["entry_value"][own]
+        cents += _shifted_gains(bars, entries[own], ends[own], stakes, shifts)
+    profits, own_profit = np.sort(cents / 100).round(2), round(float(ledger.profits.sum()), 2)
+    return {"beaten": float(np.mean(profits < own_profit)), "profits": profits.tolist()}
+
+
+def _shifted_gains(bars: Array, entries: Array, ends: Array, stakes: Array, shifts: Array) -> Array:
+    prices = np.append(bars[OPEN], bars[CLOSE, -1]).astype(np.float64)
+    twice = np.append(prices, prices[1:] * (prices[-1] / prices[0]))  # joined without a jump
+    return np.array(
+        [np.sum(stakes * (twice[shift:].take(ends) / twice[shift:].take(entries) - 1)) for shift in shifts]
+    )
+
+
+def buy_and_hold(ledger: Ledger, stage: Stage) -> Metrics:
+    """The deposit, split equally between the symbols, with no leverage and no costs."""
+    period, deposit = slice(ledger.logs.first, ledger.logs.last), stage.terms.account.deposit
+    bars = stage.market.bars[:, :, period]
+    equity = deposit * (bars[:, CLOSE] / bars[:, OPEN, :1]).mean(axis=0)
+    daily = np.append(deposit, equity[day_closes(stage.market.time[period], stage.calendar)[1]])
+    return {
+        "net_profit": round(float(equity[-1] - deposit), 2),
+        "total_return": float(equity[-1] / deposit - 1),
+        "sharpe": ratios(daily_returns(daily), DAYS_A_YEAR[stage.calendar])["sharpe"],
+        "max_drawdown": float(drawdowns(equity, deposit)[1].max()),
+    }

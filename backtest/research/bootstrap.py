@@ -1,0 +1,45 @@
+"""Block-bootstrap intervals. Neighbouring trades and days are alike, so they are drawn in runs."""
+
+import numpy as np
+
+from backtest.jit import Array
+
+RESAMPLES = 2000
+_FEWEST_BLOCKS = 5
+Interval = list[float | None]  # low and high; None is no limit
+
+
+def resampled_means(columns: Array, block: int = 1) -> Array:
+    """[rows, columns] -> [RESAMPLES, columns]: the means over circular blocks of at least `block` rows."""
+    rows = len(columns)
+    block = max(1, min(max(block, round(rows ** (1 / 3))), rows // _FEWEST_BLOCKS))
+    totals = np.cumsum(np.concatenate([np.zeros_like(columns[:1]), columns, columns[:block]]), axis=0)
+    means, random = np.zeros((RESAMPLES, columns.shape[1])), np.random.default_rng(0)
+    for done in range(0, rows, block):
+        starts = random.integers(rows, size=RESAMPLES)
+        means += totals[starts + min(block, rows - done)] - totals[starts]
+    return means / rows
+
+
+def resampled_sharpes(returns: Array) -> Array:
+    """[days, runs] -> [RESAMPLES, runs], not annualised. All runs get the same days; a flat one scores 0."""
+    mean, square = np.split(resampled_means(np.hstack([returns, returns**2])), 2, axis=1)
+    variance = (square - mean**2) * len(returns) / (len(returns) - 1)
+    return mean / np.sqrt(np.where(variance > 1e-12 * square, variance, np.inf))
+
+
+def trade_intervals(profits: Array, overlap: float) -> dict[str, Interval]:
+    """`overlap` is how many trades are usually open together. Those share their luck, so blocks span them."""
+    columns = np.column_stack([np.maximum(profits, 0), -np.minimum(profits, 0), profits > 0])
+    gains, losses, wins = resampled_means(columns, round(2 * overlap)).T
+    factors = np.divide(gains, losses, out=np.where(gains > 0, np.inf, 1.0), where=losses > 0)
+    return {"profit_factor": _interval(factors), "win_rate": _interval(wins)}
+
+
+def sharpe_interval(returns: Array, days_a_year: int) -> Interval:
+    return _interval(resampled_sharpes(returns[:, None])[:, 0] * days_a_year**0.5)
+
+
+def _interval(draws: Array) -> Interval:
+    ends = np.quantile(draws, [0.025, 0.975], method="nearest")
+    return [float(end) if np.isfinite(end) else None for end in ends]

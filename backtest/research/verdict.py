@@ -1,0 +1,67 @@
+"""The rule that turns the evidence into one of six verdicts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+FEWEST_TRADES, FEWEST_DAYS, CONFIDENCE = 30, 10, 0.95
+_TITLES = {
+    "no_trades": "No trades",
+    "loss": "No profit",
+    "too_few": "Too few trades or days to tell",
+    "luck": "Could be luck",
+    "fragile": "Depends on kind fills",
+    "edge": "Unlikely to be luck",
+}
+_FAILURES = {
+    "profit_factor": "its profit factor could well be 1 or less",
+    "deflated_sharpe": "its Sharpe ratio is within the reach of chance",
+    "random_entries": "random entries do as well too often",
+}
+
+
+def judge(metrics: Mapping[str, Any], evidence: Mapping[str, Any]) -> dict[str, Any]:
+    """Only `edge` is favourable. `checks` says which of the tests were passed, if there was enough to test."""
+    enough = metrics["trades"] >= FEWEST_TRADES and evidence["days"] >= FEWEST_DAYS
+    checks = _checks(evidence) if enough else {}
+    if not metrics["trades"]:
+        grade, reason = "no_trades", "No trade was made, so there is nothing to judge."
+    elif metrics["net_profit"] <= 0:
+        grade, reason = "loss", _why_no_profit(metrics, evidence)
+    elif not enough:
+        grade, reason = "too_few", "It made a profit."
+    elif failed := [text for name, text in _FAILURES.items() if not checks[name]]:
+        grade, reason = "luck", f"It made a profit, but {', and '.join(failed)}."
+    elif not checks["worst_fills"]:
+        grade = "fragile"
+        reason = "The profit is gone if the stop comes first whenever a bar holds both stop and target."
+    else:
+        grade, reason = "edge", "The profit passes every test of luck. That is no promise that it will last."
+    if metrics["trades"] and not enough:
+        reason += " " + _shortage(metrics["trades"], evidence["days"])
+    verdict = {"grade": grade, "title": _TITLES[grade], "reason": reason}
+    return verdict | {"favourable": grade == "edge", "checks": checks}
+
+
+def _checks(evidence: Mapping[str, Any]) -> dict[str, bool]:
+    least_factor = evidence["intervals"]["profit_factor"][0]
+    return {
+        "profit_factor": least_factor is None or least_factor > 1,
+        "deflated_sharpe": (evidence["deflated_sharpe"] or 0) >= CONFIDENCE,
+        "random_entries": evidence["random_entries"]["beaten"] >= CONFIDENCE,
+        "worst_fills": evidence["fills"]["worst"] > 0,
+    }
+
+
+def _why_no_profit(metrics: Mapping[str, Any], evidence: Mapping[str, Any]) -> str:
+    outcome = "It lost money" if metrics["net_profit"] else "It only broke even"
+    if not evidence["spread"]["paid"]:
+        return f"{outcome}, though it paid no spread."
+    if evidence["spread"]["curve"][0]["profit"] > 0:
+        return f"{outcome}. The same orders would have made a profit with no spread."
+    return f"{outcome}, and the same orders make no profit even with no spread."
+
+
+def _shortage(trades: int, days: int) -> str:
+    if trades < FEWEST_TRADES:
+        return f"There are too few trades ({trades}) to tell skill from luck: that takes at least {FEWEST_TRADES}."
+    return f"There are too few days ({days}) to tell skill from luck: that takes at least {FEWEST_DAYS}."
