@@ -1,25 +1,42 @@
 """What a run produced."""
 
 import hashlib
+import os
 import platform
+import shlex
+import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 from pydantic_core import to_jsonable_python
 
 from backtest.api.job import Job
-from backtest.api.run_folder import FORMAT, write_run_folder
+from backtest.api.run_folder import FORMAT, check_page, write_page, write_run_folder
+from backtest.api.statistics import further_figures
+from backtest.api.variants import record_variants, variants_tried
 from backtest.broker.ledger import Ledger
-from backtest.data.clock import timeframe_name
+from backtest.broker.market import SPREAD, live_bars
+from backtest.broker.records import Reason
+from backtest.data.clock import DAYS_A_YEAR, micros, timeframe_name
 from backtest.data.sources import Dataset
 from backtest.data.synth import SYMBOL
-from backtest.engine.metrics import Metrics
+from backtest.engine.metrics import Metrics, daily_table, day_closes
 from backtest.engine.stage import Stage
+from backtest.reports import wording
+from backtest.reports.figures import figures
+from backtest.reports.html import render
+from backtest.reports.record import Candles, RunRecord
+from backtest.research.luck import assess_luck
 from backtest.version import __version__
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -55,6 +72,23 @@ class Result:
         return self._ledger.deals
 
     @cached_property
+    def daily(self) -> pd.DataFrame:
+        """`equity` at the end of each trading day, and the day's `return`."""
+        dates, rows = day_closes(micros(self.equity.index), self._testing.calendar)
+        return daily_table(self.equity["equity"].iloc[rows].set_axis(dates), self._job.account.deposit)
+
+    @cached_property
+    def statistics(self) -> dict[str, Any]:
+        """Further figures: those of `growth`, and all of the `metatrader` tester's, by its conventions."""
+        return further_figures(self._ledger, self._testing, self.daily)
+
+    def luck(self) -> dict[str, Any]:
+        """The `verdict` and its evidence, given the variants that the workspace has tried so far."""
+        return assess_luck(
+            self._ledger, self._testing, self.metrics, variants_tried(self._testing, self.metrics)
+        )
+
+    @cached_property
     def description(self) -> dict[str, Any]:
         """What was run on which data, as `run.json` holds it."""
         testing, training = self._testing, self._training
@@ -69,6 +103,8 @@ class Result:
             "settings": settings,
             "train": _extent(training) if training else None,
             "test": _extent(testing),
+            "test_sha256": _digest(self._candles()),
+            "stop_outs": int(np.count_nonzero(self._ledger.logs.deals["reason"] == Reason.STOP_OUT)),
             "test_precedes_training": training is not None and testing.start < training.start,
             "data": {symbol: self._describe_bars(symbol) for symbol in self._dataset.bars},
             "instruments": testing.instruments,
@@ -81,11 +117,33 @@ class Result:
         }
         return to_jsonable_python(description, fallback=repr, inf_nan_mode="strings")
 
-    def save(self, folder: str | Path) -> Path:
-        """Write the run folder, with its report."""
-        tables = {name: getattr(self, name) for name in ("trades", "orders", "deals", "equity")}
-        write_run_folder(Path(folder), self.description, self.metrics, tables)
+    def save(self, folder: str | Path, arguments: Sequence[str] = ()) -> Path:
+        """Write the run folder, with its report. `arguments` are those of the command that made the run."""
+        record_variants(self._testing, [self.metrics])
+        tables = {name: getattr(self, name) for name in ("trades", "orders", "deals", "equity", "daily")}
+        description = self.description | ({"command": _command(arguments)} if arguments else {})
+        run = RunRecord(description, self.metrics, self.statistics, self.luck(), tables, self._candles())
+        write_run_folder(Path(folder), run)
         return Path(folder)
+
+    def plot(self) -> "Figure":
+        """Equity, balance and drawdown, as a matplotlib figure."""
+        from backtest.reports.charts import titled_equity_chart  # matplotlib is slow to import
+
+        return titled_equity_chart(self.equity, self.description)
+
+    def tear_sheet(self, file: str | Path) -> Path:
+        """Write the quantstats tear sheet of the daily returns."""
+        from backtest.reports.tear_sheet import render_tear_sheet
+
+        check_page(Path(file))
+        returns, year = self.daily["return"].dropna(), DAYS_A_YEAR[self._testing.calendar]
+        return write_page(Path(file), render_tear_sheet(returns, wording.heading(self.description), year))
+
+    def _repr_html_(self) -> str:
+        heading, periods = wording.heading(self.description), wording.periods(self.description)
+        rows = figures(self.metrics, self._job.account.currency)
+        return render("notebook", heading=heading, periods=periods, figures=rows)
 
     def __repr__(self) -> str:
         return f"Result({', '.join(f'{name}={value}' for name, value in self.metrics.items())})"
@@ -93,7 +151,35 @@ class Result:
     def _describe_bars(self, symbol: str) -> dict[str, Any]:
         bars = self._dataset.bars[symbol]
         digest = hashlib.sha256(pd.util.hash_pandas_object(bars.select_dtypes("number")).to_numpy().data)
-        return {"file": self._dataset.files.get(symbol), "rows": len(bars), "sha256": digest.hexdigest()}
+        return {
+            "file": self._dataset.files.get(symbol),
+            "rows": len(bars),
+            "sha256": digest.hexdigest(),
+            "findings": [],
+        }
+
+    def _candles(self) -> dict[str, Candles]:
+        market, candles = self._testing.market, {}
+        for number, symbol in enumerate(self._testing.symbols):
+            rows, point = live_bars(market, number), self._testing.instruments[symbol].point
+            candles[symbol] = Candles(
+                market.time[rows], market.bars[number, :SPREAD].take(rows, axis=1), point
+            )
+        return candles
+
+
+def _digest(candles: dict[str, Candles]) -> str:
+    """Of the prices tested on, whichever file they came from and whatever else it holds."""
+    digest = hashlib.sha256()
+    for symbol in sorted(candles):
+        digest.update(candles[symbol].times.data)
+        digest.update(candles[symbol].prices.data)
+    return digest.hexdigest()
+
+
+def _command(arguments: Sequence[str]) -> str:
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join(["python", "-m", "backtest", *arguments])
 
 
 def _extent(stage: Stage) -> dict[str, Any]:

@@ -5,13 +5,15 @@ import uuid
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from filelock import FileLock
 
 from backtest.errors import InputError
 from backtest.folders import draft_folder, publish, safe_name
+from backtest.reports.html import SIGNATURE
+from backtest.reports.record import RunRecord
 
 FORMAT = 1
 _FILES = (
@@ -20,10 +22,24 @@ _FILES = (
     "trades.csv",
     "orders.parquet",
     "deals.parquet",
+    "daily.parquet",
+    "statistics.json",
+    "luck.json",
     "equity.parquet",
     "run.json",
 )
+TEAR_SHEET = "tearsheet.html"  # only on request
 _UNFINISHED = ".unfinished"  # marks files as ours while an earlier run's are being replaced
+
+
+class StoredRun(NamedTuple):
+    """What a comparison needs of a run."""
+
+    description: Mapping[str, Any]
+    metrics: dict[str, Any]
+    statistics: Mapping[str, Any]
+    luck: Mapping[str, Any]
+    daily: pd.DataFrame
 
 
 def new_run_folder(name: str) -> Path:
@@ -48,28 +64,50 @@ def _holds_run(folder: Path) -> bool:
         return False
 
 
-def write_run_folder(
-    folder: Path, description: dict[str, Any], metrics: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]
-) -> None:
-    from backtest.reports.page import render_report  # matplotlib is slow to import
+def write_run_folder(folder: Path, run: RunRecord) -> None:
+    from backtest.reports.page import render_report  # matplotlib and Bokeh are slow to import
 
     check_destination(folder)
+    texts = {"metrics": run.metrics, "statistics": run.statistics, "luck": run.luck, "run": run.description}
     with draft_folder(folder if folder.exists() else folder.parent) as draft:
-        (draft / "report.html").write_text(render_report(description, metrics, tables), encoding="utf-8")
-        (draft / "metrics.json").write_text(json.dumps(metrics, indent=2), encoding="utf-8")
-        (draft / "run.json").write_text(json.dumps(description, indent=2), encoding="utf-8")
-        _as_text(tables["trades"]).to_csv(draft / "trades.csv", index=False)
-        tables["equity"].reset_index().to_parquet(draft / "equity.parquet", index=False)
+        (draft / "report.html").write_text(render_report(run), encoding="utf-8")
+        for name, values in texts.items():
+            (draft / f"{name}.json").write_text(json.dumps(values, indent=2), encoding="utf-8")
+        _as_text(run.tables["trades"]).to_csv(draft / "trades.csv", index=False)
+        for name in ("equity", "daily"):
+            run.tables[name].reset_index().to_parquet(draft / f"{name}.parquet", index=False)
         for name in ("orders", "deals"):
-            tables[name].to_parquet(draft / f"{name}.parquet", index=False)
+            run.tables[name].to_parquet(draft / f"{name}.parquet", index=False)
         if folder.exists() or not publish(draft, folder):
             _replace_files(folder, draft)
 
 
+def read_run_folder(folder: Path) -> StoredRun:
+    def read(name: str) -> Any:
+        return json.loads((folder / f"{name}.json").read_bytes())
+
+    if not _holds_run(folder):
+        raise InputError(f"{folder} is not a finished run folder: it has no run.json of ours.")
+    try:
+        written, description = (folder / "run.json").stat().st_mtime_ns, read("run")
+        if description.get("format") != FORMAT:
+            raise InputError(f"its format is {description.get('format')}, and this version reads {FORMAT}")
+        daily = pd.read_parquet(folder / "daily.parquet").set_index("date")
+        run = StoredRun(description, read("metrics"), read("statistics"), read("luck"), daily)
+        if (folder / "run.json").stat().st_mtime_ns != written:
+            raise InputError("another run replaced it meanwhile")
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"The run in {folder} cannot be read ({error}). Run it again.") from None
+    return run
+
+
 def _replace_files(folder: Path, draft: Path) -> None:
     with FileLock(folder / ".lock"):
+        check_destination(folder)  # again, since writing the draft took a while
         (folder / _UNFINISHED).touch()
         try:
+            if is_own_page(folder / TEAR_SHEET):
+                (folder / TEAR_SHEET).unlink()
             for name in reversed(_FILES):
                 (folder / name).unlink(missing_ok=True)
             for name in _FILES:
@@ -82,3 +120,24 @@ def _replace_files(folder: Path, draft: Path) -> None:
 def _as_text(trades: pd.DataFrame) -> pd.DataFrame:
     """A spreadsheet would run a symbol that starts like a formula."""
     return trades.assign(symbol=trades["symbol"].str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True))
+
+
+def check_page(file: Path) -> None:
+    """A comparison or a tear sheet may replace an earlier one, and nothing else."""
+    if file.exists() and not is_own_page(file):
+        raise InputError(
+            f"{file} already exists, and is not an earlier comparison or tear sheet. Name another file."
+        )
+
+
+def write_page(file: Path, page: str) -> Path:
+    check_page(file)
+    with draft_folder(file.parent) as draft:
+        (draft / "page").write_text(page, encoding="utf-8")
+        (draft / "page").replace(file)
+    return file
+
+
+def is_own_page(file: Path) -> bool:
+    """A comparison or a tear sheet that we wrote."""
+    return file.is_file() and SIGNATURE.encode() in file.read_bytes()[:1000]

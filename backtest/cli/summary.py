@@ -1,10 +1,15 @@
 """What a run prints."""
 
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from backtest.api.result import Result
-from backtest.reports.figures import cautions, figures, heading, periods
+from backtest.api.run_folder import read_run_folder
+from backtest.reports.figures import figures
+from backtest.reports.wording import cautions, fold_rows, heading, periods
+
+_WORDS = ("Run", "Verdict", "Trained", "Tested")  # the columns that are not numbers
 
 
 def print_stand_in(symbols: list[str], run_file: Path) -> None:
@@ -17,9 +22,25 @@ def print_stand_in(symbols: list[str], run_file: Path) -> None:
 
 
 def print_summary(result: Result, folder: Path) -> None:
-    description = result.description
+    """`folder` is where the result was saved."""
+    description, luck = result.description, read_run_folder(folder).luck
     rows = figures(result.metrics, description["settings"]["account"]["currency"])
     lines = [heading(description), *periods(description), ""]
-    lines += [f"  {figure.label:<20}{figure.text:>16}" for figure in rows]
-    lines += ["", *cautions(description, result.metrics), f"Report: {folder / 'report.html'}"]
+    if description["folds"]:
+        lines += [*table_lines(fold_rows(description["folds"])), ""]
+    lines += [f"  {figure.label:<22}{figure.text:>16}" for figure in rows]
+    lines += ["", f"Verdict: {luck['verdict']['title']}. {luck['verdict']['reason']}"]
+    lines += [*cautions(description, result.metrics, luck), f"Report: {folder / 'report.html'}"]
     print("\n".join(lines))
+
+
+def table_lines(rows: Sequence[Mapping[str, str]]) -> list[str]:
+    """Under the rows' keys. Nothing is cut short or wrapped, so that the output can be searched."""
+    table = [{label: label for label in rows[0]}, *rows]
+    forms = {
+        label: f"{'<' if label in _WORDS else '>'}{max(len(row[label]) for row in table)}"
+        for label in rows[0]
+    }
+    return [
+        "  " + "  ".join(format(row[label], form) for label, form in forms.items()).rstrip() for row in table
+    ]

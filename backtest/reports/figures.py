@@ -1,68 +1,81 @@
-"""A run in words and formatted figures, for the page and the terminal alike."""
+"""Figures with their labels, for the page, the terminal and the notebook alike."""
 
 from collections.abc import Mapping
+from string import Formatter
 from typing import Any, NamedTuple
 
-_FEW_TRADES = 100
-_FORMATS = {
-    "net_profit": ("Net profit", "{:+,.2f} {currency}", "After spread, commission, swap and slippage"),
-    "trades": ("Trades", "{:,}", "Exits, whole or partial"),
-    "profit_factor": ("Profit factor", "{:.2f}", "Gains over losses; 1 breaks even"),
+_TRADING = {
+    "net_profit": ("Net profit", "{:+,.2f}", "After all costs"),
+    "trades": ("Trades", "{:,.0f}", "Exits, whole or partial"),
+    "profit_factor": ("Profit factor", "{:.2f}", "Gains over losses"),
     "win_rate": ("Win rate", "{:.1%}", "Trades with a net profit"),
-    "sharpe_proxy": ("Sharpe proxy", "{:.3f}", "Mean over deviation of trade returns"),
-    "sharpe": ("Sharpe", "{:.2f}", "Annualised, from daily equity"),
-    "max_drawdown": ("Max drawdown", "{:.2%}", "From a peak to the worst inside a bar"),
-    "direction_accuracy": ("Direction accuracy", "{:.1%}", "Forecasts with the sign of the next move"),
+    "sharpe_proxy": ("Sharpe proxy", "{:.3f}", "Per trade, not annualised"),
+    "sharpe": ("Sharpe", "{:.2f}", "Annualised, from days"),
+    "sortino": ("Sortino", "{:.2f}", "Only losing days are risk"),
+    "max_drawdown": ("Max drawdown", "{:.2%}", "Peak to worst moment"),
 }
+_FORECASTS = {
+    "direction_accuracy": ("Direction accuracy", "{:.1%}", "Forecasts with the right sign"),
+    "accuracy_low": ("Accuracy, at least", "{:.1%}", "The low end of its 95% interval"),
+    "accuracy_high": ("Accuracy, at most", "{:.1%}", "The high end of its 95% interval"),
+    "majority_accuracy": ("Majority baseline", "{:.1%}", "Always naming the commoner direction"),
+    "accuracy_off_rollover": ("Accuracy off rollover", "{:.1%}", "Without 16:00 to 18:30 New York"),
+    "ic": ("IC", "{:.3f}", "Correlation with outcomes"),
+    "rank_ic": ("Rank IC", "{:.3f}", "The same, of their ranks"),
+    "magnitude_mae": ("Magnitude MAE", "{:.3g}", "Mean error in size"),
+    "directional_return": ("Directional return", "{:+.3g}", "Of following the sign, before costs"),
+    "forecast_sharpe_proxy": ("Forecast Sharpe proxy", "{:.3f}", "Per forecast, before costs"),
+    "calibration_error": ("Calibration error", "{:.3f}", "Stated confidence against accuracy"),
+    "encoder_loss": ("Encoder loss", "{:.4g}", "On the test period"),
+}
+_GROWTH = {
+    "total_return": ("Return", "{:+,.2%}", "On the deposit"),
+    "cagr": ("Annual growth", "{:+,.2%}", "Compounded"),
+    "volatility": ("Volatility", "{:.2%}", "Annualised, from days"),
+    "daily_drawdown": ("Daily drawdown", "{:.2%}", "From days' closes alone"),
+    "best_day": ("Best day", "{:+.2%}", ""),
+    "worst_day": ("Worst day", "{:+.2%}", ""),
+    "exposure": ("Time in the market", "{:.1%}", "Bars with a position"),
+}
+_FORMATS = _TRADING | _FORECASTS | _GROWTH
+FORECAST_NAMES = tuple(_FORECASTS)
 
 
 class Figure(NamedTuple):
+    name: str
     label: str
     text: str
     meaning: str
 
 
-def figures(metrics: Mapping[str, Any], currency: str) -> list[Figure]:
+class _Formatter(Formatter):
+    """Shows None as n/a and zero without a sign, and knows `hms` for a number of seconds."""
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        # run.json spells out what is not finite.
+        if value is None or value != value or value in ("NaN", "Infinity", "-Infinity"):
+            return "n/a"
+        if format_spec == "hms":
+            return f"{value // 3600}:{value // 60 % 60:02}:{value % 60:02}"
+        return format(abs(value), format_spec.lstrip("+")) if value == 0 else format(value, format_spec)
+
+
+fill_in = _Formatter().format
+
+
+def label_of(name: str) -> str:
+    return _FORMATS[name][0]
+
+
+def text_of(value: Any, name: str) -> str:
+    return fill_in(_FORMATS[name][1], value)
+
+
+def figures(values: Mapping[str, Any], currency: str = "") -> list[Figure]:
+    """Those of `values` that have a label, in a fixed order."""
+    units = {"net_profit": f" {currency}".rstrip()}
     return [
-        Figure(
-            label, "n/a" if metrics[name] is None else form.format(metrics[name], currency=currency), meaning
-        )
-        for name, (label, form, meaning) in _FORMATS.items()
-        if name in metrics
+        Figure(name, label, text_of(values[name], name) + units.get(name, ""), meaning)
+        for name, (label, _, meaning) in _FORMATS.items()
+        if name in values
     ]
-
-
-def heading(description: Mapping[str, Any]) -> str:
-    settings = description["settings"]
-    symbols = settings["data"]["symbols"]
-    traded = ", ".join(symbols) if len(symbols) <= 6 else f"{len(symbols)} symbols"
-    simulated = " (simulated bars)" if description["synthetic"] else ""
-    return f"{settings['strategy'].rpartition(':')[2]} on {traded} {settings['data']['timeframe']}{simulated}"
-
-
-def periods(description: Mapping[str, Any]) -> list[str]:
-    return [
-        f"{verb} on {span['bars']:,} bars, {span['first_bar'][:10]} to {span['last_bar'][:10]}"
-        for verb, span in (("Trained", description["train"]), ("Tested", description["test"]))
-        if span
-    ]
-
-
-def cautions(description: Mapping[str, Any], metrics: Mapping[str, Any]) -> list[str]:
-    """What a reader must know before believing the figures."""
-    settings, trades = description["settings"], metrics["trades"]
-    notes = {
-        "SYNTH is a simulated market. This result says nothing about a real one.": description["synthetic"],
-        "The test period precedes the training period, so the model knew its future.": description[
-            "test_precedes_training"
-        ],
-        "The look-ahead check was off.": not settings["check"],
-        "No trade was made.": trades == 0,
-        f"Too few trades ({trades}) to tell an edge from luck.": 0 < trades < _FEW_TRADES,
-        f"Rejected orders: {metrics['rejected_orders']:,}. The report gives the reasons.": metrics[
-            "rejected_orders"
-        ],
-        f"Trades whose outcome depends on the path inside a bar: {metrics['ambiguous_trades']:,} "
-        f"(fills: {settings['fills']}).": metrics["ambiguous_trades"],
-    }
-    return [note for note, applies in notes.items() if applies]

@@ -1,55 +1,80 @@
-"""The report: one HTML file that needs no network."""
+"""The report of a run: one HTML file that needs no network."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-import jinja2
-import pandas as pd
 import yaml
 
-from backtest.reports.charts import equity_chart
-from backtest.reports.figures import cautions, figures, heading, periods
+from backtest.reports import charts, wording
+from backtest.reports.breakdowns import breakdowns, costs, rejections
+from backtest.reports.drawing import svg, wide_and_narrow
+from backtest.reports.figures import FORECAST_NAMES, figures
+from backtest.reports.html import render
+from backtest.reports.metatrader_labels import labelled
+from backtest.reports.model_charts import model_charts
+from backtest.reports.record import RunRecord
+from backtest.reports.trade_chart import LISTED_TRADES, bokeh_script, chart_data
 
-_LISTED_TRADES = 2000
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("backtest.reports", "."),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters["money"] = lambda amount: f"{amount + 0.0:,.2f}"
-_TEMPLATES.filters["number"] = lambda value: f"{value:.10f}".rstrip("0").rstrip(".")
-_TEMPLATES.filters["minute"] = lambda time: f"{time:%Y-%m-%d %H:%M}"
+_CHARTED_MODELS = 3
 
 
-def render_report(
-    description: Mapping[str, Any], metrics: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]
-) -> str:
-    account, trades, orders = description["settings"]["account"], tables["trades"], tables["orders"]
-    rejected = orders[orders["rejected"]].groupby(["symbol", "status"])["time"].agg(["size", "min"])
-    costs = {name: -trades[name].sum() for name in ("spread", "slippage", "commission")} | {
-        "swap": trades["swap"].sum()
-    }
-    validations = {
-        symbol: (model["validation"], figures(model["validation"], account["currency"]))
-        for symbol, model in description["models"].items()
-        if "validation" in model
-    }
-    return _TEMPLATES.get_template("report.html.jinja").render(
-        heading=heading(description),
-        periods=periods(description),
-        cautions=cautions(description, metrics),
-        figures=figures(metrics, account["currency"]),
-        chart=equity_chart(tables["equity"], account["deposit"]),
-        costs=costs,
-        net_profit=metrics["net_profit"],
-        rejected=list(rejected.itertuples(name=None)),
-        validations=validations,
-        trades=list(trades.head(_LISTED_TRADES).itertuples()),
-        trade_count=len(trades),
+def render_report(run: RunRecord) -> str:
+    description, trades, settings = run.description, run.tables["trades"], run.description["settings"]
+    shown = figures(run.metrics, settings["account"]["currency"])
+    return render(
+        "report",
+        run=run,
+        heading=wording.heading(description),
+        periods=wording.periods(description),
+        cautions=wording.cautions(description, run.metrics, run.luck),
+        folds=wording.fold_rows(description["folds"]),
+        headline=[figure for figure in shown if figure.name not in FORECAST_NAMES],
+        forecasts=[figure for figure in shown if figure.name in FORECAST_NAMES],
+        growth=figures(run.statistics["growth"]),
+        metatrader=labelled(run.statistics["metatrader"]),
+        charts=_charts(run),
+        chart_data=chart_data(run.candles, trades, run.tables["deals"]),
+        bokeh=bokeh_script(),
+        listed_trades=LISTED_TRADES,
+        costs=costs(trades),
+        breakdowns=breakdowns(trades),
+        rejections=rejections(run.tables["orders"]),
+        models=_models(description),
         settings=yaml.safe_dump(
-            description["settings"], sort_keys=False, default_flow_style=None, allow_unicode=True
+            settings, sort_keys=False, default_flow_style=None, allow_unicode=True, width=140
         ),
-        versions=description["versions"],
     )
+
+
+def _charts(run: RunRecord) -> dict[str, str]:
+    drawn: dict[str, str] = {
+        "equity": wide_and_narrow(partial(charts.equity_chart, run.tables["equity"], run.description))
+    }
+    if run.metrics["trades"]:
+        drawn |= {
+            "random": svg(
+                charts.random_chart(run.luck["random_entries"]["profits"], run.metrics["net_profit"])
+            ),
+            "spread": svg(charts.spread_chart(run.luck["spread"])),
+            **{name: svg(charts.excursion_chart(run.tables["trades"], name)) for name in ("mfe", "mae")},
+        }
+    return drawn
+
+
+def _models(description: Mapping[str, Any]) -> dict[str, Any]:
+    """Every symbol's figures, and the first few symbols' charts."""
+    models, diagnostics = description["models"], description["diagnostics"]
+    symbols = list(models | diagnostics)
+    forecasts = {symbol: own["forecasts"] for symbol, own in diagnostics.items() if own.get("forecasts")}
+    return {
+        "symbols": symbols,
+        "forecasts": forecasts,
+        "names": [name for name in FORECAST_NAMES if any(name in own for own in forecasts.values())],
+        "figures": figures(next(iter(forecasts.values()), {})),
+        "validations": {symbol: own for symbol, own in models.items() if own.get("validation")},
+        "charts": {
+            symbol: list(model_charts(models.get(symbol, {}), diagnostics.get(symbol, {})))
+            for symbol in symbols[:_CHARTED_MODELS]
+        },
+    }

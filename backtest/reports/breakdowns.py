@@ -1,0 +1,59 @@
+"""Where the profit came from and where it went."""
+
+import calendar
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from backtest.engine.metrics import trade_figures
+
+_REJECTIONS = {
+    "market_closed": "The symbol had no bar then",
+    "invalid_volume": "The lots were outside the instrument's limits or step",
+    "invalid_price": "A pending order's price was on the wrong side, or too near",
+    "invalid_stops": "The stop or target was on the wrong side, or too near",
+    "no_money": "There was not enough free margin",
+    "no_position": "The position was already closed",
+    "no_order": "The pending order was already gone",
+    "loss_limit": "A loss limit had been reached",
+    "flat_window": "The rules wanted the account flat",
+    "spread_too_wide": "The spread was over the rules' limit",
+    "after_last_bar": "It came after the last bar",
+}
+
+
+def costs(trades: pd.DataFrame) -> dict[str, float]:
+    """The steps from what prices gave to the net profit, which is their sum."""
+    paid = {name.capitalize(): -trades[name].sum() for name in ("spread", "commission", "slippage")}
+    paid["Swap"] = trades["swap"].sum()
+    steps = {"Before costs": trades["profit"].sum() - sum(paid.values()), **paid}
+    return {name: round(float(amount), 2) for name, amount in steps.items()}
+
+
+def breakdowns(trades: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
+    """Months go by a trade's exit, when its profit is booked; weekdays and hours by its entry."""
+    entry, left, profits = trades["entry_time"].dt, trades["exit_time"].dt, trades["profit"]
+    return {
+        "Side": _split(profits, trades["side"], str.capitalize),
+        "Symbol": _split(profits, trades["symbol"], str),
+        "Exit": _split(profits, trades["exit_reason"], str),
+        "Month": _split(profits, left.year * 100 + left.month, lambda key: f"{key // 100}-{key % 100:02}"),
+        "Weekday": _split(profits, entry.day_of_week, calendar.day_name.__getitem__),
+        "Hour": _split(profits, entry.hour, "{:02}:00".format),
+    }
+
+
+def _split(profits: pd.Series, keys: pd.Series, name: Callable[[Any], Any]) -> list[dict[str, Any]]:
+    return [
+        {"name": name(key), "net_profit": round(float(own.sum()), 2), **trade_figures(own.to_numpy())}
+        for key, own in profits.groupby(keys)
+    ]
+
+
+def rejections(orders: pd.DataFrame) -> list[dict[str, Any]]:
+    return [
+        {"status": status, "why": _REJECTIONS.get(status, ""), "symbols": list(own["symbol"].unique())}
+        | {"count": len(own), "first": own["time"].min()}
+        for status, own in orders[orders["rejected"]].groupby("status")
+    ]

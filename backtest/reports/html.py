@@ -1,0 +1,32 @@
+"""The templates. Whatever goes into one is escaped, so that a user's text stays text."""
+
+import operator
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from backtest.reports import figures, wording
+
+SIGNATURE = '<meta name="generator" content="neural-backtest">'  # marks a page as ours to replace
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("backtest.reports"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.policies["json.dumps_kwargs"] = {}  # Bokeh needs its keys in order, and the default sorts them
+_TEMPLATES.globals["signature"] = Markup(SIGNATURE)
+_TEMPLATES.tests["contains"] = operator.contains
+_TEMPLATES.filters |= {
+    "show": lambda value, form: figures.fill_in(f"{{:{form}}}", value),
+    "figure": figures.text_of,
+    "label": figures.label_of,
+    "dates": wording.dates,
+    "symbols": wording.some_symbols,
+}
+
+
+def render(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(f"{template}.html.jinja").render(**values)

@@ -1,0 +1,75 @@
+"""A run in words, for the page and the terminal alike."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from backtest.reports.figures import label_of, text_of
+
+FOLD_FIGURES = ("net_profit", "trades", "profit_factor", "sharpe", "max_drawdown", "direction_accuracy")
+_THIN_MARGIN = 1.5  # times the spread
+
+
+def strategy_name(settings: Mapping[str, Any]) -> str:
+    name = settings["strategy"]
+    return name.rpartition(":")[2] if name.rpartition(":")[2].isidentifier() else name
+
+
+def some_symbols(symbols: Sequence[str]) -> str:
+    return ", ".join(symbols) if len(symbols) <= 6 else f"{len(symbols)} symbols"
+
+
+def heading(description: Mapping[str, Any]) -> str:
+    settings = description["settings"]
+    traded = f"{some_symbols(settings['data']['symbols'])} {settings['data']['timeframe']}"
+    return f"{strategy_name(settings)} on {traded}{' (simulated bars)' if description['synthetic'] else ''}"
+
+
+def dates(span: Mapping[str, Any] | None) -> str:
+    return f"{span['first_bar'][:10]} to {span['last_bar'][:10]}" if span else "none"
+
+
+def periods(description: Mapping[str, Any]) -> list[str]:
+    folds = description["folds"]
+    spans = (("Trained", None if folds else description["train"]), ("Tested", description["test"]))
+    lines = [f"{verb} on {span['bars']:,} bars, {dates(span)}" for verb, span in spans if span]
+    return [*lines, f"Walk-forward in {len(folds)} folds"] if folds else lines
+
+
+def fold_rows(folds: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
+    names = [name for name in FOLD_FIGURES if any(name in fold["metrics"] for fold in folds)]
+    return [
+        {"Fold": str(fold["fold"]), "Trained": dates(fold["train"]), "Tested": dates(fold["test"])}
+        | {label_of(name): text_of(fold["metrics"].get(name), name) for name in names}
+        for fold in folds
+    ]
+
+
+def cautions(
+    description: Mapping[str, Any], metrics: Mapping[str, Any], luck: Mapping[str, Any]
+) -> list[str]:
+    """What a reader must know before believing the figures."""
+    settings, spread = description["settings"], luck["spread"] or {}
+    margin = spread.get("break_even_multiple") or 0
+    findings = sum(len(bars.get("findings", ())) for bars in description["data"].values())
+    rejected, ambiguous = metrics["rejected_orders"], metrics["ambiguous_trades"]
+    notes = {
+        "SYNTH is a simulated market. This result says nothing about a real one.": description["synthetic"],
+        "The test period precedes the training period, so the model knew its future.": description[
+            "test_precedes_training"
+        ],
+        "The look-ahead check was off.": not settings["check"],
+        "The account lost all its money.": metrics["net_profit"] <= -settings["account"]["deposit"],
+        f"Positions closed for lack of margin: {description['stop_outs']:,}.": description["stop_outs"],
+        "No spread was paid, which no broker offers.": spread and not spread["paid"],
+        f"A spread {margin - 1:.0%} wider would take all the profit.": spread.get("paid")
+        and 1 < margin < _THIN_MARGIN,
+        "Most of the profit is from trades opened around 17:00 New York. Real spreads widen then, and this "
+        "run's flat one does not: try it without costs.spread.": settings["costs"]["spread"] is not None
+        and 0 < metrics["net_profit"] < 2 * (luck["rollover_profit"] or 0),
+        f"Rejected orders: {rejected:,}. The report gives the reasons.": rejected,
+        f"Trades whose outcome depends on the path inside a bar: {ambiguous:,} (fills: {settings['fills']}).": (
+            ambiguous
+        ),
+        f"Findings about holes and repairs in the bars: {findings:,}. The report lists them.": findings,
+    }
+    return [note for note, applies in notes.items() if applies]
