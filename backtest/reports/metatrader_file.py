@@ -47,7 +47,7 @@ def read_tester_report(path: Path) -> TesterReport:
     values = [row[-1] for row in filled[:first]]
     leverage = next((row for row in range(at, first) if re.fullmatch(r"1:\d+", values[row])), None)
     drawdown = next(filter(None, map(_RELATIVE_DRAWDOWN.fullmatch, values[leverage:])), None)
-    table = _deal_table(path, rows[first - 1], [row for row in rows[first:] if _is_dated(row)])
+    table = _deal_table(path, [row for row in rows[first:] if _is_dated(row)])
     _check_balances(path, table, filled[-1])
     transfers = (table["action"] == table["action"].iloc[0]).to_numpy()
     deals = table[~transfers].reset_index(drop=True)
@@ -70,12 +70,14 @@ def read_tester_report(path: Path) -> TesterReport:
 
 
 def read_cells(path: Path) -> Rows:
-    """The text of every row that has any."""
+    """The text of every row that has any, from the first column that has any."""
     try:
         rows = _sheet_cells(path) if path.suffix.lower() == ".xlsx" else _page_cells(path)
     except (OSError, BadZipFile, KeyError, SyntaxError, ValueError) as error:
         raise InputError(f"{path} cannot be read ({error}). {_HOW}") from None
-    return [row for row in ([" ".join(cell.split()) for cell in row] for row in rows) if any(row)]
+    rows = [row for row in ([" ".join(cell.split()) for cell in row] for row in rows) if any(row)]
+    margin = min((list(map(bool, row)).index(True) for row in rows), default=0)
+    return [row[margin:] for row in rows]
 
 
 def _sheet_cells(path: Path) -> Rows:
@@ -98,9 +100,9 @@ def _is_dated(row: list[str]) -> bool:
     return len(row) >= 12 and bool(_TIME.fullmatch(row[0]))
 
 
-def _deal_table(path: Path, header: list[str], rows: Rows) -> pd.DataFrame:
+def _deal_table(path: Path, rows: Rows) -> pd.DataFrame:
     """After the order's number come commission, perhaps a fee, then swap, profit, balance and comment."""
-    width = max(13, sum(map(bool, header)))
+    width = 14 if rows[0][11:12] == rows[0][12:13] else 13  # in the deposit's row, profit equals balance
     cells = pd.DataFrame(rows).reindex(columns=range(width)).fillna("").astype(str)
 
     def check(column: int, valid: pd.Series, wanted: str) -> None:

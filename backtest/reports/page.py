@@ -63,11 +63,13 @@ def _charts(run: RunRecord) -> dict[str, str]:
 
 
 def _models(description: Mapping[str, Any]) -> dict[str, Any]:
-    """Every symbol's figures, and the first few symbols' charts."""
-    models, diagnostics = description["models"], description["diagnostics"]
+    """Every symbol's figures, and the first few symbols' charts. Of a walk-forward, the last fold's."""
+    source = description["folds"][-1] if description["folds"] and not description["models"] else description
+    models, diagnostics = source.get("models", {}), source.get("diagnostics", {})
     symbols = list(models | diagnostics)
     forecasts = {symbol: own["forecasts"] for symbol, own in diagnostics.items() if own.get("forecasts")}
     return {
+        "fold": source.get("fold"),
         "symbols": symbols,
         "forecasts": forecasts,
         "names": [name for name in FORECAST_NAMES if any(name in own for own in forecasts.values())],

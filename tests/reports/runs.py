@@ -52,13 +52,12 @@ def as_walk_forward_of_a_model(result):
         "mask": [random.random((size, size)).round(2).tolist() for size in (45, 135)],
     }
     symbols = result.description["settings"]["data"]["symbols"]
+    trained = {"models": dict.fromkeys(symbols, model), "diagnostics": dict.fromkeys(symbols, diagnostics)}
     return replace(
         result,
         metrics=result.metrics | {"direction_accuracy": 0.523, "ic": 0.031, "rank_ic": None},
-        _models=dict.fromkeys(symbols, model),
-        _diagnostics=dict.fromkeys(symbols, diagnostics),
         _folds=[
-            {"fold": fold, "train": train, "test": span, "metrics": result.metrics}
+            {"fold": fold, "train": train, "test": span, "metrics": result.metrics} | trained
             for fold, train in ((1, None), (2, span))
         ],
     )

@@ -82,6 +82,21 @@ def test_a_withdrawal_is_no_loss_and_a_charge_is_one(workspace):
     assert "-100.00" in entrant.notes[-1]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda row: ["", "", *row],
+        lambda row: [*row, "my note"] if len(row) == 13 else row,
+        lambda row: [*row[:9], "0.00", *row[9:]] if len(row) == 13 else row,
+    ],
+    ids=["moved right", "a column of notes", "a column of fees"],
+)
+def test_other_layouts_give_the_same_figures(workspace, change):
+    plain = write_report(workspace / "plain.xlsx", report_rows())
+    changed = write_report(workspace / "changed.xlsx", list(map(change, report_rows())))
+    assert metatrader_entrant(changed).metatrader == metatrader_entrant(plain).metatrader
+
+
 def test_a_report_without_trades(workspace):
     metrics = metatrader_entrant(write_report(workspace / "r.html", report_rows([]))).metrics
     assert (metrics["trades"], metrics["net_profit"], metrics["sharpe"]) == (0, 0, None)
