@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from backtest.api.run_folder import write_page
+from backtest.data.synth import SYMBOL
 from backtest.reports.record import Entrant, Ground, Standing
-from backtest.reports.wording import some_symbols, strategy_name
+from backtest.reports.wording import SIMULATED, some_symbols, strategy_name
 from backtest.research.ranking import leads_of_first
 from backtest.research.verdict import CONFIDENCE, FEWEST_DAYS
 
@@ -37,6 +38,10 @@ class Comparison:
             self.standings += rows
             if len(rows) > 1 or ground == grounds[0]:
                 self.findings.append(f"On {_describe(ground)}: {finding}" if len(grounds) > 1 else finding)
+        if any(SYMBOL in ground.symbols for ground in grounds):
+            self.findings.insert(
+                0, f"{SIMULATED} A run file uses it when its bars are not found: see --data."
+            )
         self.standings = _with_own_names(self.standings)
         self.figure_names = [name for name in _FIGURES if any(name in row.metrics for row in self.standings)]
 

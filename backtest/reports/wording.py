@@ -5,7 +5,8 @@ from typing import Any
 
 from backtest.reports.figures import label_of, text_of
 
-FOLD_FIGURES = ("net_profit", "trades", "profit_factor", "sharpe", "max_drawdown", "direction_accuracy")
+SIMULATED = "SYNTH is a simulated market. This result says nothing about a real one."
+_FOLD_FIGURES = ("net_profit", "trades", "profit_factor", "sharpe", "max_drawdown", "direction_accuracy")
 _THIN_MARGIN = 1.5  # times the spread
 
 
@@ -36,7 +37,7 @@ def periods(description: Mapping[str, Any]) -> list[str]:
 
 
 def fold_rows(folds: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
-    names = [name for name in FOLD_FIGURES if any(name in fold["metrics"] for fold in folds)]
+    names = [name for name in _FOLD_FIGURES if any(name in fold["metrics"] for fold in folds)]
     return [
         {"Fold": str(fold["fold"]), "Trained": dates(fold["train"]), "Tested": dates(fold["test"])}
         | {label_of(name): text_of(fold["metrics"].get(name), name) for name in names}
@@ -53,7 +54,7 @@ def cautions(
     findings = sum(len(bars.get("findings", ())) for bars in description["data"].values())
     rejected, ambiguous = metrics["rejected_orders"], metrics["ambiguous_trades"]
     notes = {
-        "SYNTH is a simulated market. This result says nothing about a real one.": description["synthetic"],
+        SIMULATED: description["synthetic"],
         "The test period precedes the training period, so the model knew its future.": description[
             "test_precedes_training"
         ],

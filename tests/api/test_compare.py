@@ -20,10 +20,11 @@ def test_a_real_edge_beats_the_rest_and_a_near_copy_of_it_is_not_beaten(trending
     comparison = compare(flip, edge)
     assert comparison.table.index.tolist() == ["Momentum", "CoinFlip"]
     assert comparison.table["sharpe"].tolist() == [edge.metrics["sharpe"], flip.metrics["sharpe"]]
-    assert "beats the rest" in comparison.findings[0]
+    assert "simulated market" in comparison.findings[0]
+    assert "beats the rest" in comparison.findings[1]
     comparison = compare(flip, edge, near)
     assert (comparison.table["p_value"] > 0.05).tolist() == [False, True, False]
-    assert "could be luck" in comparison.findings[0]
+    assert "could be luck" in comparison.findings[1]
 
 
 def test_other_periods_symbols_and_prices_are_not_comparable(fortnight):

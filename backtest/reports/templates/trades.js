@@ -202,7 +202,7 @@ function listTrades(table, trades, choose) {
   const rowOf = (trade) => {
     const row = Object.assign(document.createElement("tr"), { tabIndex: 0, className: trade === chosen ? "chosen" : "" });
     for (const [, name, format = String] of columns) row.insertCell().textContent = format(trade[name], trade);
-    row.cells[4].className = trade.profit > 0 ? "gain" : "loss";
+    row.cells[4].className = trade.profit > 0 ? "gain" : trade.profit < 0 ? "loss" : "";
     row.onclick = () => {
       table.querySelector(".chosen")?.classList.remove("chosen");
       row.classList.add("chosen");
