@@ -17,7 +17,7 @@ from bokeh.models import ColumnDataSource, CustomJSTickFormatter, HoverTool, Ran
 from bokeh.plotting import figure
 from bokeh.resources import Resources
 
-from backtest.data.clock import SECOND, micros
+from backtest.data.clock import SECOND, bar_length, micros, timeframe_name
 from backtest.reports.drawing import GREEN, GRID, INK, RED
 from backtest.reports.record import Candles
 
@@ -88,7 +88,9 @@ def _pack_bars(candles: Candles) -> dict[str, Any]:
     planes = ((steps << 1) ^ (steps >> 31)).astype("<i4").view(np.uint8).reshape(-1, 4).T
     digits = len(f"{candles.point:.10f}".rstrip("0").partition(".")[2])
     bars = _deflate(planes.tobytes(), zlib.Z_RLE)
-    return {"start": int(seconds[0]), "point": candles.point, "digits": digits, "bars": bars}
+    length = bar_length(candles.times)
+    times = {"start": int(seconds[0]), "seconds": length / SECOND, "timeframe": timeframe_name(length)}
+    return {**times, "point": candles.point, "digits": digits, "bars": bars}
 
 
 def _pack_trades(trades: pd.DataFrame, deals: pd.DataFrame) -> str:

@@ -102,6 +102,12 @@ def test_the_chart_zooms_by_button_and_by_wheel(show, folder, fortnight):
     expect(page.locator("#view")).to_contain_text("M1 candles")
 
 
+def test_bars_of_an_unusual_length_are_drawn_as_they_are(show, workspace):
+    page = show(play(candles(*range(100, 140), step="30min"), {}).save(workspace / "run"))
+    assert page.inner_text("#view").startswith("M30 candles")
+    assert drawn(page, "candles")["close"] == pytest.approx(list(range(100, 140)))
+
+
 def test_merged_bars_keep_the_extremes(show, result, fortnight, workspace, monkeypatch):
     monkeypatch.setattr(trade_chart, "_MOST_BYTES", 20_000)
     page = show(result.save(workspace / "run"))

@@ -25,18 +25,17 @@ async function unpackBars({ bars, start, point }) {
     return (folded >>> 1) ^ -(folded & 1);
   };
   const [time, open, high, low, close] = Array.from({ length: 5 }, () => new Float64Array(count));
-  let now = start, last = 0, shortest = Infinity;
+  let now = start, last = 0;
   for (let row = 0; row < count; row++) {
     const first = last + step(1, row);
     last = first + step(2, row);
-    if (row) shortest = Math.min(shortest, step(0, row));
     time[row] = now += step(0, row);
     open[row] = first * point;
     close[row] = last * point;
     high[row] = (Math.max(first, last) + step(3, row)) * point;
     low[row] = (Math.min(first, last) - step(4, row)) * point;
   }
-  return { count, shortest, time, open, high, low, close };
+  return { count, time, open, high, low, close };
 }
 
 async function unpackTrades({ trades, symbols }) {
@@ -61,8 +60,12 @@ function barAt({ time, count }, seconds) {
 }
 
 // The bars from first to last as candles of the finest timeframe that gives no more than `most`.
-function candlesOf(bars, first, last, most, digits) {
-  const frames = Object.entries(FRAMES).filter(([, length]) => length >= Math.min(bars.shortest, FRAMES.W4));
+function candlesOf(bars, first, last, most, { digits, seconds, timeframe }) {
+  if (last - first < most) {
+    const rows = Array.from({ length: last - first + 1 }, (_, at) => ({ start: first + at, end: first + at }));
+    return [timeframe, rows.map((row) => candleOf(bars, row, digits))];
+  }
+  const frames = Object.entries(FRAMES).filter(([name, length]) => length > seconds || name === "W4");
   for (const [name, length] of frames) {
     const candles = [];
     const limit = length === FRAMES.W4 ? Infinity : most;
@@ -139,10 +142,10 @@ class Chart {
   draw() {
     const { bars, symbol } = this, width = element("chart").clientWidth;
     const [first, last] = [this.range.start, this.range.end].map((x) => Math.min(Math.max(Math.round(x), 0), bars.count - 1));
-    const [frame, candles] = candlesOf(bars, first, last, Math.max(width / PIXELS_A_CANDLE, 50), symbol.digits);
+    const [frame, candles] = candlesOf(bars, first, last, Math.max(width / PIXELS_A_CANDLE, 50), symbol);
     const inView = symbol.trades.filter((trade) => trade.x1 >= first && trade.x0 <= last);
     const marked = inView.length <= MOST_MARKED ? inView : inView.filter((trade) => trade === this.chosen);
-    this.spansDays = bars.time[last] - bars.time[first] > 14 * 86400 || bars.shortest >= 86400;
+    this.spansDays = bars.time[last] - bars.time[first] > 14 * 86400 || symbol.seconds >= 86400;
     this.plot.below[0].ticker.desired_num_ticks = Math.max(2, Math.floor(width / 190));
     this.fill("candles", candles);
     this.mark(marked);
