@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections.abc import Mapping
+from contextlib import nullcontext
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ _FILES = (
     "run.json",
 )
 TEAR_SHEET = "tearsheet.html"  # only on request
+_LOCK = ".lock"
 _UNFINISHED = ".unfinished"  # marks files as ours while an earlier run's are being replaced
 
 
@@ -50,8 +52,18 @@ def check_destination(folder: Path) -> None:
     """An earlier run may be replaced, and nothing else."""
     if blocking := [path for path in (folder, *folder.parents) if path.is_file()]:
         raise InputError(f"{blocking[0]} is a file, and the run needs a folder there.")
+    if _foreign_files(folder):  # or another run was caught replacing its own, so look again once it is done
+        with FileLock(folder / _LOCK) if (folder / _LOCK).exists() else nullcontext():
+            _refuse_foreign_files(folder)
+
+
+def _foreign_files(folder: Path) -> list[str]:
     taken = [name for name in _FILES if (folder / name).exists()]
-    if taken and not (folder / _UNFINISHED).exists() and not _holds_run(folder):
+    return [] if (folder / _UNFINISHED).exists() or _holds_run(folder) else taken
+
+
+def _refuse_foreign_files(folder: Path) -> None:
+    if taken := _foreign_files(folder):
         raise InputError(
             f"{folder} is not a run folder, and its {taken[0]} would be overwritten. Name another."
         )
@@ -102,8 +114,8 @@ def read_run_folder(folder: Path) -> StoredRun:
 
 
 def _replace_files(folder: Path, draft: Path) -> None:
-    with FileLock(folder / ".lock"):
-        check_destination(folder)  # again, since writing the draft took a while
+    with FileLock(folder / _LOCK):
+        _refuse_foreign_files(folder)  # again, since writing the draft took a while
         (folder / _UNFINISHED).touch()
         try:
             if is_own_page(folder / TEAR_SHEET):

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from backtest.api.result import Result
-from backtest.api.run_folder import read_run_folder
 from backtest.reports.figures import figures
 from backtest.reports.wording import cautions, fold_rows, heading, periods
 
@@ -22,8 +21,7 @@ def print_stand_in(symbols: list[str], run_file: Path) -> None:
 
 
 def print_summary(result: Result, folder: Path) -> None:
-    """`folder` is where the result was saved."""
-    description, luck = result.description, read_run_folder(folder).luck
+    description, luck = result.description, result.luck()
     rows = figures(result.metrics, description["settings"]["account"]["currency"])
     lines = [heading(description), *periods(description), ""]
     if description["folds"]:
