@@ -81,7 +81,7 @@ def _with_own_names(rows: Sequence[Any]) -> list[Any]:
 
 
 def _by_seed(entrants: Sequence[Entrant]) -> list[list[Entrant]]:
-    """Two runs with the same seed too stay apart, since only their code can differ."""
+    """Runs that share even their seed stay apart, since only their code can differ."""
     groups: list[list[Entrant]] = []
     for entrant in entrants:
         home = next((group for group in groups if all(_are_seeds(entrant, one) for one in group)), None)
@@ -133,14 +133,12 @@ def _tested(rows: list[Standing]) -> tuple[list[Standing], str]:
     groups = np.split(np.arange(returns.shape[1]), np.cumsum([len(row.members) for row in rivals[:-1]]))
     p_values = leads_of_first(returns.fillna(0).to_numpy(), groups)
     others = [replace(row, p_value=float(p)) for row, p in zip(rivals[1:], p_values, strict=True)]
-    return [rivals[0], *others, *rows[len(rivals) :]], _finding(
-        rivals[0], others, list(p_values > 1 - CONFIDENCE)
-    )
+    return [rivals[0], *others, *rows[len(rivals) :]], _finding(rivals[0], others)
 
 
-def _finding(best: Standing, others: Sequence[Standing], close: Sequence[bool]) -> str:
+def _finding(best: Standing, others: Sequence[Standing]) -> str:
     lead = f"{best.name} has the highest Sharpe ratio ({best.metrics['sharpe']:.2f})"
-    names = [row.name for row, is_close in zip(others, close, strict=True) if is_close]
+    names = [row.name for row in others if (row.p_value or 0) > 1 - CONFIDENCE]
     rivals = ", ".join(names) if len(names) <= 4 else f"{len(names)} of the other {len(others)}"
     outcome = (
         f"but its lead over {rivals} could be luck"

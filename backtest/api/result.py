@@ -95,7 +95,8 @@ class Result:
         settings = self._job.model_dump()
         settings["data"]["symbols"] = testing.symbols
         settings["data"]["timeframe"] = timeframe_name(testing.timeframe)
-        libraries = ["numba", "numpy", "pandas", *(["torch"] if self._models else [])]
+        models = self._models or (self._folds[-1].get("models", {}) if self._folds else {})
+        libraries = ["numba", "numpy", "pandas", *(["torch"] if models else [])]
         description = {
             "format": FORMAT,
             "synthetic": SYMBOL in testing.symbols,
@@ -111,7 +112,7 @@ class Result:
             "models": self._models,
             "diagnostics": self._diagnostics,
             "folds": self._folds,
-            "device": next((model["device"] for model in self._models.values()), "cpu"),
+            "device": next((model["device"] for model in models.values()), "cpu"),
             "versions": {"backtest": __version__, "python": platform.python_version()}
             | {name: version(name) for name in libraries},
         }

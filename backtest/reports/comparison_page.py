@@ -80,4 +80,6 @@ def _text(value: object) -> str:
         return ", ".join(map(_text, value)) or "none"
     if isinstance(value, float):
         return f"{value:.12g}"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return (
+        value.removesuffix("T00:00:00Z") if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    )
