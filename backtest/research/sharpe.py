@@ -1,5 +1,6 @@
 """Bailey and López de Prado's probabilistic and deflated Sharpe ratios. Nothing here is annualised."""
 
+import math
 from statistics import NormalDist
 
 import numpy as np
@@ -28,5 +29,5 @@ def luckiest_sharpe(sharpes: Array, days: int) -> float:
     if count < 2 or days < 2:
         return 0.0
     deviation = min(float(sharpes.std(ddof=1)), (days - 1) ** -0.5)
-    near, far = _NORMAL.inv_cdf(1 - 1 / count), _NORMAL.inv_cdf(1 - 1 / (count * np.e))
+    near, far = _NORMAL.inv_cdf(1 - 1 / count), _NORMAL.inv_cdf(1 - 1 / (count * math.e))
     return deviation * ((1 - np.euler_gamma) * near + np.euler_gamma * far)
