@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from backtest.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from backtest.api.compare import compare as compare
     from backtest.api.optimise import optimise as optimise
     from backtest.api.result import Result as Result
     from backtest.api.run import run as run
@@ -35,6 +36,7 @@ _HOMES = {
     "Result": "api.result",
     "Signals": "engine.signals",
     "Strategy": "engine.strategy",
+    "compare": "api.compare",
     "load_bars": "data.read",
     "optimise": "api.optimise",
     "run": "api.run",

@@ -1,7 +1,8 @@
 import numpy as np
+from scipy.special import softmax
 from torch import nn
 
-from backtest import NeuralStrategy, Signals, triple_barrier
+from backtest import Forecast, NeuralStrategy, Signals, triple_barrier
 
 
 class LstmNet(nn.Module):
@@ -33,8 +34,11 @@ class Lstm(NeuralStrategy):
     def loss(self, outputs, labels):
         return nn.functional.cross_entropy(outputs, labels[:, 0].long() + 1)
 
+    def forecast(self, outputs):
+        fall, _, rise = softmax(outputs, axis=1).T
+        return Forecast(probability=(1 + rise - fall) / 2)
+
     def decide(self, outputs, bars):
-        odds = np.exp(outputs)
-        lean = (odds[:, 2] - odds[:, 0]) / odds.sum(1)
+        lean = self.forecast(outputs).lean
         stops = {"sl_points": self.barrier, "tp_points": self.barrier, "max_bars": self.horizon}
         return Signals(entries=np.sign(lean) * (abs(lean) > 0.1), lots=self.lots, **stops)

@@ -14,7 +14,10 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("name", ["docs/strategies.md", "docs/forecasters.md", "docs/models.md"])
+@pytest.mark.parametrize(
+    "name",
+    ["docs/strategies.md", "docs/forecasters.md", "docs/models.md", "docs/deploy.md", "docs/reports.md"],
+)
 def test_the_python_examples_run(name, capsys):
     exec("\n".join(blocks(ROOT / name, "python")), {"__name__": "example"})
     assert capsys.readouterr().out

@@ -7,7 +7,7 @@ from pathlib import Path
 from backtest.api.comparison import Comparison
 from backtest.api.entrants import folder_entrant, metatrader_entrant, run_entrant
 from backtest.api.result import Result
-from backtest.api.run import Backtest
+from backtest.api.run import Backtest, load_job_bars
 from backtest.api.run_file import read_run_file
 from backtest.api.run_folder import StoredRun, is_own_page, new_run_folder
 from backtest.errors import InputError
@@ -80,5 +80,5 @@ def _run(file: Path, changes: Sequence[str], data: Path | None) -> Path:
         *(["--data", str(data)] if data else []),
         *(word for one in changes for word in ("--set", one)),
     ]
-    result = Backtest(job, strategy).run(strategy)
+    result = Backtest(job, strategy, load_job_bars(job)).run(strategy)
     return result.save(new_run_folder(file.stem), ["run", str(file), *options])

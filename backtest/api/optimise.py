@@ -11,11 +11,11 @@ import pandas as pd
 from backtest.api.bench import Bench, Outcome
 from backtest.api.job import Job
 from backtest.api.journal import Journal
+from backtest.api.periods import Period, choose_periods
 from backtest.api.progress import ShownProgress
 from backtest.api.result import Result, extent
 from backtest.api.run import Backtest, load_job_bars, make_job
 from backtest.api.space import Range, Sweep, combinations
-from backtest.api.periods import Period, choose_periods
 from backtest.api.workers import Workers
 from backtest.data.clock import DAYS_A_YEAR
 from backtest.data.sources import Dataset
@@ -74,7 +74,8 @@ def choose_and_test(
         if len(failures) == len(trials):
             raise InputError(f"sweep: every trial failed. The first: {failures[0]}")
         raise InputError(
-            f"sweep: no trial had {plan.min_trades} trades and a {plan.objective}. Lower `sweep.min_trades`, or widen the sweep."
+            f"sweep: no trial had {plan.min_trades} trades and a {plan.objective}. "
+            "Lower `sweep.min_trades`, or widen the sweep."
         )
     best = int(np.nanargmax(scores))
     winner = bench.plan(trials[best][0])

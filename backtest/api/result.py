@@ -50,6 +50,8 @@ class Result:
     _models: dict[str, Any]
     _diagnostics: dict[str, Any]
     _folds: list[dict[str, Any]] = field(default_factory=list)
+    _sweep: dict[str, Any] | None = None
+    trials: pd.DataFrame | None = None  # of the sweep that chose it
 
     @property
     def trades(self) -> pd.DataFrame:
@@ -102,8 +104,8 @@ class Result:
             "synthetic": SYMBOL in testing.symbols,
             "stands_in_for": self._dataset.stands_in_for,
             "settings": settings,
-            "train": _extent(training) if training else None,
-            "test": _extent(testing),
+            "train": extent(training) if training else None,
+            "test": extent(testing),
             "test_sha256": _digest(self._candles()),
             "stop_outs": int(np.count_nonzero(self._ledger.logs.deals["reason"] == Reason.STOP_OUT)),
             "test_precedes_training": training is not None and testing.start < training.start,
@@ -112,6 +114,7 @@ class Result:
             "models": self._models,
             "diagnostics": self._diagnostics,
             "folds": self._folds,
+            "sweep": self._sweep,
             "device": next((model["device"] for model in models.values()), "cpu"),
             "versions": {"backtest": __version__, "python": platform.python_version()}
             | {name: version(name) for name in libraries},
@@ -122,6 +125,7 @@ class Result:
         """Write the run folder, with its report. `arguments` are those of the command that made the run."""
         record_variants(self._testing, [self.metrics])
         tables = {name: getattr(self, name) for name in ("trades", "orders", "deals", "equity", "daily")}
+        tables |= {} if self.trials is None else {"trials": self.trials}
         description = self.description | ({"command": _command(arguments)} if arguments else {})
         run = RunRecord(description, self.metrics, self.statistics, self.luck(), tables, self._candles())
         write_run_folder(Path(folder), run)
@@ -151,12 +155,14 @@ class Result:
 
     def _describe_bars(self, symbol: str) -> dict[str, Any]:
         bars = self._dataset.bars[symbol]
+        clocks = [stage.market.time for stage in (self._training, self._testing) if stage]
+        used = min(int(clock[0]) for clock in clocks), max(int(clock[-1]) for clock in clocks) + 1
         digest = hashlib.sha256(pd.util.hash_pandas_object(bars.select_dtypes("number")).to_numpy().data)
         return {
             "file": self._dataset.files.get(symbol),
             "rows": len(bars),
             "sha256": digest.hexdigest(),
-            "findings": [],
+            "findings": self._dataset.findings(symbol, self._testing.instruments[symbol].calendar, *used),
         }
 
     def _candles(self) -> dict[str, Candles]:
@@ -183,7 +189,7 @@ def _command(arguments: Sequence[str]) -> str:
     return join(["python", "-m", "backtest", *arguments])
 
 
-def _extent(stage: Stage) -> dict[str, Any]:
+def extent(stage: Stage) -> dict[str, Any]:
     times = [bars.index[stage.first_row(symbol) :] for symbol, bars in stage.bars.items()]
     first, last = pd.to_datetime(stage.market.time[[0, -1]], unit="us", utc=True)
     return {"first_bar": first.isoformat(), "last_bar": last.isoformat(), "bars": sum(map(len, times))}

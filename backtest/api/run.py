@@ -1,7 +1,6 @@
 """Train if needed, and test."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 

@@ -1,21 +1,23 @@
 """Read a run file, with the changes that the command line makes to it."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from backtest.api.job import Job
 from backtest.api.loading import beside, find_strategy
+from backtest.api.run_folder import read_run_folder
 from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError
 from backtest.settings import assign, parse, parse_yaml, read_yaml
 
 
 def read_run_file(path: Path, changes: Sequence[str] = (), data: Path | None = None) -> tuple[Strategy, Job]:
-    """`changes` are `section.key=value`, and `data` replaces `data.path`."""
-    values = read_yaml(path)
+    """`path` may be a run folder. `changes` are `section.key=value`, and `data` replaces `data.path`."""
+    folder, values = (Path(), _settings_of_run(path)) if path.is_dir() else (path.parent, read_yaml(path))
     if isinstance(section := values.get("data"), dict):
-        section["path"] = _from_folder(path.parent, section.get("path"))
+        section["path"] = _from_folder(folder, section.get("path"))
     for change in changes:
         key, equals, text = change.partition("=")
         if not equals:
@@ -24,11 +26,24 @@ def read_run_file(path: Path, changes: Sequence[str] = (), data: Path | None = N
     if data is not None:
         assign(values, "data.path", str(data))
     job = parse(Job, values)
-    strategy = find_strategy(job.strategy, path.parent)(**job.params)
+    strategy = find_strategy(job.strategy, folder)(**job.params)
     for name, value in params_of(strategy).items():
-        if isinstance(value, Path) and (found := beside(path.parent, value)).exists():
+        if isinstance(value, Path) and (found := beside(folder, value)).exists():
             setattr(strategy, name, found)
+    source, _, name = job.strategy.rpartition(":")
+    if source.endswith(".py"):  # as seen from the workspace, so that the run folder's settings can be run
+        job = job.model_copy(
+            update={"strategy": f"{Path(os.path.normpath(beside(folder, source))).as_posix()}:{name}"}
+        )
     return strategy, job
+
+
+def _settings_of_run(folder: Path) -> dict[str, Any]:
+    description = read_run_folder(folder).description
+    if description["folds"]:
+        raise InputError(f"{folder} is a walk-forward, with a model for each fold. Name its run file.")
+    stored = [Path(model["folder"]).name for model in description["models"].values() if model["folder"]]
+    return description["settings"] | ({"version": stored[0]} if len(stored) == 1 else {})
 
 
 def _from_folder(folder: Path, paths: Any) -> Any:

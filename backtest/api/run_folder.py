@@ -21,6 +21,7 @@ _FILES = (
     "report.html",
     "metrics.json",
     "trades.csv",
+    "trials.csv",  # of a sweep
     "orders.parquet",
     "deals.parquet",
     "daily.parquet",
@@ -85,7 +86,8 @@ def write_run_folder(folder: Path, run: RunRecord) -> None:
         (draft / "report.html").write_text(render_report(run), encoding="utf-8")
         for name, values in texts.items():
             (draft / f"{name}.json").write_text(json.dumps(values, indent=2), encoding="utf-8")
-        _as_text(run.tables["trades"]).to_csv(draft / "trades.csv", index=False)
+        for name in run.tables.keys() & {"trades", "trials"}:
+            _as_text(run.tables[name]).to_csv(draft / f"{name}.csv", index=False)
         for name in ("equity", "daily"):
             run.tables[name].reset_index().to_parquet(draft / f"{name}.parquet", index=False)
         for name in ("orders", "deals"):
@@ -122,16 +124,19 @@ def _replace_files(folder: Path, draft: Path) -> None:
                 (folder / TEAR_SHEET).unlink()
             for name in reversed(_FILES):
                 (folder / name).unlink(missing_ok=True)
-            for name in _FILES:
+            for name in filter(lambda name: (draft / name).exists(), _FILES):
                 (draft / name).replace(folder / name)
         except PermissionError as error:  # on Windows, a spreadsheet holds its file
             raise InputError(f"{error.filename} cannot be replaced. Is it open in another program?") from None
         (folder / _UNFINISHED).unlink()
 
 
-def _as_text(trades: pd.DataFrame) -> pd.DataFrame:
-    """A spreadsheet would run a symbol that starts like a formula."""
-    return trades.assign(symbol=trades["symbol"].str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True))
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """A spreadsheet would run a symbol or a setting that starts like a formula."""
+    texts = table.select_dtypes(["str", "object"])
+    return table.assign(
+        **{str(name): column.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name, column in texts.items()}
+    )
 
 
 def check_page(file: Path) -> None:

@@ -8,8 +8,8 @@ import pandas as pd
 
 from backtest.api.job import Job
 from backtest.api.optimise import choose_and_test, open_cluster
-from backtest.api.progress import ShownProgress
 from backtest.api.periods import Period, Span, span_of
+from backtest.api.progress import ShownProgress
 from backtest.api.result import Result
 from backtest.api.run import Backtest, Setting, load_job_bars, make_job, mean_figures
 from backtest.data.clock import day_ends, micros

@@ -1,31 +1,34 @@
 """The commands. Each imports what it needs, so that `--help` is instant."""
 
+import json
 import sys
 import webbrowser
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from backtest.cli import data as data_commands
 from backtest.cli.faults import users_fault
+from backtest.cli.jobs import (
+    MANY_CHANGES,
+    Changes,
+    DataPath,
+    Open,
+    Out,
+    RunFile,
+    Scheduler,
+    WorkerCount,
+    read_job,
+    report,
+)
+from backtest.errors import InputError, require_extra
 from backtest.version import __version__
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.add_typer(data_commands.app, name="data")
-
-RunFile = Annotated[Path, typer.Argument(metavar="FILE.yaml", help="The run file.")]
-DataPath = Annotated[Path | None, typer.Option("--data", help="A file of bars, or a folder of them.")]
-Changes = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting of the run file."),
-]
-Out = Annotated[Path | None, typer.Option(help="The run folder. By default, a new one in reports/.")]
-Open = Annotated[bool, typer.Option("--open", help="Show the report in a browser.")]
-_MANY_CHANGES = {"allow_extra_args": True}
 
 
 def _print_version(wanted: bool) -> None:
@@ -43,69 +46,42 @@ def options(
     """Test neural trading strategies against a faithful, fast retail broker."""
 
 
-def _read(
-    context: typer.Context, file: Path, data: Path | None, changes: list[str] | None
-) -> tuple[Any, Any, Any]:
-    """The job, its strategy and its bars. One `--set` may be followed by several changes."""
-    from backtest.api.run import load_job_bars
-    from backtest.api.run_file import read_run_file
-    from backtest.cli.summary import print_stand_in
-
-    if context.args and not changes:
-        raise typer.BadParameter(f"one run file at a time; {context.args[0]} is one too many.")
-    strategy, job = read_run_file(file, [*(changes or []), *context.args], data)
-    dataset = load_job_bars(job)
-    print_stand_in(dataset.stands_in_for, file)
-    return job, strategy, dataset
-
-
-def _report(make_result: Callable[[], Any], name: str, out: Path | None, open_report: bool) -> None:
-    from backtest.api.run_folder import check_destination, new_run_folder
-    from backtest.cli.summary import print_summary
-
-    if out:
-        check_destination(out)
-    result = make_result()
-    symbols = result.description["settings"]["data"]["symbols"]
-    folder = result.save(out or new_run_folder(f"{name}-{symbols[0]}" if len(symbols) == 1 else name))
-    print_summary(result, folder)
-    if open_report:
-        webbrowser.open((folder / "report.html").resolve().as_uri())
-
-
-@app.command(context_settings=_MANY_CHANGES)
+@app.command(context_settings=MANY_CHANGES)
 def run(
     context: typer.Context,
     file: RunFile,
     data: DataPath = None,
     changes: Changes = None,
     out: Out = None,
-    open_report: Open = False,
+    show: Open = False,
+    tear_sheet: Annotated[bool, typer.Option("--tear-sheet", help="Add the quantstats tear sheet.")] = False,
 ) -> None:
     """Train if needed, test, and write the report."""
     from backtest.api.run import Backtest
 
-    job, strategy, dataset = _read(context, file, data, changes)
-    _report(lambda: Backtest(job, strategy, dataset).run(strategy), file.stem, out, open_report)
+    job, strategy, dataset = read_job(context, file, data, changes)
+    report(lambda: Backtest(job, strategy, dataset).run(strategy), file.stem, out, show, tear_sheet)
 
 
-@app.command(context_settings=_MANY_CHANGES)
-def walk_forward(
-    context: typer.Context,
-    file: RunFile,
+@app.command()
+def compare(
+    runs: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="Run folders, run files or MetaTrader 5 reports.")
+    ],
     data: DataPath = None,
     changes: Changes = None,
-    out: Out = None,
-    open_report: Open = False,
+    out: Annotated[Path | None, typer.Option(help="The page. By default, a new one in reports/.")] = None,
+    show: Open = False,
 ) -> None:
-    """Train and test fold after fold, and report the tests as one run."""
-    from backtest.api.walk_forward import walk
+    """Put runs side by side, and test whether the best really beats the rest."""
+    from backtest.cli.compare import compare_runs
 
-    inputs = _read(context, file, data, changes)
-    _report(lambda: walk(*inputs), f"{file.stem}-walk", out, open_report)
+    page = compare_runs(runs, out, changes or [], data)
+    if show:
+        webbrowser.open(page.resolve().as_uri())
 
 
-@app.command(context_settings=_MANY_CHANGES)
+@app.command(context_settings=MANY_CHANGES)
 def train(
     context: typer.Context,
     file: RunFile,
@@ -114,16 +90,103 @@ def train(
     out: Annotated[
         Path | None, typer.Option(help="Also put a copy of each symbol's model in this folder.")
     ] = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Train and store the model without testing it. `--set version=NAME` names it."""
     from backtest.api.train import train_models
     from backtest.folders import safe_name
     from backtest.learning.store import load_model, name_model
 
-    for symbol, model in train_models(*_read(context, file, data, changes)).items():
+    for symbol, model in train_models(*read_job(context, file, data, changes), scheduler).items():
         print(f"{symbol}: {model['folder']}")
         if out:
             name_model(out / safe_name(symbol), *load_model(Path(model["folder"])))
+
+
+@app.command(context_settings=MANY_CHANGES)
+def walk_forward(
+    context: typer.Context,
+    file: RunFile,
+    data: DataPath = None,
+    changes: Changes = None,
+    out: Out = None,
+    show: Open = False,
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Train and test fold after fold, and report the tests as one run."""
+    from backtest.api.walk_forward import walk
+
+    inputs = read_job(context, file, data, changes)
+    report(lambda: walk(*inputs, workers, scheduler), f"{file.stem}-walk", out, show)
+
+
+@app.command(context_settings=MANY_CHANGES)
+def sweep(
+    context: typer.Context,
+    file: RunFile,
+    data: DataPath = None,
+    changes: Changes = None,
+    out: Out = None,
+    show: Open = False,
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Choose among the `sweep` section's settings on training data, and test the winner."""
+    from backtest.api.optimise import choose_and_test, open_cluster
+
+    job, strategy, dataset = read_job(context, file, data, changes, sweeping=True)
+    with open_cluster(scheduler, dataset) as cluster:
+        report(
+            lambda: choose_and_test(job, strategy, dataset, workers, cluster), f"{file.stem}-sweep", out, show
+        )
+
+
+@app.command(context_settings=MANY_CHANGES)
+def predict(
+    context: typer.Context,
+    file: RunFile,
+    data: DataPath = None,
+    changes: Changes = None,
+    account: Annotated[
+        str, typer.Option(help="Its state, such as '{balance: 9800, long_lots: 0.1}', or a file of that.")
+    ] = "{}",
+    out: Annotated[Path | None, typer.Option(help="Also write the JSON to this file.")] = None,
+) -> None:
+    """Print the stored model's decision for the newest closed bar: a line of JSON for each symbol."""
+    from backtest.deploy.live import predict
+    from backtest.settings import parse_yaml, read_yaml
+
+    state = (
+        parse_yaml(account, "--account") if ":" in account[2:] or "{" in account else read_yaml(Path(account))
+    )
+    job, strategy, dataset = read_job(context, file, data, changes)
+    if dataset.stands_in_for:
+        raise InputError(f"A decision needs real bars of {dataset.stands_in_for[0]}. Name them with --data.")
+    print(text := "\n".join(map(json.dumps, predict(job, strategy, dataset, state))))
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(f"{text}\n", "utf-8")
+
+
+@app.command(context_settings=MANY_CHANGES)
+def export(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(metavar="FILE.yaml", help="A run file, or a run folder.")],
+    data: DataPath = None,
+    changes: Changes = None,
+    out: Annotated[Path | None, typer.Option(help="A new folder. By default, one in reports/.")] = None,
+) -> None:
+    """Write the trained model as ONNX files, and check that they make the same trades."""
+    require_extra("export", "onnx", "onnxruntime", "onnxscript")
+    from backtest.api.run_folder import new_run_folder
+    from backtest.deploy.export import export_models
+
+    inputs = read_job(context, file, data, changes)
+    for folder, check in export_models(*inputs, out or new_run_folder(f"{file.stem}-onnx")).items():
+        print(
+            f"{folder}: on {check['bars']:,} test bars, {check['same_trades']} of {check['trades']} trades are the same"
+        )
 
 
 @app.command()

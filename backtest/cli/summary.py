@@ -4,18 +4,22 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from backtest.api.job import Job
 from backtest.api.result import Result
 from backtest.reports.figures import figures
-from backtest.reports.wording import cautions, fold_rows, heading, periods
+from backtest.reports.wording import cautions, fold_rows, heading, periods, sweep_sentences
 
-_WORDS = ("Run", "Verdict", "Trained", "Tested")  # the columns that are not numbers
+_WORDS = ("Run", "Verdict", "Trained", "Tested", "Chosen")  # the columns that are not numbers
 
 
-def print_stand_in(symbols: list[str], run_file: Path) -> None:
+def print_stand_in(symbols: list[str], job: Job) -> None:
     if symbols:
+        start, end = job.train.start or job.test.start, job.test.end or job.train.end
+        first, last = (f"{time:%Y-%m-%d}" if time else "YYYY-MM-DD" for time in (start, end))
         print(
             f"No bars were found for {', '.join(symbols)}, so this run uses SYNTH, a simulated market.\n"
-            f"To use real bars: python -m backtest run {run_file} --data PATH/{symbols[0]}.parquet",
+            "For real bars, name a file with --data, or download them:\n"
+            f"  python -m backtest data fetch {symbols[0]} --from {first} --to {last}",
             file=sys.stderr,
         )
 
@@ -24,6 +28,8 @@ def print_summary(result: Result, folder: Path) -> None:
     description, luck = result.description, result.luck()
     rows = figures(result.metrics, description["settings"]["account"]["currency"])
     lines = [heading(description), *periods(description), ""]
+    if description["sweep"]:
+        lines += [*sweep_sentences(description["sweep"]), ""]
     if description["folds"]:
         lines += [*table_lines(fold_rows(description["folds"])), ""]
     lines += [f"  {figure.label:<22}{figure.text:>16}" for figure in rows]

@@ -83,9 +83,7 @@ class ActorStrategy(NeuralStrategy):
 
     def forecast(self, outputs: Array) -> Forecast:
         """The direction model's opinion. It says nothing of the size of the move."""
-        return Forecast(
-            np.full(len(outputs), np.nan), (1 + probabilities(torch.tensor(outputs))[:, 0].numpy()) / 2
-        )
+        return Forecast(probability=(1 + probabilities(torch.tensor(outputs))[:, 0].numpy()) / 2)
 
     def act(self, outputs: Tensor, account: Statement, state: Tensor) -> tuple[Tensor, Tensor]:
         """The decision is followed by the action that led to it."""

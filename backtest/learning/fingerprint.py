@@ -69,7 +69,12 @@ def first_difference(stored: dict[str, Any], wanted: dict[str, Any], ignored: It
 
 
 def as_stored(values: dict[str, Any]) -> dict[str, Any]:
-    return json.loads(json.dumps(values, default=_text))
+    """As JSON holds them, with 100.0 the same as 100."""
+    return json.loads(json.dumps(values, default=_text), parse_float=_number)
+
+
+def _number(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _text(value: object) -> str:

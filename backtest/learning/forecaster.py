@@ -128,6 +128,10 @@ class Forecaster(Strategy):
     def decide(self, outputs: Array, bars: pd.DataFrame) -> Signals:
         """Enter when the expected move beats the cost of a round trip. `outputs` is NaN before the period."""
         forecast = self.forecast(outputs)
+        if forecast.expected is None:
+            raise InputError(
+                f"{type(self).__name__}.forecast gives no expected return, so it needs a `decide` of its own."
+            )
         move = forecast.expected * bars["close"].to_numpy()
         threshold = self._card.learned.get("threshold", 1.0) if self.threshold is None else self.threshold
         with np.errstate(invalid="ignore"):
@@ -393,7 +397,7 @@ class Forecaster(Strategy):
             return {"forecasts": {"direction_accuracy": None}}  # its outputs could mean anything
         stage, rows, outputs = self._seen
         forecast = self.forecast(outputs)
-        sized = of_returns and bool(np.isfinite(forecast.expected).any())
+        sized = of_returns and forecast.expected is not None
         bars = stage.bars[self._symbol]
         scores = score_forecasts(forecast, bars, rows, self.horizon, sized)
         if sized:

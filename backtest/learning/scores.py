@@ -18,7 +18,7 @@ _ROLLOVER = (-HOUR, 90 * MINUTE)  # 16:00 to 18:30 New York
 class Forecast(NamedTuple):
     """For each bar, over the strategy's horizon."""
 
-    expected: Any  # the return
+    expected: Any = None  # the return
     probability: Any = None  # of a rise
     magnitude: Any = None  # the size of the return
 
@@ -41,7 +41,7 @@ def score_forecasts(
     right = (lean > 0) == (moves > 0)
     clear = moved & ~_spans_rollover(times[rows], times[rows + horizon])
     low, high = accuracy_interval(right[moved], horizon)
-    sizes = np.abs(forecast.expected if forecast.magnitude is None else forecast.magnitude)[known]
+    sizes = forecast.expected if forecast.magnitude is None else forecast.magnitude
     bins = _confidence_bins(np.abs(lean[moved]), right[moved], forecast.probability is not None)
     errors = [
         abs(one["stated"] - one["accuracy"]) * one["count"] for one in bins if one["stated"] is not None
@@ -52,7 +52,7 @@ def score_forecasts(
         "accuracy_high": high,
         "majority_accuracy": float(max((moves > 0).sum(), (moves < 0).sum()) / moved.sum()),
         "accuracy_off_rollover": float(right[clear].mean()) if clear.any() else None,
-        "magnitude_mae": float(np.abs(sizes - np.abs(moves)).mean()) if sized else None,
+        "magnitude_mae": float(np.abs(np.abs(sizes[known]) - np.abs(moves)).mean()) if sized else None,
         "directional_return": float(signed.mean()),
         "forecast_sharpe_proxy": sharpe_proxy(signed),
         "calibration_error": sum(errors) / int(moved.sum()) if errors else None,

@@ -26,7 +26,8 @@ _FORECASTS = {
     "directional_return": ("Directional return", "{:+.3g}", "Of following the sign, before costs"),
     "forecast_sharpe_proxy": ("Forecast Sharpe proxy", "{:.3f}", "Per forecast, before costs"),
     "calibration_error": ("Calibration error", "{:.3f}", "Stated confidence against accuracy"),
-    "encoder_loss": ("Encoder loss", "{:.4g}", "On the test period"),
+    "encoder_loss": ("Encoder loss", "{:.4g}", "On the held-out training bars"),
+    "beat_cost": ("Worth trading", "{:.1%}", "Forecasts larger than the cost"),
 }
 _GROWTH = {
     "total_return": ("Return", "{:+,.2%}", "On the deposit"),

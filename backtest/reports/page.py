@@ -14,9 +14,10 @@ from backtest.reports.html import render
 from backtest.reports.metatrader_labels import labelled
 from backtest.reports.model_charts import model_charts
 from backtest.reports.record import RunRecord
+from backtest.reports.sweep_charts import heat_maps
 from backtest.reports.trade_chart import LISTED_TRADES, bokeh_script, chart_data
 
-_CHARTED_MODELS = 3
+_CHARTED_MODELS, _LISTED_TRIALS = 3, 15
 
 
 def render_report(run: RunRecord) -> str:
@@ -41,6 +42,7 @@ def render_report(run: RunRecord) -> str:
         breakdowns=breakdowns(trades),
         rejections=rejections(run.tables["orders"]),
         models=_models(description),
+        **_sweep(run),
         settings=yaml.safe_dump(
             settings, sort_keys=False, default_flow_style=None, allow_unicode=True, width=140
         ),
@@ -60,6 +62,25 @@ def _charts(run: RunRecord) -> dict[str, str]:
             **{name: svg(charts.excursion_chart(run.tables["trades"], name)) for name in ("mfe", "mae")},
         }
     return drawn
+
+
+def _sweep(run: RunRecord) -> dict[str, Any]:
+    if not (sweep := run.description["sweep"]):
+        return {"sweep_sentences": []}
+    trials, objective = run.tables["trials"], sweep["objective"]
+    best = (
+        trials[trials["trades"] >= sweep["min_trades"]]
+        .sort_values(objective, ascending=False)
+        .head(_LISTED_TRIALS)
+    )
+    return {
+        "sweep_sentences": wording.sweep_sentences(sweep),
+        "heat_maps": list(heat_maps(trials, sweep)),
+        "trial_figures": list(
+            dict.fromkeys([objective, "net_profit", "trades", "profit_factor", "max_drawdown"])
+        ),
+        "best_trials": best.astype(object).where(best.notna(), None).to_dict("records"),
+    }
 
 
 def _models(description: Mapping[str, Any]) -> dict[str, Any]:

@@ -41,8 +41,46 @@ def fold_rows(folds: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
     return [
         {"Fold": str(fold["fold"]), "Trained": dates(fold["train"]), "Tested": dates(fold["test"])}
         | {label_of(name): text_of(fold["metrics"].get(name), name) for name in names}
+        | ({"Chosen": _settings(fold["sweep"]["winner"])} if fold.get("sweep") else {})
         for fold in folds
     ]
+
+
+def sweep_sentences(sweep: Mapping[str, Any]) -> list[str]:
+    objective, near, overfitting = (
+        sweep["objective"],
+        sweep["neighbourhood"],
+        sweep["overfitting_probability"],
+    )
+    failed = f", {sweep['failed']:,} of which failed" if sweep["failed"] else ""
+    sentences = [
+        f"The winner is {_settings(sweep['winner'])}, with {label_of(objective)} "
+        f"{text_of(sweep['metrics'][objective], objective)} on {dates(sweep['chosen_on'])}. It is the best of "
+        f"{sweep['trials']:,} trials{failed}, and the only one that saw the test period."
+    ]
+    if near:
+        sentences.append(
+            f"Of its {near['trials']} nearest neighbours, {near['profitable']:.0%} made a profit there. Their "
+            f"median was {text_of(near['median'], objective)} and their worst "
+            f"{text_of(near['worst'], objective)}."
+        )
+    if sweep["deflated_sharpe"] is not None:
+        sentences.append(
+            f"Allowing for the number of trials, the confidence that its Sharpe ratio there was above zero is "
+            f"{sweep['deflated_sharpe']:.0%} (deflated Sharpe)."
+        )
+    if overfitting is not None:
+        sentences.append(
+            f"The probability of overfitting is {overfitting:.0%}; choosing at random gives 50%. A low value alone is "
+            "no sign of an edge: with costs, the setting that trades least ranks well even on a random walk."
+        )
+    return sentences
+
+
+def _settings(values: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{name} {f'{value:.6g}' if isinstance(value, float) else value}" for name, value in values.items()
+    )
 
 
 def cautions(
@@ -52,12 +90,17 @@ def cautions(
     settings, spread = description["settings"], luck["spread"] or {}
     margin = spread.get("break_even_multiple") or 0
     findings = sum(len(bars.get("findings", ())) for bars in description["data"].values())
+    forecasts = [own.get("forecasts", {}) for own in description["diagnostics"].values()]
+    costs_beaten = [own["beat_cost"] for own in forecasts if "beat_cost" in own]
     rejected, ambiguous = metrics["rejected_orders"], metrics["ambiguous_trades"]
     notes = {
         SIMULATED: description["synthetic"],
         "The test period precedes the training period, so the model knew its future.": description[
             "test_precedes_training"
         ],
+        "No forecast was as large as the cost of a trade.": costs_beaten
+        and not any(costs_beaten)
+        and not metrics["trades"],
         "The look-ahead check was off.": not settings["check"],
         "The account lost all its money.": metrics["net_profit"] <= -settings["account"]["deposit"],
         f"Positions closed for lack of margin: {description['stop_outs']:,}.": description["stop_outs"],

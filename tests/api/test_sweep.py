@@ -25,7 +25,7 @@ def test_each_row_is_the_run_of_its_combination(fortnight):
 
 
 def test_worker_processes_give_what_one_worker_does(fortnight, monkeypatch):
-    monkeypatch.setattr(importlib.import_module("backtest.api.sweep"), "_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(importlib.import_module("backtest.api.workers"), "_WORTH_PROCESSES", 0)
     one, two = (
         sweep(Breakout, {"SYNTH": fortnight}, grid={"lookback": [20, 40, 60]}, workers=count)
         for count in (1, 2)
@@ -45,3 +45,9 @@ def test_worker_processes_give_what_one_worker_does(fortnight, monkeypatch):
 def test_a_bad_grid_is_refused(fortnight, grid, message):
     with pytest.raises(InputError, match=message):
         sweep(Cross, {"SYNTH": fortnight}, grid=grid)
+
+
+def test_each_row_counts_once_among_the_variants_tried(fortnight):
+    bars = {"EURUSD": fortnight}
+    sweep(Cross, bars, grid={"stop": [50, 100, 150]})
+    assert run(Cross(stop=100), bars).luck()["variants"] == 3

@@ -34,4 +34,5 @@ def test_what_is_undefined_is_none():
         "win_rate",
         "sharpe_proxy",
         "sharpe",
+        "sortino",
     ]

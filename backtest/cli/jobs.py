@@ -1,0 +1,59 @@
+"""What the commands that take a run file share."""
+
+import sys
+import webbrowser
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+RunFile = Annotated[Path, typer.Argument(metavar="FILE.yaml", help="The run file.")]
+DataPath = Annotated[Path | None, typer.Option("--data", help="A file of bars, or a folder of them.")]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting of the run file."),
+]
+Out = Annotated[Path | None, typer.Option(help="The run folder. By default, a new one in reports/.")]
+Open = Annotated[bool, typer.Option("--open", help="Show the page in a browser.")]
+WorkerCount = Annotated[
+    int | None, typer.Option("--workers", help="Trials at once. By default, one for each core.")
+]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on this dask cluster.")]
+MANY_CHANGES = {"allow_extra_args": True}
+
+
+def read_job(
+    context: typer.Context, file: Path, data: Path | None, changes: list[str] | None, sweeping: bool = False
+) -> tuple[Any, Any, Any]:
+    """The job, its strategy and its bars. One `--set` may be followed by several changes."""
+    from backtest.api.run import load_job_bars
+    from backtest.api.run_file import read_run_file
+    from backtest.cli.summary import print_stand_in
+
+    if context.args and not changes:
+        raise typer.BadParameter(f"one run file at a time; {context.args[0]} is one too many.")
+    strategy, job = read_run_file(file, [*(changes or []), *context.args], data)
+    dataset = load_job_bars(job, sweeping=sweeping)
+    print_stand_in(dataset.stands_in_for, job)
+    return job, strategy, dataset
+
+
+def report(
+    make_result: Callable[[], Any], name: str, out: Path | None, show: bool, tear_sheet: bool = False
+) -> None:
+    from backtest.api.run_folder import TEAR_SHEET, check_destination, new_run_folder
+    from backtest.cli.summary import print_summary
+
+    if out:
+        check_destination(out)
+    result = make_result()
+    symbols = result.description["settings"]["data"]["symbols"]
+    folder = result.save(
+        out or new_run_folder(f"{name}-{symbols[0]}" if len(symbols) == 1 else name), sys.argv[1:]
+    )
+    print_summary(result, folder)
+    if tear_sheet:
+        print(f"Tear sheet: {result.tear_sheet(folder / TEAR_SHEET)}")
+    if show:
+        webbrowser.open((folder / "report.html").resolve().as_uri())

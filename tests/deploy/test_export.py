@@ -1,0 +1,70 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+from backtest.deploy.graphs import open_graph
+from tests.learning.small import DUET, PVA, STOCKFORMER, trending
+
+MODELS = {
+    "duet": ("duet", DUET),
+    "pva": ("pva", PVA),
+    "stockformer": ("stockformer", STOCKFORMER),
+    "a user's module": ("tests.learning.small:Mine", {"epochs": 1}),
+}
+
+
+def write_run_file(strategy, params):
+    trending(5).to_parquet("SYNTH.parquet")
+    data = {"symbols": ["SYNTH"], "path": "SYNTH.parquet"}
+    Path("job.yaml").write_text(
+        yaml.safe_dump({"strategy": strategy, "params": params, "data": data, "costs": {"spread": 2}})
+    )
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_exported_model_makes_the_same_trades_and_its_reference_rows_can_be_reproduced(command, name):
+    write_run_file(*MODELS[name])
+    assert command("export", "job.yaml", "--out", "out")[0] == 0
+    description = json.loads(Path("out/model.json").read_text())
+    check = description["check"]
+    assert check["same_trades"] == check["trades"] > 5
+    assert check["largest_error"] < 1e-3
+
+    # As a port would: with the exported files alone.
+    features, outputs = (
+        pd.read_csv(f"out/reference_{part}.csv", index_col=0) for part in ("features", "outputs")
+    )
+    assert features.columns.tolist() == description["features"]
+    window = features.loc[: outputs.index[9]].to_numpy()[
+        None, -description["graphs"]["model.onnx"]["inputs"][0]["shape"][1] :
+    ]
+    (found,) = open_graph(Path("out/model.onnx").read_bytes()).run(None, {"window": window})
+    assert np.allclose(found[0], outputs.filter(like="output_").iloc[9], atol=1e-6)
+    assert len(pd.read_csv("out/reference_orders.csv"))
+    if name == "duet":
+        step, state = open_graph(Path("out/step.onnx").read_bytes()), None
+        for _, row in outputs.head(50).iterrows():
+            state = np.zeros(step.get_inputs()[2].shape, np.float32) if row["reset"] else state
+            inputs, account = row.filter(regex="output_|extra_"), row[description["account"]]
+            decision, state = step.run(
+                None,
+                {
+                    "inputs": inputs.to_numpy(np.float32),
+                    "account": account.to_numpy(np.float32),
+                    "state": state,
+                },
+            )
+            assert np.allclose(decision, row.filter(like="decision_").to_numpy(float), atol=1e-4)
+
+
+def test_a_run_folder_can_be_exported_and_nothing_is_overwritten(command):
+    write_run_file(*MODELS["a user's module"])
+    command("run", "job.yaml", "--set", "params.window=9", "--out", "run")
+    assert command("export", "run", "--out", "out")[0] == 0
+    assert json.loads(Path("out/model.json").read_text())["params"]["window"] == 9
+    status, _, errors = command("export", "run", "--out", "out")
+    assert (status, "not empty" in errors) == (2, True)

@@ -1,0 +1,71 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from backtest import InputError, Live, run
+from backtest.api.run import Backtest, load_job_bars, make_job
+from backtest.broker.statement import Line
+from backtest.learning.closed_loop import trade_in_steps
+from tests.deploy.test_export import write_run_file
+from tests.learning.small import DUET, Mine, market, trending
+
+START = "2024-03-07 20:10"
+SECTIONS = {"test": {"start": START}, "costs": {"spread": 2}}
+PAST, COMING = trending(4).loc[:START].iloc[:-1], trending(4).loc[START:].iloc[:50]
+
+
+def test_a_forecaster_fed_bar_by_bar_decides_as_its_backtest_did():
+    strategy, sections = Mine(epochs=1, window=8, hold=1), SECTIONS | {"data": {"timeframe": "M5"}}
+    trades = run(strategy, market(4), **sections).trades
+    live = Live(strategy, {"SYNTH": PAST}, **sections)
+    answers = [live.feed(bar) for _, bar in COMING.iterrows()]
+    assert [answer is not None for answer in answers] == [False, False, False, False, True] * 10
+    entries = {
+        pd.Timestamp(one["time"]) + pd.Timedelta(minutes=5): one["decision"]["entries"]
+        for one in answers
+        if one and one["decision"]["entries"]
+    }
+    assert len(entries) > 3
+    assert entries == {
+        trade.entry_time: 1 if trade.side == "long" else -1
+        for trade in trades.head(len(entries)).itertuples()
+    }
+    with pytest.raises(InputError, match="must follow"):
+        live.feed(COMING.iloc[3])
+
+
+def test_so_does_duet_on_its_paper_account_or_on_the_one_given():
+    strategy, job = make_job("duet", SECTIONS | {"params": DUET})
+    backtest = Backtest(job, strategy, load_job_bars(job, market(4)))
+    player = backtest.fit(strategy).copies["SYNTH"]._player(backtest.testing, backtest.runtime)
+    trade_in_steps(backtest.testing, [player])
+    expected, statements = player.steps.decisions[:50, :3], player.steps.statements[:50]
+    assert statements[:, [Line.LONG_LOTS, Line.SHORT_LOTS]].any()
+    given = [{line.name.lower(): float(row[line]) for line in Line if line < Line.DAY} for row in statements]
+    for accounts in ([None] * 50, given):
+        live = Live(strategy, {"SYNTH": PAST}, **SECTIONS)
+        answers = [live.feed(COMING.iloc[row : row + 1], account) for row, account in enumerate(accounts)]
+        assert np.allclose([list(answer["decision"].values()) for answer in answers], expected, rtol=1e-4)
+
+
+def test_predict_needs_only_recent_bars_and_reads_the_account(command):
+    write_run_file("duet", DUET)
+    trending(5).iloc[-400:].to_parquet("recent.parquet")
+    status, _, errors = command("predict", "job.yaml", "--data", "recent.parquet")
+    assert (status, "holds no model" in errors) == (2, True)
+    command("train", "job.yaml")
+    flat, whole, long, short = (
+        json.loads(command("predict", "job.yaml", *options)[1])
+        for options in (
+            ["--data", "recent.parquet"],
+            [],
+            ["--account", "{long_lots: 0.08}"],
+            ["--account", '{"short_lots": 0.08}'],
+        )
+    )
+    assert pd.Timestamp(flat["time"]) == trending(5).index[-1]
+    assert flat["decision"] == pytest.approx(whole["decision"], rel=1e-4)
+    assert long["decision"] != short["decision"]
+    assert command("predict", "job.yaml", "--account", "{lots: 1}")[0] == 2
