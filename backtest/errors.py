@@ -12,7 +12,7 @@ _LIBRARIES = [
     sysconfig.get_path("stdlib"),
     *site.getsitepackages(),
     site.getusersitepackages(),
-    Path(__file__).parent,
+    str(Path(__file__).parent),
 ]
 _NOT_THE_USERS = tuple(os.path.realpath(folder) + os.sep for folder in _LIBRARIES)
 

@@ -90,9 +90,8 @@ def cluster(bars):
             timed(local.scheduler_address, 4)  # each worker loads the compiled broker
             outcomes.append(timed(local.scheduler_address, 100))
     (one, alone), (two, shared) = outcomes
-    print(
-        f"100 on_bar trials: one worker {one:.1f} s, two {two:.1f} s, {one / two:.2f}x; identical: {alone.equals(shared)}"
-    )
+    print(f"100 on_bar trials: one worker {one:.1f} s, two {two:.1f} s, {one / two:.2f}x")
+    print(f"The results are identical: {alone.equals(shared)}")
 
 
 if __name__ == "__main__":

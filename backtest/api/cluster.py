@@ -45,7 +45,12 @@ class Cluster:
                 f"The scheduler at {address} has no workers. Start one with `dask worker {address}`."
             )
         self._parcels: list[str] = []
-        self._bars, self._bench = self._send(dataset), ("", None, 0)
+        self._bars = self._send(dataset)
+        self._bench: tuple[str, Bench | None, int] = (
+            "",
+            None,
+            0,
+        )  # its name there, and how many networks it had
 
     def __enter__(self) -> Self:
         return self
@@ -57,7 +62,7 @@ class Cluster:
 
     def measure(self, bench: Bench, plans: Sequence[Plan]) -> Iterator[tuple[int, Outcome]]:
         if self._bench[1:] != (bench, len(bench.networks)):
-            self._bench = self._send(bench.without_bars()), bench, len(bench.networks)  # type: ignore[assignment]
+            self._bench = self._send(bench.without_bars()), bench, len(bench.networks)
         threads = sum(self._client.nthreads().values()) or 1
         size = min(max(len(plans) // (threads * _TASKS_A_WORKER), 1), _MOST_PLANS_A_TASK)
         starts = {

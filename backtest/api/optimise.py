@@ -123,7 +123,7 @@ def _try_all(bench: Bench, plan: Sweep, workers: Workers) -> list[Trial]:
             for number, outcome in workers.measure(plans, total):
                 journal.add(fresh[number], outcome)
                 advance(1)
-            return [(one, outcome) for one in some if (outcome := journal.get(one))]
+            return [(one, done) for one in some if (done := journal.get(one))]
 
         return try_some(grid) if grid else list(_search(plan, bench.job.seed, try_some))
 
@@ -170,7 +170,7 @@ def _summarise(
     bench: Bench, trials: Sequence[Trial], scores: Any, best: int, table: pd.DataFrame
 ) -> dict[str, Any]:
     (combination, outcome), plan = trials[best], bench.job.sweep
-    winner, contenders = bench.plan(combination), np.flatnonzero(~np.isnan(scores))
+    winner, contenders = bench.plan(combination), np.flatnonzero(~np.isnan(scores)).tolist()
     stage, daily = bench.judged_on(winner), bench.daily_returns(winner)
     sharpes = table["sharpe"].dropna().to_numpy(float) / DAYS_A_YEAR[stage.calendar] ** 0.5
     return {

@@ -29,6 +29,7 @@ from backtest.jit import Array
 from backtest.learning.closed_loop import Player, Statement, Stepper, trade_in_steps
 from backtest.learning.fingerprint import as_stored
 from backtest.learning.neural import NeuralStrategy
+from backtest.learning.panel import PanelStrategy
 from backtest.version import __version__
 
 FORMAT = 1
@@ -115,8 +116,8 @@ def _export(model: NeuralStrategy, stage: Stage, runtime: Runtime, folder: Path)
     names = (
         table.names
         if table.values.ndim == 2
-        else [f"{one}.{name}" for one in model._symbols for name in table.names]
-    )  # type: ignore[attr-defined]
+        else [f"{one}.{name}" for one in _symbols(model) for name in table.names]
+    )
     tables = {
         "bars": pd.concat({symbol: bars.loc[shown] for symbol, bars in stage.bars.items()}, names=["symbol"]),
         "features": pd.DataFrame(features, table.index, names).loc[shown],
@@ -126,6 +127,10 @@ def _export(model: NeuralStrategy, stage: Stage, runtime: Runtime, folder: Path)
     for name, frame in tables.items():
         frame.to_csv(folder / f"reference_{name}.csv")
     return check
+
+
+def _symbols(model: NeuralStrategy) -> list[str]:
+    return model._symbols if isinstance(model, PanelStrategy) else [model._symbol]
 
 
 def _numbered(name: str, values: Array) -> dict[str, Array]:
@@ -165,7 +170,7 @@ def _describe(model: NeuralStrategy, stage: Stage, graphs: dict[str, Any]) -> di
         "format": FORMAT,
         "package": __version__,
         "strategy": type(model).__name__,
-        "symbols": getattr(model, "_symbols", stage.symbols),
+        "symbols": _symbols(model),
         "timeframe": timeframe_name(stage.timeframe),
         "trained_on": model._card.settings["train"],
         "params": params_of(model),

@@ -55,7 +55,7 @@ def step_graph(model: NeuralStrategy, inputs: int) -> bytes:
 
 def _export(module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str]) -> bytes:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    names = {"input_names": list(inputs), "output_names": outputs}
+    names: dict[str, Any] = {"input_names": list(inputs), "output_names": outputs}
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(

@@ -238,30 +238,6 @@ class Forecaster(Strategy):
         runtime.progress.note(f"Using {folder} on {self._device}")
         return self._adopt(folder, card, files) | {"reused": True}
 
-    def _newest_version(self, timeframe: int, runtime: Runtime, within: tuple[int, int]) -> str:
-        """Of the stored models with these parameters and seed that were trained `within` these times."""
-        versions, wanted = (
-            versions_folder(runtime.models, type(self).__name__, self._symbol),
-            self._identity(timeframe),
-        )
-        for folder in sorted(versions.glob("[!.]*/"), key=lambda folder: -folder.stat().st_mtime_ns):
-            settings = load_model(folder)[0].settings
-            times = [
-                pd.Timestamp(settings["train"][end]).value // 1000
-                for end in ("first_bar", "last_bar")
-                if "train" in settings
-            ]
-            if (
-                times
-                and within[0] <= times[0]
-                and times[1] < within[1]
-                and not first_difference(settings, wanted | {"seed": runtime.seed}, ())
-            ):
-                return folder.name
-        raise InputError(
-            f"{versions} holds no model with these settings. Make one with `train`, or name a `version`."
-        )
-
     def _version_folder(self, symbol: str, runtime: Runtime) -> Path:
         return find_version(
             versions_folder(runtime.models, type(self).__name__, symbol), str(runtime.version)
@@ -278,6 +254,11 @@ class Forecaster(Strategy):
     def _identity(self, timeframe: int) -> dict[str, Any]:
         params = {name: value for name, value in params_of(self).items() if name not in self._AFTER_TRAINING}
         return identify(self, params, self._symbol, timeframe)
+
+    @classmethod
+    def _steps(cls) -> bool:
+        """Whether it sees its account."""
+        return False
 
     def _traded(self, stage: Stage) -> list[str]:
         return [self._symbol]
@@ -343,8 +324,9 @@ class Forecaster(Strategy):
                     f"test: no bar of {self._symbol} has the {self.window} bars of features that it needs."
                 )
             self._seen = stage, rows, self._outputs_at(table, rows, runtime.progress)
-        self._seen = stage, *self._seen[1:]
-        return self._seen[1:]
+        _, rows, outputs = self._seen
+        self._seen = stage, rows, outputs
+        return rows, outputs
 
     def _outputs_at(self, table: Table, rows: Array, progress: Progress) -> Array:
         if table.names != self._card.features:

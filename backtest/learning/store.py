@@ -7,8 +7,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from backtest.errors import InputError, suggest
 from backtest.folders import draft_folder, publish, safe_name
+from backtest.learning.fingerprint import first_difference
 from backtest.learning.samples import Scaler
 
 FORMAT = 1
@@ -46,6 +49,21 @@ def find_version(versions: Path, version: str) -> Path:
             f"version: there is no model {versions / version}; `train` makes one. {suggest(version, known)}"
         )
     return versions / version
+
+
+def newest_version(versions: Path, wanted: dict[str, Any], within: tuple[int, int]) -> str:
+    """Of the models that agree with the `wanted` settings and were trained `within` these times."""
+    for folder in sorted(versions.glob("[!.]*/"), key=lambda folder: -folder.stat().st_mtime_ns):
+        settings = load_model(folder)[0].settings
+        if "train" in settings and not first_difference(settings, wanted, ()):
+            first, last = (
+                pd.Timestamp(settings["train"][end]).value // 1000 for end in ("first_bar", "last_bar")
+            )
+            if within[0] <= first and last < within[1]:
+                return folder.name
+    raise InputError(
+        f"{versions} holds no model with these settings. Make one with `train`, or name a `version`."
+    )
 
 
 def save_model(folder: Path, card: Card, files: Mapping[str, bytes]) -> bool:

@@ -19,7 +19,8 @@ class Forest(nn.Module):
         learner = json.loads(model)["learner"]
         base = float(learner["learner_model_param"]["base_score"].strip("[]"))
         self.base = math.log(base / (1 - base)) if learner["objective"]["name"] == "binary:logistic" else base
-        features, thresholds, children, roots, self.depth = [], [], [], [], 0
+        features: list[int] = []
+        thresholds, children, roots, self.depth = [], [], [], 0
         for tree in learner["gradient_booster"]["model"]["trees"]:
             root, depths = len(features), {0: 0}
             for node, pair in enumerate(zip(tree["left_children"], tree["right_children"], strict=True)):

@@ -110,7 +110,9 @@ def test_rule_settings_and_costs_share_one_network_and_one_pass():
         12,
     )
     alone = run(Counted(epochs=1, threshold=3, hold=12), market(), costs={"spread": 20}).metrics
-    assert table.iloc[-1][list(alone)].to_dict() == alone
+    assert table.iloc[-1].dropna().iloc[3:].to_dict() == {
+        name: x for name, x in alone.items() if x is not None
+    }
 
 
 def test_a_network_is_chosen_on_its_held_out_bars_and_seeds_and_symbols_can_vary():
