@@ -3,7 +3,8 @@
 import os
 import site
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
@@ -43,3 +44,16 @@ def is_users_file(file: object) -> bool:
         and file.endswith(".py")
         and not os.path.realpath(file).startswith(_NOT_THE_USERS)
     )
+
+
+@contextmanager
+def blamed_on(what: str) -> Iterator[None]:
+    """For a library's objects that the user put together, whose faults arise in no line of the user's own."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (RuntimeError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{what}: {type(error).__name__}: {error}").with_traceback(
+            error.__traceback__
+        ) from error

@@ -33,7 +33,8 @@ np.empty(31 << 20, np.uint8)
 @cache
 def source_digest(module: str) -> str:
     """A hash of one of our modules and of all that it imports from us."""
-    source = Path(__file__).parents[1].joinpath(*module.split(".")).with_suffix(".py").read_bytes()
+    path = Path(__file__).parents[1].joinpath(*module.split("."))
+    source = (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_bytes()
     imported = re.findall(rb"^from (backtest\.[\w.]+) import", source, re.MULTILINE)
     return hashlib.sha256(source + "".join(source_digest(m.decode()) for m in imported).encode()).hexdigest()
 

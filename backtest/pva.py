@@ -1,6 +1,5 @@
 """PVA from Python, in the shape of its specification. Training goes through the same pipeline as a run file's."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -191,7 +190,7 @@ class PVATrainer:
     def _sections(self, symbol: str, start: Any, end: Any) -> dict[str, Any]:
         data = {
             "symbols": [symbol],
-            "timeframe": re.sub(r"^(\d+)([mhd])$", r"\2\1", self.config.timeframe.lower()),
+            "timeframe": self.config.timeframe,
         }
         return {
             "data": data,

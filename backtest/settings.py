@@ -1,5 +1,6 @@
 """What every settings section shares: YAML reading, and errors that name the key."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -68,6 +69,22 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _decimal(kind: type) -> Callable[[yaml.SafeLoader, yaml.ScalarNode], Any]:
+    """YAML 1.1 would read 1:30 as ninety, in base 60, and 0100 as sixty-four."""
+
+    def construct(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> Any:
+        try:
+            return kind(node.value)
+        except ValueError:
+            return node.value
+
+    return construct
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _decimal(int))
+_Loader.add_constructor("tag:yaml.org,2002:float", _decimal(float))
+
+
 def parse_yaml(text: str | bytes, source: object) -> Any:
     try:
         return yaml.load(text, _Loader)
@@ -84,6 +101,8 @@ def parse_yaml(text: str | bytes, source: object) -> Any:
 def read_yaml(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
+    if path.suffix == ".py":
+        raise InputError(f"{path} is Python. Name the .yaml run file whose `strategy` points to it.")
     values = parse_yaml(
         path.read_bytes().replace("\N{NO-BREAK SPACE}".encode(), b" "), path
     )  # pasted from a page
@@ -94,9 +113,13 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def assign(values: dict[str, Any], key: str, value: Any) -> None:
     """Set a dotted key, making any sections that it needs."""
-    *sections, last = key.split(".")
-    for name in sections:
-        if not isinstance(values.get(name), dict):
-            values[name] = {}
-        values = values[name]
-    values[last] = value
+    section, _, rest = key.partition(".")
+    if not rest:
+        values[section] = value
+        return
+    if not isinstance(values.get(section), dict):
+        values[section] = {}
+    if section in ("grid", "search"):  # their own keys are dotted
+        values[section][rest] = value
+    else:
+        assign(values[section], rest, value)

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from backtest import InputError
-from backtest.settings import read_yaml
+from backtest.broker.terms import Account
+from backtest.settings import parse, read_yaml
 
 TEXT = "strategy: duet\ndata:\n  symbols: [EURUSD]\n"
 
@@ -24,6 +25,12 @@ def read(content):
 )
 def test_a_file_as_editors_save_it_reads_the_same(content):
     assert read(content) == read(TEXT.encode())
+
+
+def test_numbers_are_decimal():
+    values = read(b"{leverage: 1:30, stop_out: 50%, deposit: 0100, swap: -1.5, offset: -3:30}")
+    assert (values.pop("swap"), values.pop("offset")) == (-1.5, "-3:30")
+    assert parse(Account, values) == Account(leverage=30, stop_out=50, deposit=100)
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,10 @@ from typing import Any, Self
 import pandas as pd
 
 from backtest.api.bench import Bench, Outcome
-from backtest.engine.strategy import params_of
 from backtest.errors import InputError
-from backtest.learning.fingerprint import as_stored, source_of
+from backtest.learning.fingerprint import as_stored
+from backtest.learning.user_code import UserCode
+from backtest.version import __version__
 
 _FOLDER = Path("reports", ".sweeps")
 
@@ -20,16 +21,16 @@ class Journal:
     """Its name is a hash of all that a trial depends on. It is deleted when the sweep ends."""
 
     def __init__(self, bench: Bench) -> None:
-        settings = bench.job.model_dump(exclude={"sweep"}) | {
-            "params": params_of(bench.strategy),
-            "instruments": bench.pinned,
-        }
-        digest = hashlib.sha256(json.dumps(as_stored(settings), sort_keys=True).encode())
-        for part in (
-            *map(source_of, type(bench.strategy).__mro__),
-            *(pd.util.hash_pandas_object(bars).to_numpy().data for bars in bench.dataset.bars.values()),
-        ):
+        public = {name: value for name, value in vars(bench.strategy).items() if not name.startswith("_")}
+        settings = bench.job.model_dump(exclude={"sweep"}) | {"params": public, "instruments": bench.pinned}
+        digest = hashlib.sha256(json.dumps([__version__, as_stored(settings)], sort_keys=True).encode())
+        files = [
+            value.read_bytes() for value in public.values() if isinstance(value, Path) and value.is_file()
+        ]
+        for part in (*sorted(UserCode([type(bench.strategy)]).parts), *files):
             digest.update(part)
+        for bars in bench.dataset.bars.values():
+            digest.update(pd.util.hash_pandas_object(bars).to_numpy().data)
         self._path, self._outcomes = _FOLDER / f"{digest.hexdigest()[:16]}.jsonl", {}
         for line in self._path.read_bytes().splitlines() if self._path.exists() else ():
             with suppress(ValueError, TypeError):  # a line that the kill cut short

@@ -73,6 +73,8 @@ def choose_and_test(
         failures = [outcome.error for _, outcome in trials if outcome.error]
         if len(failures) == len(trials):
             raise InputError(f"sweep: every trial failed. The first: {failures[0]}")
+        if not any(plan.objective in (outcome.metrics or ()) for _, outcome in trials):
+            raise InputError(f"sweep.objective: {type(strategy).__name__} has no {plan.objective}.")
         raise InputError(
             f"sweep: no trial had {plan.min_trades} trades and a {plan.objective}. "
             "Lower `sweep.min_trades`, or widen the sweep."

@@ -110,5 +110,5 @@ def require_bars(name: str, span: Span, bars: Mapping[str, pd.DataFrame], joint:
         times = micros(bars[empty[0]].index)
         raise InputError(
             f"{name}: {empty[0]} has no bars from {span}, so the period is empty. "
-            f"Its bars run from {Span(times[0], times[-1])}."
+            f"Its bars run from {Span(times[0], times[-1])}. Change `{name}`, or leave it out."
         )

@@ -107,6 +107,7 @@ class Result:
             "train": extent(training) if training else None,
             "test": extent(testing),
             "test_sha256": _digest(self._candles()),
+            "rejections": self.orders["status"][self.orders["rejected"]].value_counts().to_dict(),
             "stop_outs": int(np.count_nonzero(self._ledger.logs.deals["reason"] == Reason.STOP_OUT)),
             "test_precedes_training": training is not None and testing.start < training.start,
             "data": {symbol: self._describe_bars(symbol) for symbol in self._dataset.bars},

@@ -11,6 +11,7 @@ from backtest.api.loading import find_strategy
 from backtest.api.periods import Period, Span, choose_periods, span_of
 from backtest.api.progress import ShownProgress
 from backtest.api.result import Result
+from backtest.broker.costs import Costs
 from backtest.broker.ledger import Ledger
 from backtest.broker.records import Fills
 from backtest.broker.terms import Terms
@@ -41,6 +42,8 @@ def make_job(strategy: Strategy | type[Strategy] | str, sections: dict[str, Any]
     cls = find_strategy(cls, Path()) if isinstance(cls, str) else cls
     if not (isinstance(cls, type) and issubclass(cls, Strategy)):
         raise InputError(f"The strategy should extend backtest.Strategy, and {strategy!r} does not.")
+    if misplaced := sections.keys() & Costs.model_fields.keys():
+        raise InputError(f"Write it as costs={{'{misplaced.pop()}': ...}}.")
     job = parse(Job, {"strategy": strategy if isinstance(strategy, str) else cls.__name__, **sections})
     if not isinstance(strategy, Strategy):
         return cls(**job.params), job
@@ -77,7 +80,10 @@ class Setting:
         account = job.account if deposit is None else job.account.model_copy(update={"deposit": deposit})
         terms = Terms(self._instruments, account, job.costs, job.rules, Fills[job.fills.upper()])
         symbols = [symbol for symbol, bars in self.traded.items() if trading.holds_any(bars)]
-        return Stage(span.cut(self.dataset.bars), symbols, start, self.timeframe, terms)
+        context = {symbol: bars for symbol, bars in self.dataset.bars.items() if symbol not in self.traded}
+        return Stage(
+            span.cut(self.traded) | span.with_warm_up().cut(context), symbols, start, self.timeframe, terms
+        )
 
 
 class Fitted(NamedTuple):
@@ -155,6 +161,8 @@ def _converters(job: Job) -> list[str]:
 
 def check_symbols(job: Job, known: list[str]) -> None:
     """A cost given for a misspelt symbol would silently not apply."""
+    for symbol in job.instruments:
+        find_instrument(str(symbol), job.instruments)
     settings = {f"costs.{name}": value for name, value in job.costs} | {
         "rules.max_spread": job.rules.max_spread
     }

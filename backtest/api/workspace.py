@@ -53,9 +53,12 @@ def new_strategy(name: str, kind: str) -> list[Path]:
     source, run_file = (EXAMPLES / file for file in KINDS[kind])
     stem = "_".join(words).lower()
     own, yaml = Path("strategies", stem + source.suffix), Path("strategies", f"{stem}.yaml")
+    settings = re.sub(
+        r"(?m)^(train|test):", r"# \1:", run_file.read_text("utf-8")
+    )  # the user's bars have other dates
     texts = {
         own: source.read_text("utf-8"),
-        yaml: re.sub(rf"[\w./]*{source.name}", own.name, run_file.read_text("utf-8")),
+        yaml: re.sub(rf"[\w./]*{source.name}", own.name, settings),
     }
     if taken := [file for file in texts if file.exists()]:
         raise InputError(f"{taken[0]} already exists. Choose another name.")

@@ -56,19 +56,21 @@ def _open_bar(book: Book) -> None:
             bar.open,
             bar.spread,
         )
+        exposure.awake = bar.awake
         exposure.rate = rate_at(book, book.contracts[symbol], book.bar)
     for symbol, exposure in enumerate(book.exposures):
         if exposure.expires <= book.bar:
             expire_orders(book, symbol)
         if exposure.live and is_active(exposure):
             note_quote(exposure)
-            if exposure.barred or book.halted:
+            if exposure.barred or exposure.owed:
                 cancel_all(book, symbol)
             trigger_at_open(book, symbol)
             if exposure.expires <= book.bar:
                 expire_positions(book, symbol)
-            if exposure.barred:
+            if exposure.barred or exposure.owed:
                 flatten(book, symbol, Reason.RULE)
+        exposure.owed &= not exposure.live
     enforce_limits(book)
 
 

@@ -29,9 +29,9 @@ def mark_quiet_bars(book: Book, until: int, opened: bool) -> int:
     """
     start = book.bar
     until = min(until, start + _LONGEST, book.next_day, book.last, book.first + book.marks.shape[1])
-    if book.halted and book.position_count + book.pending_count:
-        return start
     for symbol, exposure in enumerate(book.exposures):
+        if exposure.owed:
+            return start
         if is_active(exposure):
             until = _first_eventful(
                 book.market.bars[symbol], exposure, start, min(until, exposure.expires), opened

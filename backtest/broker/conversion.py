@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from backtest.data.clock import DAY, bar_length, micros
+from backtest.data.clock import DAY, HOUR, bar_length, micros
 from backtest.data.instruments import Instrument
 from backtest.errors import InputError
 from backtest.jit import Array
@@ -46,7 +46,7 @@ def conversion_rates(
         )
     for pair in route:
         terms, times = instruments[pair], micros(bars[pair].index)
-        if not len(times) or times[0] > first or times[-1] < time[-1] - _STALE:
+        if not len(times) or times[0] > first + HOUR or times[-1] < time[-1] - _STALE:
             raise InputError(
                 f"{pair} converts the profit of {symbol}, so its bars must cover the same period."
             )

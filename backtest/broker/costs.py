@@ -7,6 +7,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from backtest.data.check import holds_ticks
 from backtest.data.clock import MINUTE, Calendar, day_ends, micros
 from backtest.data.instruments import Instrument
+from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.settings import Section, for_symbol
 
@@ -25,6 +26,7 @@ _WIDENING = np.array(
 )
 _FX_NIGHTS = np.array([1, 1, 3, 1, 1, 0, 0])  # from Monday; Wednesday's settles the weekend
 _SUNDAY = 6
+_IMPLAUSIBLE = 30  # times the usual spread
 
 
 class Costs(Section):
@@ -52,6 +54,14 @@ def default_spreads(bars: pd.DataFrame, instrument: Instrument) -> Array:
     if "spread" not in bars:
         return spreads
     own = np.rint(bars["spread"].to_numpy() / instrument.point)
+    if (
+        np.median(own[own > 0] if (own > 0).any() else 0) > _IMPLAUSIBLE * max(instrument.spread, 1)
+        and not (bars["spread"] % 1).any()
+    ):
+        raise InputError(
+            f"The bars' `spread` looks like points, and it should be in price. Multiply it by {instrument.point:g}, "
+            "or set the instrument's usual `spread` if it really is that wide."
+        )
     return np.where(own > 0, np.where(spreads > instrument.spread, np.maximum(own, spreads), own), spreads)
 
 

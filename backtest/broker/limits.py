@@ -35,8 +35,9 @@ def enforce_limits(book: Book) -> None:
     book.halted |= worth <= book.floor
     if book.halted:
         for symbol, exposure in enumerate(book.exposures):
-            if exposure.live and is_active(exposure):
+            if exposure.awake and is_active(exposure):
                 flatten(book, symbol, Reason.RULE)
+            exposure.owed = is_active(exposure)
         worth = equity(book)
         book.failed |= worth <= book.total_floor + 1e-6
     while book.position_count and worth <= stop_out_equity(book):
@@ -53,6 +54,6 @@ def _worst_position(book: Book) -> int:
     worst, least = -1, np.inf
     for slot in range(book.position_count):
         position = book.positions[slot]
-        if book.exposures[position.symbol].live and position_profit(book, position) < least:
+        if book.exposures[position.symbol].awake and position_profit(book, position) < least:
             worst, least = slot, position_profit(book, position)
     return worst

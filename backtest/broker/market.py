@@ -11,15 +11,17 @@ from backtest.broker.costs import default_spreads, swap_nights
 from backtest.broker.records import CONTRACT, FARTHEST, NEVER, Conversion
 from backtest.broker.terms import Terms
 from backtest.data.check import PRICES, holds_ticks
-from backtest.data.clock import micros
+from backtest.data.clock import MINUTE, bar_length, micros
 from backtest.data.instruments import Instrument
 from backtest.errors import InputError
 from backtest.jit import Array, frozen, kernel, lean_kernel, wide
 from backtest.settings import for_symbol
 
-# Bid prices. EVENTS adds up CLOSED, BARRED, and NIGHT for each night of swap that falls due as the bar opens.
+# Bid prices. EVENTS adds up these, with NIGHT for each night of swap that falls due as the bar opens.
+# A symbol is CLOSED wherever it has no bar, and also ASLEEP once it has had none for a while.
 OPEN, HIGH, LOW, CLOSE, SPREAD, EVENTS = range(6)
-CLOSED, BARRED, NIGHT = 1, 2, 4
+CLOSED, ASLEEP, BARRED, NIGHT = 1, 2, 4, 8
+_STILL_QUOTED = 15 * MINUTE
 _COARSE = 100  # points; rounding a smaller price would change it by over half a percent
 
 
@@ -40,6 +42,7 @@ class Bar(NamedTuple):
     spread: int
     nights: int
     live: bool  # where a symbol has no bar, its last close stands
+    awake: bool  # the broker could still close a position at that price
     barred: bool  # the rules want the symbol flat
 
 
@@ -48,7 +51,13 @@ def bar_at(bars: Array, symbol: int, row: int) -> Bar:
     own = bars[np.uint64(symbol), :, np.uint64(row)]
     prices = wide(own[OPEN]), wide(own[HIGH]), wide(own[LOW]), wide(own[CLOSE])
     events = own[EVENTS]
-    rest = wide(own[SPREAD]), events // NIGHT, events & CLOSED == 0, events & BARRED != 0
+    rest = (
+        wide(own[SPREAD]),
+        events // NIGHT,
+        events & CLOSED == 0,
+        events & ASLEEP == 0,
+        events & BARRED != 0,
+    )
     return Bar(*(prices + rest))
 
 
@@ -146,7 +155,7 @@ def _lay_bars(quotes: Array, time: Array, symbol: str, frame: pd.DataFrame, term
     own[SPREAD] = instrument.spread if flat else default_spreads(frame, instrument)
     own[EVENTS] = BARRED * terms.rules.barred(clock) if terms.rules.flat else 0
     if own is not quotes:
-        _spread_over(quotes, time, own, clock)
+        _spread_over(quotes, time, own, clock, max(_STILL_QUOTED, bar_length(clock)))
     if instrument.swap_long or instrument.swap_short:
         rows, nights = swap_nights(time, instrument.calendar)
         np.add.at(quotes[EVENTS], rows, (NIGHT * nights).astype(np.int32))
@@ -166,7 +175,7 @@ def _quantise(points: Array, prices: Array, point: float) -> bool:
 
 
 @kernel
-def _spread_over(bars: Array, clock: Array, own: Array, times: Array) -> None:
+def _spread_over(bars: Array, clock: Array, own: Array, times: Array, quoted_for: int) -> None:
     """Lay a symbol's `own` bars, which open at `times`, on a clock that has more."""
     row = -1
     for slot in range(len(clock)):
@@ -176,7 +185,9 @@ def _spread_over(bars: Array, clock: Array, own: Array, times: Array) -> None:
             bars[field, slot] = own[field, row] if live else own[CLOSE, row] if row >= 0 else own[OPEN, 0]
         bars[SPREAD, slot], bars[EVENTS, slot] = (
             own[SPREAD, max(row, 0)],
-            own[EVENTS, row] if live else CLOSED,
+            own[EVENTS, row]
+            if live
+            else CLOSED + ASLEEP * (row < 0 or clock[slot] - times[row] >= quoted_for),
         )
 
 

@@ -138,6 +138,8 @@ POSITION = _record(
 # One symbol's quote and the sum of its positions, so that a quiet bar costs the same however many are open.
 EXPOSURE = _record(
     live="?",
+    awake="?",
+    owed="?",  # a loss limit was reached while it slept
     barred="?",
     low_first="?",  # the order in which this bar's extremes are visited
     trailing="?",

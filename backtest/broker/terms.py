@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, field_validator
 
 from backtest.broker.costs import Costs
 from backtest.broker.records import Fills
@@ -19,6 +19,18 @@ class Account(Section):
     leverage: float = Field(default=100, gt=0)
     mode: Literal["hedging", "netting"] = "hedging"
     stop_out: float = Field(default=50, ge=0, le=100)  # equity as a percentage of margin
+
+    @field_validator("leverage", mode="before")
+    @classmethod
+    def _as_a_ratio(cls, leverage: Any) -> Any:
+        return leverage.removeprefix("1:").removesuffix(":1") if isinstance(leverage, str) else leverage
+
+    @field_validator("stop_out", mode="before")
+    @classmethod
+    def _in_percent(cls, level: Any) -> Any:
+        if isinstance(level, float) and 0 < level < 1:
+            raise ValueError(f"is in percent. Write {100 * level:g}, or '{level}%' if you mean that.")
+        return level.removesuffix("%") if isinstance(level, str) else level
 
 
 @dataclass(frozen=True)

@@ -184,9 +184,12 @@ def export(
 
     inputs = read_job(context, file, data, changes)
     for folder, check in export_models(*inputs, out or new_run_folder(f"{file.stem}-onnx")).items():
-        print(
-            f"{folder}: on {check['bars']:,} test bars, {check['same_trades']} of {check['trades']} trades are the same"
+        same = (
+            f"{check['same_trades']} of {check['trades']} trades are the same"
+            if check["trades"]
+            else "there was no trade to compare"
         )
+        print(f"{folder}: on {check['bars']:,} test bars the outputs agree, and {same}")
 
 
 @app.command()

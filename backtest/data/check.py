@@ -47,6 +47,10 @@ def check_bars(
                 bars[name] = bars[name].astype(np.float64)
             except (TypeError, ValueError) as error:
                 raise InputError(f"{source}: the column {name} is not numbers ({error}).") from None
+    if np.isnan(closes := bars["close"].to_numpy()).any():  # as resampling leaves at weekends
+        bars = bars[~np.isnan(closes) | bars[PRICES].notna().any(axis=1)]
+        if bars.empty:
+            raise InputError(f"{source} holds no prices.")
     bars, merges = (bars, []) if _ascending(micros(bars.index)) else _sort_and_merge(bars, source)
     bars, repairs = check_prices(bars, source, max_jump)
     return Checked(bars, merges + repairs)

@@ -33,7 +33,8 @@ def stamps(times: Array) -> pd.DatetimeIndex:
 
 def timeframe_length(name: str) -> int:
     """The length of a bar of `M1`, `M5`, `H4`, `D1` and the like."""
-    match = re.fullmatch(r"([SMHD])([1-9]\d*)", name.upper())
+    spelt = re.sub(r"^(\d+)(s|m|[hH]|[dD])(?:in)?$", r"\2\1", name)  # 5m and 1h too; 1M is a month elsewhere
+    match = re.fullmatch(r"([SMHD])([1-9]\d*)", spelt.upper())
     if not match or DAY % (length := _UNITS[match[1]] * int(match[2])):
         raise InputError(f"'{name}' is not a timeframe that divides a day, such as M1, M15, H4 or D1.")
     return length

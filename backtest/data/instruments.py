@@ -72,6 +72,9 @@ def _built_in_terms(symbol: str) -> dict[str, Any]:
     if pair := re.match(f"({CURRENCIES})({CURRENCIES})", name):
         point = 0.001 if pair[2] in ("JPY", "HUF") else 0.00001
         return {"base": pair[1], "currency": pair[2], "point": point} | known["fx"] | known.get(pair[0], {})
+    name = {"GOLD": "XAUUSD", "SILVER": "XAGUSD"}.get(
+        name.partition(".")[0], name
+    )  # as many brokers call them
     if name[:6] in known:
         return known[name[:6]]
     return known["stock"] if re.fullmatch(r"[A-Z]{1,5}([.-][A-Z])?", name) else {}

@@ -6,6 +6,7 @@ GBPUSD: {spread: 15, swap_long: -3, swap_short: -2}
 USDJPY: {spread: 15, swap_long: 12, swap_short: -30}
 SYNTH: {base: SYN, currency: USD, point: 0.00001, contract: 100000, spread: 12, swap_long: -7, swap_short: 2}
 XAUUSD: {base: XAU, currency: USD, point: 0.01, contract: 100, spread: 25, swap_long: -45, swap_short: 20}
+XAGUSD: {base: XAG, currency: USD, point: 0.001, contract: 5000, spread: 30, swap_long: -5, swap_short: 2}
 BTCUSD:
   {calendar: crypto, base: BTC, currency: USD, point: 0.01, contract: 1, spread: 2500, swap_long: -3500, swap_short: -1000}
 ETHUSD:

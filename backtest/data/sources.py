@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic import Field, field_validator
 
 from backtest.data.check import check_bars
-from backtest.data.clock import Calendar, micros, timeframe_length
+from backtest.data.clock import Calendar, micros, timeframe_length, timeframe_name
 from backtest.data.holes import describe_clock, describe_holes, find_gaps
 from backtest.data.notes import Checked, Note, sentences
 from backtest.data.read import by_symbol, list_files, load_symbols, read_files
@@ -46,10 +46,17 @@ class Data(Spelling):
             return {symbol: cls._paths_as_text(one) for symbol, one in path.items()}
         return str(path) if isinstance(path, Path) else path
 
+    @field_validator("timezone", mode="before")
+    @classmethod
+    def _hours_as_text(cls, zone: Any) -> Any:
+        if isinstance(zone, dict):
+            return {symbol: cls._hours_as_text(one) for symbol, one in zone.items()}
+        return f"{zone:+}" if isinstance(zone, int) else zone
+
     @field_validator("timeframe")
     @classmethod
     def _is_timeframe(cls, name: str | None) -> str | None:
-        return name.upper() if name and timeframe_length(name) else None
+        return timeframe_name(timeframe_length(name)) if name else None
 
     def reading(self, symbol: str) -> Reading:
         own = {name: for_symbol(getattr(self, name), symbol) for name in ("timezone", "stamp", "side")}

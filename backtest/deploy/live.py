@@ -13,11 +13,11 @@ from backtest.api.periods import Period, span_of
 from backtest.api.run import Setting, load_job_bars, make_job
 from backtest.api.run_file import read_run_file
 from backtest.data.check import clean_bars, holds_ticks
-from backtest.data.clock import bar_length, micros
+from backtest.data.clock import bar_length, micros, timeframe_name
 from backtest.data.sources import Dataset
 from backtest.engine.runtime import Progress
 from backtest.engine.signals import signal_columns
-from backtest.engine.stage import Stage
+from backtest.engine.stage import EmptyPeriod, Stage
 from backtest.engine.strategy import Strategy
 from backtest.errors import InputError
 from backtest.jit import Array
@@ -55,16 +55,21 @@ class _Decider:
 
     def newest(self, account: Account) -> dict[str, Any] | None:
         """The decision for the newest closed bar. Memories are rebuilt from their last reset."""
-        stage = self._setting.stage(span_of(Period()), self._start - 1)
+        stage = self._setting.stage(whole := span_of(Period()), whole.start)
         if not (closed := self._closed(stage)):
-            raise InputError(f"No bar of {self._symbol} has closed yet.")
+            raise InputError(
+                f"The model needs over {self._model.window} closed {timeframe_name(stage.timeframe)} bars, and got none."
+            )
         rows = np.arange(max(closed - 1 - getattr(self._model, "sequence", 0), 0), closed)
         resets: Any = np.flatnonzero(self._model._step_inputs(stage, rows)[1]) if self._stepping else []
         self._start = int(micros(stage.bars[self._symbol].index)[rows[resets[-1] if len(resets) else -1]])
         return self._catch_up(account)
 
     def _catch_up(self, account: Account) -> dict[str, Any] | None:
-        model, stage = self._model, self._setting.stage(span_of(Period()), self._start)
+        try:
+            model, stage = self._model, self._setting.stage(span_of(Period()), self._start)
+        except EmptyPeriod:  # the bar that was forming when the history ended is still forming
+            return None
         model._enter(stage)
         rows = np.arange(stage.first_row(self._symbol) + len(self._outputs), self._closed(stage))
         if not len(rows):

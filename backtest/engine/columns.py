@@ -26,15 +26,23 @@ def as_columns(table: object, bars: pd.DataFrame, what: str) -> dict[str, Array]
     return columns
 
 
+def bar_by_bar(attributes: Mapping[str, Any], bars: pd.DataFrame) -> dict[str, Any]:
+    """The attributes that hold a value for each bar."""
+    tables = {
+        name: value
+        for name, value in attributes.items()
+        if isinstance(value, pd.Series | pd.DataFrame | np.ndarray | list)
+    }
+    return {
+        name: value for name, value in tables.items() if getattr(value, "ndim", 1) and len(value) == len(bars)
+    }
+
+
 def kept_columns(attributes: Mapping[str, Any], bars: pd.DataFrame) -> dict[str, Array]:
-    """The attributes that hold a number for each bar."""
-    columns = {}
-    for name, value in attributes.items():
-        if isinstance(value, pd.Series | pd.DataFrame | np.ndarray | list) and np.shape(value)[:1] == (
-            len(bars),
-        ):
-            for key, column in pd.DataFrame(value).select_dtypes(["number", "bool"]).items():
-                columns[f"self.{name}[{key!r}]" if np.ndim(value) > 1 else f"self.{name}"] = column.to_numpy(
-                    np.float64
-                )
-    return columns
+    """Their numbers."""
+    return {
+        f"self.{name}[{key!r}]" if np.ndim(value) > 1 else f"self.{name}": column.to_numpy(np.float64)
+        for name, value in bar_by_bar(attributes, bars).items()
+        if np.ndim(value) <= 2
+        for key, column in pd.DataFrame(value).select_dtypes(["number", "bool"]).items()
+    }

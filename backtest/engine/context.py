@@ -185,7 +185,9 @@ class Context(Cursor):
         """The closed bars of another symbol or timeframe."""
         if (symbol, timeframe) not in self._others:
             stage = self._desk.stage
-            bars, closed = stage.closed_bars(stage.bars[self.symbol], symbol or self.symbol, timeframe)
+            bars, closed = stage.closed_bars(
+                self.symbol, np.asarray(self._times), symbol or self.symbol, timeframe
+            )
             self._others[symbol, timeframe] = history(bars, {}, self, closed)
         return self._others[symbol, timeframe]
 

@@ -8,12 +8,15 @@ import numpy as np
 from backtest.broker.ledger import Ledger
 from backtest.engine.context import Context, Fill
 from backtest.engine.desk import Desk
+from backtest.engine.history import end_at_cursor
 from backtest.engine.stage import Stage, take_turns
 from backtest.jit import Array
 
 
 class Handlers(NamedTuple):
+    strategy: object
     indicators: dict[str, Array]
+    kept: list[str]  # the attributes in which `prepare` left a value for each bar
     on_bar: Callable[[Context], None]
     on_fill: Callable[[Context, Fill], None] | None
 
@@ -27,14 +30,17 @@ def trade_bar_by_bar(stage: Stage, handlers: Sequence[Handlers]) -> Ledger:
             if handlers[number].on_fill:
                 unheard[number] += ctx._fills_from(first)
 
+    stage.require_aligned_bars()
     desk = Desk(stage, note_deals)
     longs, shorts = desk.exposures["long_volume"].data, desk.exposures["short_volume"].data
     contexts = [
         Context(desk, symbol, own.indicators) for symbol, own in zip(stage.symbols, handlers, strict=True)
     ]
+    for ctx, own in zip(contexts, handlers, strict=True):
+        end_at_cursor(own.strategy, own.kept, ctx)
     unheard: list[list[Fill]] = [[] for _ in contexts]
     for number, start, stop in take_turns([np.asarray(ctx._next_bars) for ctx in contexts]):
-        ctx, fills, (_, on_bar, on_fill) = contexts[number], unheard[number], handlers[number]
+        ctx, fills, (*_, on_bar, on_fill) = contexts[number], unheard[number], handlers[number]
         try:
             for ctx.index, bar in enumerate(ctx._next_bars[start:stop], ctx._first + start):  # noqa: B020
                 if bar > desk.quiet:

@@ -1,6 +1,6 @@
 """Bars as `on_bar` sees them: arrays that end at the bar that just closed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,10 @@ class History:
     columns: tuple[str, ...]
 
     def __getitem__(self, name: str) -> Array:
+        if not isinstance(name, str):
+            raise InputError(
+                "Take a column first, as in ctx.bars.close[-20:]; or a frame, by ctx.bars.to_frame(20)."
+            )
         if name not in self.columns:
             raise InputError(f"The bars have no column {name!r}. {suggest(name, self.columns)}")
         return getattr(self, name)
@@ -70,3 +74,19 @@ def _revealer(values: Array, cursor: Cursor, ends: Any) -> Callable[[Any], Array
         return visible[:end]
 
     return reveal
+
+
+def end_at_cursor(owner: object, names: Iterable[str], cursor: Cursor) -> None:
+    """Make attributes that hold a value for each bar end at the bar that just closed, as `ctx.bars` does."""
+
+    def ending(name: str) -> property:
+        values = vars(owner)[name]
+        rows = values.iloc if isinstance(values, pd.Series | pd.DataFrame) else np.asarray(values)
+
+        def read(self: object) -> Any:
+            return rows[: cursor.index + 1] if self.__dict__[name] is values else self.__dict__[name]
+
+        return property(read, lambda self, value: self.__dict__.__setitem__(name, value))
+
+    if members := {name: ending(name) for name in names}:
+        owner.__class__ = type(type(owner).__name__, (type(owner),), members)

@@ -24,6 +24,12 @@ from backtest.data.resample import resample
 from backtest.errors import InputError, suggest
 from backtest.jit import Array
 
+_MISALIGNED = 0.05  # of all decisions; a few follow a missing minute, and are no other grid
+
+
+class EmptyPeriod(InputError):
+    pass
+
 
 class Stage:
     """It holds no bar after the period, so nothing that it is handed to can see one."""
@@ -46,6 +52,10 @@ class Stage:
         decisions = {
             symbol: micros(self.bars[symbol].index)[row:] for symbol, row in self._first_rows.items()
         }
+        if idle := [symbol for symbol, times in decisions.items() if not len(times)]:
+            raise EmptyPeriod(
+                f"No {timeframe_name(timeframe)} bar of {idle[0]} opens in the period, so it is empty."
+            )
         self.market = build_market(finest, decisions, start, terms)
         self.day_ends = np.unique(
             self.market.time.searchsorted(day_ends(self.calendar, self.market.time).ends)
@@ -73,9 +83,9 @@ class Stage:
         )
 
     def closed_bars(
-        self, bars: pd.DataFrame, symbol: str, timeframe: str | None
+        self, own: str, times: Array, symbol: str, timeframe: str | None
     ) -> tuple[pd.DataFrame, Array]:
-        """Another symbol's or timeframe's bars, and how many of them have closed when each of `bars` does."""
+        """Another symbol's or timeframe's bars, and how many have closed when the bars of `own` at `times` do."""
         if symbol not in self.finest:
             raise InputError(
                 f"There are no bars for {symbol}: add it to `data.context`. {suggest(symbol, self.finest)}"
@@ -85,10 +95,34 @@ class Stage:
             if timeframe
             else max(self.timeframe, own_timeframe(self.finest[symbol]))
         )
-        others = self._bars_of(symbol, length)
-        return others, micros(others.index).searchsorted(
-            micros(bars.index) + (self.timeframe - length), "right"
-        )
+        others, finest = self._bars_of(symbol, length), micros(self.finest[symbol].index)
+        closings = micros(others.index) + length
+        if len(others) != len(finest) and not holds_ticks(
+            self.finest[symbol]
+        ):  # its last finer bar may reach beyond it
+            closings = np.maximum(closings, finest[finest.searchsorted(closings) - 1] + bar_length(finest))
+        openings = np.append(micros(self.bars[own].index), np.iinfo(np.int64).max)
+        now = np.minimum(
+            times + self.timeframe, openings[openings.searchsorted(times, "right")]
+        )  # a bar may be short
+        return others, np.maximum.accumulate(closings).searchsorted(now, "right")
+
+    def require_aligned_bars(self) -> None:
+        """A bar is traded whole as it opens, so an account that is read in the middle of one shows its end."""
+        if len(self.symbols) < 2:
+            return
+        moments = self.market.time[np.unique(self.market.openings)[:-1]]
+        for symbol in self.symbols:
+            times = micros(self.finest[symbol].index)
+            since = moments - times[np.maximum(times.searchsorted(moments, "right") - 1, 0)]
+            if (
+                not holds_ticks(self.finest[symbol])
+                and np.mean((since > 0) & (since < bar_length(times))) > _MISALIGNED
+            ):
+                raise InputError(
+                    f"Other symbols' bars open in the middle of {symbol}'s, so this strategy would see their end "
+                    "in its account. Give finer bars, or bars that open at the same times."
+                )
 
     def round_trip_costs(self, symbol: str) -> Array:
         """For each of `bars`, the move in price that would pay for a trade, as known at its close."""

@@ -10,7 +10,8 @@ from pydantic import create_model
 
 from backtest.broker.ledger import Ledger
 from backtest.broker.records import in_order
-from backtest.engine.columns import as_columns, kept_columns
+from backtest.data.clock import micros
+from backtest.engine.columns import as_columns, bar_by_bar, kept_columns
 from backtest.engine.context import Context, Fill
 from backtest.engine.events import Handlers, trade_bar_by_bar
 from backtest.engine.lookahead import refuse_lookahead
@@ -69,7 +70,9 @@ class Strategy:
         """
         if self._stage is None:
             raise InputError("`other` works only while the strategy is being run.")
-        others, closed = self._stage.closed_bars(bars, symbol or self._symbol, timeframe)
+        others, closed = self._stage.closed_bars(
+            self._symbol, micros(bars.index), symbol or self._symbol, timeframe
+        )
         others = others.iloc[: closed[-1]]
         values = others if then is None else then(others)
         values = (
@@ -138,16 +141,19 @@ class Strategy:
         hears_fills = cls.on_fill is not Strategy.on_fill
         handlers = [
             Handlers(
-                own._indicators(stage.bars[symbol], runtime), own.on_bar, own.on_fill if hears_fills else None
+                own,
+                *own._indicators(stage.bars[symbol], runtime),
+                own.on_bar,
+                own.on_fill if hears_fills else None,
             )
             for symbol, own in copies.items()
         ]
         return trade_bar_by_bar(stage, handlers)
 
-    def _indicators(self, bars: pd.DataFrame, runtime: Runtime) -> dict[str, Array]:
+    def _indicators(self, bars: pd.DataFrame, runtime: Runtime) -> tuple[dict[str, Array], list[str]]:
         """Arrays that `prepare` keeps on the strategy are checked for look-ahead along with those it returns."""
         if type(self).prepare is Strategy.prepare:
-            return {}
+            return {}, []
         what, unprepared = f"{type(self).__name__}.prepare", self._for_symbol(self._symbol)
 
         def prepare(strategy: Strategy, bars: pd.DataFrame) -> dict[str, Array]:
@@ -164,10 +170,12 @@ class Strategy:
             fresh = unprepared._for_symbol(self._symbol)
             return prepare(fresh, bars) | kept_columns(vars(fresh), bars)
 
-        columns = prepare(self, bars)
+        before, columns = dict(vars(self)), prepare(self, bars)
         if runtime.check:
             refuse_lookahead(everything, bars, columns | kept_columns(vars(self), bars), what)
-        return columns
+        return columns, [
+            name for name, value in bar_by_bar(vars(self), bars).items() if value is not before.get(name)
+        ]
 
     def _instructions(self, stage: Stage, symbol: str, runtime: Runtime) -> Array:
         return self._checked_instructions(self.signals, stage, symbol, runtime, "signals")

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
 from backtest.engine.runtime import Progress, Runtime
-from backtest.errors import InputError
+from backtest.errors import InputError, blamed_on
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster, Lesson
 from backtest.learning.samples import in_batches
@@ -41,9 +41,9 @@ class EstimatorStrategy(Forecaster):
 
     def _build(self, shape: tuple[int, ...], runtime: Runtime) -> list[object]:
         self._estimator = model = self.estimator()
-        if not (hasattr(model, "fit") and hasattr(model, "predict")):
+        if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "predict")):
             raise InputError(
-                f"{type(self).__name__}.estimator should return an object with `fit` and `predict`."
+                f"{type(self).__name__}.estimator should return an instance with `fit` and `predict`."
             )
         self._classifies = hasattr(model, "predict_proba")
         params = model.get_params() if hasattr(model, "get_params") else {}
@@ -61,9 +61,10 @@ class EstimatorStrategy(Forecaster):
         # Trees take very small returns for no signal at all.
         scale = 1.0 if self._classifies else float(np.sqrt(np.mean(labels**2))) or 1.0
         targets = np.unique(labels[:, 0], return_inverse=True)[1] if self._classifies else labels / scale
-        self._estimator.fit(
-            self._flat(lesson.features, rows), targets[:, 0] if targets.shape[1:] == (1,) else targets
-        )
+        with blamed_on(f"The estimator of {type(self).__name__} fails"):
+            self._estimator.fit(
+                self._flat(lesson.features, rows), targets[:, 0] if targets.shape[1:] == (1,) else targets
+            )
         moves = (
             pd.Series(lesson.stage.bars[self._symbol]["close"])
             .iloc[: lesson.split.boundary]

@@ -1,23 +1,18 @@
 """Everything that a trained model depends on, so that it is reused only while none of it changes."""
 
 import hashlib
-import inspect
 import json
-import marshal
 import re
-import sys
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from backtest.data.clock import micros, timeframe_name
 from backtest.engine.stage import Stage
-from backtest.jit import Array, source_digest
+from backtest.jit import Array
+from backtest.learning.user_code import UserCode
 from backtest.version import __version__
-
-_LIBRARIES = ("builtins", "torch", "sklearn", "xgboost")
 
 
 def describe_training(
@@ -28,7 +23,7 @@ def describe_training(
     `parts` are the strategy, the model, and whatever that is built from.
     """
     frames, terms = [stage.finest[symbol] for symbol in symbols], stage.terms
-    classes = {cls for part in parts for cls in type(part).__mro__}
+    code = UserCode(dict.fromkeys(map(type, parts)))
     first, last = min(bars.index[0] for bars in frames), max(bars.index[-1] for bars in frames)
     columns = [bars[name] for bars in frames for name in bars.select_dtypes("number")]
     return {
@@ -45,7 +40,7 @@ def describe_training(
         "fills": terms.fills.name.lower(),
         "package": __version__,
         "samples": _digest([*samples, *columns, *(micros(bars.index) for bars in frames)]),
-        "source": _digest([_text(parts[1]).encode(), *sorted({source_of(cls) for cls in classes})]),
+        "source": _digest([_text(parts[1]).encode(), *sorted(code.parts)]),
     }
 
 
@@ -89,17 +84,3 @@ def _digest(parts: Iterable[Any]) -> str:
     for part in parts:
         digest.update(part if isinstance(part, bytes) else np.ascontiguousarray(part).view(np.uint8).data)
     return digest.hexdigest()
-
-
-def source_of(cls: type) -> bytes:
-    package = cls.__module__.partition(".")[0]
-    if package in _LIBRARIES or package in sys.stdlib_module_names:
-        return b""
-    if package == "backtest":
-        return source_digest(cls.__module__).encode()
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    if file and Path(file).is_file():
-        return Path(file).read_bytes()
-    # Typed into a notebook. Format 2 writes no references, which would depend on what else is in memory.
-    methods = [method for method in vars(cls).values() if inspect.isfunction(method)]
-    return b"".join(marshal.dumps(method.__code__, 2) for method in methods)

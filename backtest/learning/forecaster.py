@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from inspect import isfunction
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -35,6 +34,7 @@ from backtest.learning.store import (
     save_model,
     versions_folder,
 )
+from backtest.learning.user_code import UserCode
 
 _THRESHOLDS = (1.0, 1.5, 2.0, 3.0, 5.0)
 _ENOUGH_TRADES = 30  # a rule that barely trades would win whenever the model has no edge
@@ -128,9 +128,9 @@ class Forecaster(Strategy):
     def decide(self, outputs: Array, bars: pd.DataFrame) -> Signals:
         """Enter when the expected move beats the cost of a round trip. `outputs` is NaN before the period."""
         forecast = self.forecast(outputs)
-        if forecast.expected is None:
+        if not isinstance(forecast, Forecast) or forecast.expected is None:
             raise InputError(
-                f"{type(self).__name__}.forecast gives no expected return, so it needs a `decide` of its own."
+                f"{type(self).__name__}.forecast should return Forecast(expected), unless it has its own `decide`."
             )
         move = forecast.expected * bars["close"].to_numpy()
         threshold = self._card.learned.get("threshold", 1.0) if self.threshold is None else self.threshold
@@ -189,6 +189,11 @@ class Forecaster(Strategy):
     def _train(self, stage: Stage, symbol: str, runtime: Runtime) -> dict[str, Any]:
         super()._train(stage, symbol, runtime)
         table, self._constants = self._table(stage, runtime), self._measure(stage)
+        known = np.isfinite(table.values).reshape(-1, len(table.names)).any(0)
+        if not known.all() and len(table.index) > self.window:
+            raise InputError(
+                f"The feature '{table.names[known.argmin()]}' is NaN or infinite on every training bar."
+            )
         labels, ends = self._targets(stage, table)
         split = purged_split(table.index, ends, table.whole, self.validation)
         parts = [self, *self._build(table.values.shape[1:], runtime)]
@@ -352,16 +357,11 @@ class Forecaster(Strategy):
 
     def _of_the_rule(self) -> set[str]:
         """The parameters that a trained model can be given other values of: those that only `decide` reads."""
-        own = [
-            method
-            for cls in type(self).__mro__
-            if not cls.__module__.startswith("backtest.")
-            for name, method in vars(cls).items()
-            if name != "decide"
+        own = (vars(cls).items() for cls in type(self).__mro__ if not cls.__module__.startswith("backtest."))
+        methods = [
+            member for members in own for name, member in members if name not in ("decide", "rule_params")
         ]
-        return {*self.rule_params, *self._OF_THE_RULE} - {
-            name for method in own if isfunction(method) for name in method.__code__.co_names
-        }
+        return {*self.rule_params, *self._OF_THE_RULE} - UserCode(methods).names
 
     def _forecasts(self) -> bool:
         """Whether the outputs are known to say something about the direction."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from backtest.broker.ledger import Ledger
 from backtest.engine.runtime import Progress, Runtime
 from backtest.engine.stage import Stage
-from backtest.errors import InputError
+from backtest.errors import InputError, blamed_on
 from backtest.jit import Array
 from backtest.learning.checkpoint import load_weights, tensor_bytes
 from backtest.learning.closed_loop import Player, Statement, Stepper, trade_in_steps
@@ -75,22 +75,19 @@ class NeuralStrategy(Forecaster):
             self._network: Any = self.network(shape[-1])
             if not isinstance(self._network, nn.Module):
                 raise InputError(f"{type(self).__name__}.network should return a torch module.")
-            try:  # which also gives lazy layers their sizes
-                with torch.no_grad():
-                    self._network.to(self._device).eval()
-                    self._forward(torch.zeros(2, self.window, *shape, device=self._device))
-            except RuntimeError as error:
-                sizes = ", ".join(map(str, ("batch", self.window, *shape)))
-                raise InputError(
-                    f"The network of {type(self).__name__} fails on windows of [{sizes}]: {error}"
-                ) from error
+            with torch.no_grad():  # this also gives lazy layers their sizes
+                self._network.to(self._device).eval()
+                self._forward(torch.zeros(2, self.window, *shape, device=self._device))
         return list(self._network.modules())
 
     def _forward(self, windows: Tensor) -> Tensor:
-        outputs = self._network(windows)
-        if not isinstance(outputs, Tensor) or outputs.shape[:1] != windows.shape[:1]:
+        with blamed_on(f"The network of {type(self).__name__} fails on windows of {list(windows.shape)}"):
+            outputs = self._network(windows)
+        # `squeeze()` leaves no batch axis when the batch is one window.
+        if not isinstance(outputs, Tensor) or (len(windows) > 1 and outputs.shape[:1] != windows.shape[:1]):
+            found = list(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
             raise InputError(
-                f"The network of {type(self).__name__} should return one tensor, [batch, outputs]."
+                f"The network of {type(self).__name__} should return one tensor of [batch, outputs], not {found}."
             )
         return outputs.reshape(len(windows), -1)
 
@@ -101,7 +98,16 @@ class NeuralStrategy(Forecaster):
         windows = Windows(lesson.features, self.window, self._device)
 
         def loss(rows: Array) -> Tensor:
-            return self.loss(in_mixed_precision(self._forward, windows[rows]), labels[rows])
+            value = self.loss(in_mixed_precision(self._forward, windows[rows]), labels[rows])
+            if (
+                not isinstance(value, Tensor)
+                or value.numel() != 1
+                or value.requires_grad != torch.is_grad_enabled()
+            ):
+                raise InputError(
+                    f"{type(self).__name__}.loss should return one number, as a tensor that has a gradient."
+                )
+            return value.reshape(())
 
         history = train_on_rows(
             self._network, loss, lesson.split.train, lesson.split.validation, self._schedule(lesson)
@@ -169,6 +175,7 @@ class NeuralStrategy(Forecaster):
     def _trade(cls, copies: Mapping[str, Self], stage: Stage, runtime: Runtime) -> Ledger:
         if not cls._steps():
             return super()._trade(copies, stage, runtime)
+        stage.require_aligned_bars()
         return trade_in_steps(stage, [own._player(stage, runtime) for own in copies.values()])
 
     def _player(self, stage: Stage, runtime: Runtime) -> Player:

@@ -1,5 +1,6 @@
 """One network over many symbols at once, which holds those that it ranks highest."""
 
+from copy import copy
 from functools import reduce
 from typing import Any, Self
 
@@ -40,6 +41,10 @@ class PanelStrategy(NeuralStrategy):
             raise InputError(
                 f"params.top_k: choosing {self.top_k} needs more symbols than the {len(symbols)} given."
             )
+        if type(self).fit is not NeuralStrategy.fit:
+            raise InputError(
+                f"{type(self).__name__} trains one network on all symbols, so it cannot have a `fit`."
+            )
         own = self._for_symbol("panel")
         own._symbols = sorted(symbols)
         return {"panel": own}
@@ -58,6 +63,13 @@ class PanelStrategy(NeuralStrategy):
     def _uses_threshold(self) -> bool:
         return False
 
+    def _as(self, symbol: str) -> Self:
+        """For one symbol's features and labels."""
+        own = copy(self)
+        own._symbol = symbol
+        own._enter(self._stage)
+        return own
+
     def _clock(self, stage: Stage) -> pd.DatetimeIndex:
         return reduce(pd.DatetimeIndex.union, (bars.index for bars in stage.bars.values()))
 
@@ -74,7 +86,7 @@ class PanelStrategy(NeuralStrategy):
         longest = max(stage.bars, key=lambda symbol: len(stage.bars[symbol]))
         unchecked = Runtime(check=False)
         tables = {
-            symbol: self._table_of(bars, runtime if symbol == longest else unchecked)
+            symbol: self._as(symbol)._table_of(bars, runtime if symbol == longest else unchecked)
             for symbol, bars in stage.bars.items()
         }
         values = self._gather(
@@ -84,7 +96,7 @@ class PanelStrategy(NeuralStrategy):
         return Table(self._clock(stage), [*tables[longest].names, PRESENT], values, self._present.sum(1) >= 2)
 
     def _targets(self, stage: Stage, table: Table) -> tuple[Array, Array]:
-        targets = {symbol: self._targets_of(bars) for symbol, bars in stage.bars.items()}
+        targets = {symbol: self._as(symbol)._targets_of(bars) for symbol, bars in stage.bars.items()}
         labels = self._gather(stage, {symbol: values for symbol, (values, _) in targets.items()})
         ends = self._gather(stage, {symbol: ends for symbol, (_, ends) in targets.items()}, UNKNOWN)
         known = self._present & (ends != UNKNOWN)
@@ -99,8 +111,11 @@ class PanelStrategy(NeuralStrategy):
 
     def _instructions(self, stage: Stage, symbol: str, runtime: Runtime) -> Array:
         """A position keeps the size that it was bought at."""
+        quoted = self._gather(
+            stage, {name: np.ones(len(bars), bool) for name, bars in stage.bars.items()}, False
+        )
         held, clock = (
-            top_k_with_dropout(self._expected(stage, runtime), self.top_k, self.drop),
+            top_k_with_dropout(self._expected(stage, runtime), quoted, self.top_k, self.drop),
             self._clock(stage),
         )
         stake, parts = self.exposure * stage.terms.account.deposit / self.top_k, []
@@ -139,14 +154,17 @@ class PanelStrategy(NeuralStrategy):
         return {"forecasts": accuracy | information_coefficients(expected, realised)}
 
 
-def top_k_with_dropout(scores: Array, k: int, drop: int) -> Array:
-    """Which symbols to hold after each bar. Of those held, at most `drop` that have left the top `k` are replaced."""
+def top_k_with_dropout(scores: Array, quoted: Array, k: int, drop: int) -> Array:
+    """Which symbols to hold after each bar. Of those held, at most `drop` that have left the top `k` are replaced.
+
+    A symbol that is not `quoted` cannot be sold, so it keeps its place.
+    """
     held, holding = np.zeros(scores.shape, bool), np.zeros(scores.shape[1], bool)
     for row, today in enumerate(scores):
         if scored := int(np.isfinite(today).sum()):
             ranked = np.argsort(-today, kind="stable")  # NaN is last
             top, rest = ranked[: min(k, scored)], ranked[min(k, scored) :]
-            holding[rest[holding[rest]][::-1][:drop]] = False
+            holding[rest[(holding & quoted[row])[rest]][::-1][:drop]] = False
             holding[top[~holding[top]][: k - holding.sum()]] = True
         held[row] = holding
     return held

@@ -92,6 +92,7 @@ def cautions(
     findings = sum(len(bars.get("findings", ())) for bars in description["data"].values())
     forecasts = [own.get("forecasts", {}) for own in description["diagnostics"].values()]
     costs_beaten = [own["beat_cost"] for own in forecasts if "beat_cost" in own]
+    reasons = ", ".join(reason.replace("_", " ") for reason in description["rejections"])
     rejected, ambiguous = metrics["rejected_orders"], metrics["ambiguous_trades"]
     notes = {
         SIMULATED: description["synthetic"],
@@ -110,7 +111,7 @@ def cautions(
         "Most of the profit is from trades opened around 17:00 New York. Real spreads widen then, and this "
         "run's flat one does not: try it without costs.spread.": settings["costs"]["spread"] is not None
         and 0 < metrics["net_profit"] < 2 * (luck["rollover_profit"] or 0),
-        f"Rejected orders: {rejected:,}. The report gives the reasons.": rejected,
+        f"Rejected orders: {rejected:,} ({reasons}).": rejected,
         f"Trades whose outcome depends on the path inside a bar: {ambiguous:,} (fills: {settings['fills']}).": (
             ambiguous
         ),

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from backtest import InputError
@@ -159,3 +160,15 @@ def test_ticks_fill_at_their_own_bid_and_ask():
     result = play(ticks, lambda ctx: ctx.buy(1, sl=99, tp=101), costs={"spread": None})
     assert outcomes(result) == [(100.07, 101.2, "tp")]
     assert result.metrics["ambiguous_trades"] == 0
+
+
+def test_the_stop_out_takes_the_worst_position_even_if_its_market_missed_that_minute():
+    bars = {
+        "X": candles(100, 100, 100, 98, 98),
+        "Y": candles(100, 100, 91.5, 91.5, 91.5).drop(pd.Timestamp("2024-03-04 12:03Z")),
+    }
+    script = {0: lambda ctx: (ctx.buy(50), ctx.buy(50, symbol="Y"))}
+    trades = play(
+        bars, script, instruments=UNIT | {"Y": UNIT["X"]}, account={"deposit": 1000, "leverage": 10}
+    ).trades
+    assert trades[["symbol", "exit_reason"]].to_numpy().tolist() == [["Y", "stop_out"], ["X", "end"]]

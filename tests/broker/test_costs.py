@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from backtest import Signals, Strategy, run
+from backtest import InputError, Signals, Strategy, run
 from backtest.broker.costs import default_spreads
 from backtest.data.instruments import find_instrument
 from tests.scenes import candles
@@ -28,6 +28,11 @@ def test_the_default_spread_widens_at_the_rollover_and_more_as_the_week_opens():
 def test_the_bars_own_spread_is_used_unless_missing_or_under_the_widening():
     times = "2024-01-09 12:00", "2024-01-09 12:01", "2024-01-09 22:00"
     assert spreads(*times, own=[0.00003, 0, 0.00003]) == [3, 12, spreads(times[2])[0]]
+
+
+def test_a_spread_in_points_is_not_taken_for_a_price():
+    with pytest.raises(InputError, match="looks like points"):
+        spreads("2024-01-09 12:00", own=[12.0])
 
 
 @pytest.mark.parametrize("symbol", ["EURUSD", "GBPJPY.r", "XAUUSD", "BTCUSD", "ETHUSD", "AAPL", "SYNTH"])

@@ -1,7 +1,7 @@
 import pytest
 
 from backtest import InputError
-from tests.scenes import candles, outcomes, play, statuses
+from tests.scenes import UNIT, candles, outcomes, play, statuses
 
 TIMES = [
     "2024-03-04 20:00",
@@ -98,3 +98,14 @@ def test_a_wide_spread_stops_entries_and_not_exits():
 def test_unclear_rules_are_refused(rules):
     with pytest.raises(InputError, match=f"rules.{next(iter(rules))}"):
         play(candles(100, 100), buy, rules=rules)
+
+
+def test_a_market_that_was_shut_at_the_breach_is_closed_when_it_opens():
+    shut = candles(
+        100, 100, 100, 100, times=[f"2024-03-0{day} 1{hour}:00" for day in (4, 5) for hour in (2, 3)]
+    )
+    bars = {"X": shut, "Y": candles(*[100] * 8, *[90] * 20, step="1h")}
+    script = {0: lambda ctx: (ctx.buy(1), ctx.buy(100, symbol="Y"))}
+    trades = play(bars, script, instruments=UNIT | {"Y": UNIT["X"]}, rules={"daily_loss": 500}).trades
+    assert trades[["symbol", "exit_reason"]].to_numpy().tolist() == [["Y", "rule"], ["X", "rule"]]
+    assert trades["exit_time"][1] == shut.index[2]

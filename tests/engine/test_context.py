@@ -140,3 +140,50 @@ def test_a_senseless_order_is_an_error_with_the_bars_time(order, message):
     with pytest.raises(InputError, match=message) as error:
         play(candles(100, 100), lambda ctx: ctx.buy(**order))
     assert "2024-03-04 12:00" in error.value.__notes__[0]
+
+
+def seen_of(bars, timeframe, symbol="Y"):
+    seen, instruments = [], UNIT | {"Y": UNIT["X"]}
+    script = dict.fromkeys(
+        range(len(bars["X"])), lambda ctx: seen.append(ctx.other(symbol, timeframe).close[-1:].tolist())
+    )
+    play(bars, script, instruments=instruments, data={"context": ["Y"]})
+    return seen
+
+
+def test_a_short_bar_closes_when_the_next_opens():
+    own = candles(
+        100, 100, 100, 100, times=[f"2024-03-04 {time}" for time in ("14:30", "15:00", "16:00", "17:00")]
+    )
+    assert seen_of({"X": own, "Y": candles(*range(100, 400), start="2024-03-04 14:00")}, "M1")[0] == [159]
+
+
+def test_a_day_is_not_known_until_its_last_finer_bar_closes():
+    fours = candles(
+        50, 51, 52, start="2024-01-09 12:00", step="4h"
+    )  # the last runs two hours past the FX day
+    own = candles(100, 100, 100, start="2024-01-09 21:00", step="1h")
+    assert seen_of({"X": own, "Y": fours}, "D1") == [[], [], [52]]
+
+
+def test_bars_on_different_grids_would_show_the_future_in_the_account_and_are_refused():
+    bars = {
+        "X": candles(100, 100, 100, step="1D"),
+        "Y": candles(50, 50, 50, start="2024-03-04 22:00", step="1D"),
+    }
+    with pytest.raises(InputError, match="in the middle of"):
+        play(bars, {}, instruments=UNIT | {"Y": UNIT["X"]})
+
+
+def test_what_prepare_keeps_on_the_strategy_ends_at_the_closed_bar_too():
+    seen = []
+
+    class Keeper(Strategy):
+        def prepare(self, bars):
+            self.closes, self.frame = bars.close.to_numpy(), bars
+
+        def on_bar(self, ctx):
+            seen.append((self.closes[-1], self.closes[ctx.index], self.frame.close.iloc[-1]))
+
+    run(Keeper, {"X": candles(100, 101, 102)}, instruments=UNIT)
+    assert seen == [(100,) * 3, (101,) * 3, (102,) * 3]

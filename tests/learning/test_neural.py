@@ -119,6 +119,7 @@ def test_act_sees_the_account_and_gives_the_same_trades_recorded_or_not(capsys):
     [
         (nn.Linear(7, 1), "fails on windows of"),
         (nn.Sequential(nn.Flatten(), nn.LazyLinear(3)), "gives 3 numbers"),
+        (nn.Sequential(nn.LSTM(4, 2), nn.Linear(2, 1)), "not tuple"),
         (None, "torch module"),
     ],
 )
@@ -129,6 +130,20 @@ def test_an_unfit_network_is_explained(network, message):
 
     with pytest.raises(InputError, match=message):
         run(Unfit, market())
+
+
+def test_an_unreduced_loss_and_an_empty_feature_are_explained():
+    class Unreduced(Mine):
+        def loss(self, outputs, labels):
+            return (outputs - labels) ** 2
+
+    class Empty(Mine):
+        def features(self, bars):
+            return {"return": bars.close.pct_change(), "flow": (0 * bars.volume).pct_change()}
+
+    for strategy, message in ((Unreduced, "should return one number"), (Empty, "'flow' is NaN")):
+        with pytest.raises(InputError, match=message):
+            run(strategy, market())
 
 
 def test_too_few_bars():

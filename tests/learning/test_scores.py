@@ -39,8 +39,13 @@ def test_top_k_replaces_only_the_worst_few():
     scores = np.array(
         [[np.nan] * 6, [6, 5, 4, 3, 2, 1], [1, 2, 3, 4, 5, 6], [1, 2, 3, 4, 5, 6], [9, 1, 7, 2, 8, 6.0]]
     )
-    held = [np.flatnonzero(row).tolist() for row in top_k_with_dropout(scores, 3, 1)]
+    held = [np.flatnonzero(row).tolist() for row in top_k_with_dropout(scores, np.isfinite(scores), 3, 1)]
     assert held == [[], [0, 1, 2], [1, 2, 5], [2, 4, 5], [0, 2, 4]]
+
+
+def test_a_symbol_that_cannot_be_sold_keeps_its_place():
+    scores = np.array([[2, 1], [np.nan, 1]])
+    assert top_k_with_dropout(scores, np.isfinite(scores), 1, 1).tolist() == [[True, False]] * 2
 
 
 def test_struc2vec_groups_nodes_by_role_and_not_by_neighbourhood():
