@@ -15,6 +15,7 @@ from backtest.api.run import Backtest, load_job_bars, make_job
 from backtest.data.synth import SYMBOL, simulate_bars
 from backtest.engine.runtime import Progress, Runtime
 from backtest.engine.strategy import params_of, with_params
+from backtest.errors import InputError
 from backtest.learning.account_features import ACCOUNT_SIZE
 from backtest.learning.actor import ActorStrategy
 from backtest.learning.neural import NeuralStrategy
@@ -115,6 +116,6 @@ def _check_devices(network: torch.nn.Module, compute: Callable[[], Any], expecte
     try:
         with torch.device("meta"):
             found = compute()
-    except (RuntimeError, TypeError) as error:
+    except (InputError, RuntimeError, TypeError) as error:
         raise AssertionError(f"A tensor is made on the wrong device: {error}") from error
     _same(found, expected, "A tensor is made on the wrong device.")

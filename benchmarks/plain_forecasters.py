@@ -40,6 +40,7 @@ def plain_pva(encoder):
 
 
 def plain_stockformer(network):
+    network.forecast_nodes = None
     for module in network.modules():
         if isinstance(module, Attention):
             module.read = partial(_read, module)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-_VALUES = 250_000  # in one activation of a slice
+_VALUES = 400_000  # in one activation of a slice
 
 
 def in_slices(function: Callable[[Tensor], Tensor], windows: Tensor, values_each: int) -> Tensor:

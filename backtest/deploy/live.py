@@ -58,7 +58,7 @@ class _Decider:
         stage = self._setting.stage(whole := span_of(Period()), whole.start)
         if not (closed := self._closed(stage)):
             raise InputError(
-                f"The model needs over {self._model.window} closed {timeframe_name(stage.timeframe)} bars, and got none."
+                f"No {timeframe_name(stage.timeframe)} bar has closed; the model needs {self._model.window} and more."
             )
         rows = np.arange(max(closed - 1 - getattr(self._model, "sequence", 0), 0), closed)
         resets: Any = np.flatnonzero(self._model._step_inputs(stage, rows)[1]) if self._stepping else []

@@ -76,15 +76,22 @@ class Layer(nn.Module):
         self.low_over_nodes, self.high_over_nodes = Attention(width), Attention(width)
 
     def forward(
-        self, low: Tensor, high: Tensor, when: Tensor, where: Tensor, past: Tensor, present: Tensor
+        self,
+        low: Tensor,
+        high: Tensor,
+        when: Tensor,
+        where: Tensor,
+        past: Tensor,
+        present: Tensor,
+        wanted: slice,
     ) -> tuple[Tensor, Tensor]:
         low = low + when
         low, high = self.over_time(low, low, past), self.fast(high)
-        placed_low, placed_high = ((x + where).transpose(1, 2).contiguous() for x in (low, high))
-        return (
-            low + self.low_over_nodes(placed_low, placed_low, present).transpose(1, 2),
-            high + self.high_over_nodes(placed_high, placed_high, present).transpose(1, 2),
-        )
+        bands = []
+        for band, over_nodes in ((low, self.low_over_nodes), (high, self.high_over_nodes)):
+            placed = (band + where).transpose(1, 2).contiguous()
+            bands.append(band[:, wanted] + over_nodes(placed[:, :, wanted], placed, present).transpose(1, 2))
+        return bands[0], bands[1]
 
 
 class StockformerNet(nn.Module):
@@ -93,6 +100,7 @@ class StockformerNet(nn.Module):
     slots: Tensor
     following: Tensor
     past: Tensor
+    forecast_nodes: int | None = None  # if only the first few matter, the last layer skips the rest
 
     def __init__(
         self, factors: int, width: int, layers: int, dropout: float, shuffle: bool, graphs: Graphs
@@ -141,7 +149,8 @@ class StockformerNet(nn.Module):
         )
         visible = (present | ~present.any(1, keepdim=True))[:, None, None]
         for layer in self.layers:
-            low, high = layer(low, high, when, where, self.past[:window, :window], visible)
+            needed = slice(self.forecast_nodes if layer is self.layers[-1] else None)
+            low, high = layer(low, high, when, where, self.past[:window, :window], visible, needed)
         ahead = [slots[:, -1]]
         for _ in range(STEPS):
             ahead.append(self.following[ahead[-1]])

@@ -68,7 +68,9 @@ class Stockformer(NeuralStrategy):
         return Labels(pd.DataFrame(periods), horizon_ends(bars, STEPS * self.horizon))
 
     def network(self, features: int) -> nn.Module:
-        return self._assemble(nodes=features - 1, factors=0)
+        network = self._assemble(nodes=features - 1, factors=0)
+        network.forecast_nodes = 1
+        return network
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         returns = labels.reshape(-1, STEPS) / self._constants["unit"]
@@ -81,7 +83,7 @@ class Stockformer(NeuralStrategy):
             first[..., 0] * self._constants["unit"], (1 + np.tanh((first[..., 2] - first[..., 1]) / 2)) / 2
         )
 
-    def _assemble(self, nodes: int, factors: int) -> nn.Module:
+    def _assemble(self, nodes: int, factors: int) -> StockformerNet:
         """The graphs are empty until `_learn` builds them, and are stored with the weights."""
         legendre = self.wavelet == "legendre"
         bands = (

@@ -54,6 +54,13 @@ def test_stockformer_equals_its_plain_form_and_trains_every_part(bands, shuffle)
     ] == []
 
 
+def test_skipping_the_other_nodes_changes_nothing():
+    network, inputs = stockformer(sym2_bands(10), False)
+    every = network.eval()(*inputs)
+    network.forecast_nodes = 1
+    torch.testing.assert_close(network(*inputs), every[:, :1])
+
+
 def test_only_a_symbol_that_is_present_influences_the_others():
     network, (x, slots, present) = stockformer(sym2_bands(10), False)
     before = network.eval()(x, slots, present)[:, 0]
