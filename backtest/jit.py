@@ -13,6 +13,9 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
 from platformdirs import user_cache_path
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,6 +23,7 @@ Array = np.ndarray[Any, np.dtype[Any]]
 
 # Numba compiles a function anew for each width of integer and each literal that it is called with.
 wide: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+narrow: Callable[[Any], int] = np.int32  # type: ignore[assignment]
 flag: Callable[[bool], bool] = np.bool_  # type: ignore[assignment]
 
 _INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
@@ -52,11 +56,6 @@ def kernel(function: F) -> F:
     return _compile(function)
 
 
-def reordering_kernel(function: F) -> F:
-    """A kernel over finite numbers, whose sums and extremes may be taken in any order and so be vectorised."""
-    return _compile(function, fastmath={"nnan", "nsz", "reassoc"})
-
-
 def inner_kernel(function: F) -> F:
     """A kernel that only other kernels call, which saves compiling an entry from Python."""
     return numba.njit(**_INNER, _nrt=True)(function)
@@ -67,8 +66,27 @@ def lean_kernel(function: F) -> F:
     return numba.njit(**_INNER, _nrt=False)(function)
 
 
+def inlined_kernel(function: F) -> F:
+    """A lean kernel on every order's path. Not for loops over bars, which vectorise worse when inlined."""
+    return numba.njit(**_INNER, _nrt=False, forceinline=True)(function)
+
+
 def parallel_kernel(function: F) -> F:
     return _compile(function, parallel=True)
+
+
+@intrinsic
+def prefetch(context: Any, row: Any, index: Any) -> Any:
+    """Start loading `row[index]` into the cache. An index outside the row does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start = context.make_array(row)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(start, [values[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # to read, keep close, data
+
+    return types.void(row, index), generate
 
 
 def frozen(values: Any, dtype: Any) -> Array:

@@ -24,7 +24,7 @@ class WalkForward(Section):
 class Job(Section):
     strategy: str
     params: dict[str, Any] = Field(default_factory=dict)
-    data: Data = Data()
+    data: Data = Field(default_factory=Data)
     train: Period = Period()
     test: Period = Period()
     account: Account = Account()
@@ -36,7 +36,7 @@ class Job(Section):
     seed: int = Field(0, ge=0, lt=2**63)
     version: str | None = None  # of a stored model
     walk_forward: WalkForward = WalkForward()
-    sweep: Sweep = Sweep()
+    sweep: Sweep = Field(default_factory=Sweep)
     check: bool = True  # for look-ahead
 
     @field_validator("params", "instruments", mode="before")

@@ -6,10 +6,10 @@ from backtest.broker.book import Book
 from backtest.broker.dealing import commission, deal_value
 from backtest.broker.records import FARTHEST, Record, Status
 from backtest.broker.valuation import closing_price, equity, margin, point_value
-from backtest.jit import lean_kernel, wide
+from backtest.jit import inlined_kernel, lean_kernel, wide
 
 
-@lean_kernel
+@inlined_kernel
 def log_order(book: Book, symbol: int, kind: int, lots: float, ticket: int) -> Record:
     order = book.orders[book.order_count]
     book.order_count += 1
@@ -61,7 +61,7 @@ def rules_allow(book: Book, symbol: int) -> Status:
     return Status.FLAT_WINDOW if book.exposures[symbol].barred else Status.DONE
 
 
-@lean_kernel
+@inlined_kernel
 def may_open(book: Book, symbol: int, side: int, volume: int, price: int) -> Status:
     """Free margin must stay at or above zero once the deal's own costs are paid."""
     contract, exposure = book.contracts[symbol], book.exposures[symbol]

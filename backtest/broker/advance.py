@@ -7,13 +7,13 @@ from backtest.broker.book import BALANCE, EQUITY, EQUITY_LOW, Book, make_room
 from backtest.broker.coasting import coast, mark_quiet_bars
 from backtest.broker.dealing import charge_swap
 from backtest.broker.limits import enforce_limits, flatten, start_day
-from backtest.broker.market import bar_at
+from backtest.broker.market import bar_at, expect_bar
 from backtest.broker.orders import execute
 from backtest.broker.pending import cancel_all
 from backtest.broker.records import NEVER, Reason, Status
 from backtest.broker.triggers import expire_orders, expire_positions, trigger_at_open, walk_bar
 from backtest.broker.valuation import equity, is_active, is_exposed, note_quote, rate_at
-from backtest.jit import Array, flag, kernel, lean_kernel
+from backtest.jit import Array, flag, inlined_kernel, kernel, lean_kernel
 
 
 @kernel
@@ -36,11 +36,14 @@ def _advance(book: Book, instructions: Array, until: int) -> int:
             make_room(book)
             execute(book, instructions[done])
             done += 1
-        _finish_bar(book, min(instructions[done].bar, until) if done < len(instructions) else until)
+        due = instructions[done].bar if done < len(instructions) else NEVER
+        if due < until:
+            expect_bar(book.market.bars, instructions[done].symbol, due)
+        _finish_bar(book, min(due, until))
     return done
 
 
-@lean_kernel
+@inlined_kernel
 def _open_bar(book: Book) -> None:
     make_room(book)
     book.low = np.inf

@@ -10,7 +10,7 @@ from backtest.broker.records import DEAL, EXPOSURE, INSTRUCTION, NEVER, ORDER, P
 from backtest.broker.rules import loss_in_cents
 from backtest.broker.structure import Structure
 from backtest.broker.terms import Terms
-from backtest.jit import Array, inner_kernel, kernel, lean_kernel
+from backtest.jit import Array, inlined_kernel, inner_kernel, kernel
 
 BALANCE, EQUITY, EQUITY_LOW = range(3)  # the rows of `Book.marks`
 _CACHED_MARKS = 8000  # as many as stay in the processor's cache
@@ -83,7 +83,7 @@ def _open_book(
     return Book(*((market, marks, first, last, first, deposit) + margining + limits + day + held + logged))  # noqa: RUF005
 
 
-@lean_kernel
+@inlined_kernel
 def make_room(book: Book) -> None:
     """Room for all that one instruction or one bar can add. Nothing else allocates, so no record ever moves."""
     spare = book.position_count + 3 * book.pending_count + 3

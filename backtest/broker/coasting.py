@@ -15,7 +15,7 @@ from backtest.broker.valuation import (
     note_extremes,
     rate_at,
 )
-from backtest.jit import Array, lean_kernel, wide
+from backtest.jit import Array, lean_kernel, narrow, wide
 
 _LONGEST = 512  # bounds the looking ahead that one symbol wastes when another triggers sooner
 _BLOCK = 32  # loops run over whole blocks, since their ragged ends would cost more than the rest
@@ -61,12 +61,11 @@ def _first_eventful(bars: Array, exposure: Record, start: int, until: int, opene
             bars[SPREAD][block:],
             bars[EVENTS][block:],
         )
-        first, seen_to = _BLOCK, start - block if opened else -1
+        first, seen_to = narrow(_BLOCK), narrow(start - block if opened else -1)
         for row in range(min(_BLOCK, len(lows))):
-            due = (events[row] >= BARRED) & (row != seen_to)
-            first = min(
-                first, row if due | can_trigger(exposure, lows[row], highs[row], spreads[row]) else _BLOCK
-            )
+            due = (events[row] >= narrow(BARRED)) & (narrow(row) != seen_to)
+            eventful = due | can_trigger(exposure, lows[row], highs[row], spreads[row])
+            first = min(first, narrow(row if eventful else _BLOCK))
         if first < _BLOCK:
             return min(block + first, until)
     return until
@@ -75,14 +74,14 @@ def _first_eventful(bars: Array, exposure: Record, start: int, until: int, opene
 @lean_kernel
 def _note_all_extremes(exposure: Record, bars: Array, start: int, until: int) -> None:
     lows, highs, spreads = bars[LOW][start:], bars[HIGH][start:], bars[SPREAD][start:]
-    bid_low = ask_low = np.int32(NEVER)
-    bid_high = ask_high = np.int32(0)
+    bid_low = ask_low = narrow(NEVER)
+    bid_high = ask_high = narrow(0)
     for row in range(min(_in_blocks(until - start), len(lows))):
         low, high, spread, inside = lows[row], highs[row], spreads[row], row < until - start
-        bid_low = min(bid_low, low if inside else np.int32(NEVER))
-        bid_high = max(bid_high, high if inside else np.int32(0))
-        ask_low = min(ask_low, np.int32(low + spread if inside else NEVER))
-        ask_high = max(ask_high, np.int32(high + spread if inside else 0))
+        bid_low = min(bid_low, low if inside else narrow(NEVER))
+        bid_high = max(bid_high, high if inside else narrow(0))
+        ask_low = min(ask_low, narrow(low + spread if inside else NEVER))
+        ask_high = max(ask_high, narrow(high + spread if inside else 0))
     note_extremes(exposure, wide(bid_low), wide(bid_high), wide(ask_low), wide(ask_high))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from backtest.broker.advance import advance, close_out
 from backtest.broker.book import EQUITY, EQUITY_LOW, Book, reserve
-from backtest.jit import Array, kernel, reordering_kernel
+from backtest.jit import Array, inner_kernel, kernel
 
 _BLOCK = 256
 
@@ -39,15 +39,17 @@ def finish(
         book.first = book.bar
 
 
-@reordering_kernel
+@inner_kernel
 def _fall(equity: Array, lows: Array, peak: float, least: float) -> tuple[float, float]:
     """The peak, and the least share of its peak that equity has been, after these bars too."""
     for start in range(0, len(equity), _BLOCK):
         closes, worst = equity[start : start + _BLOCK], lows[start : start + _BLOCK]
-        highest, lowest = peak, peak
+        # Positive floats are ordered as their bits are, and only extremes of integers are vectorised.
+        close_bits, worst_bits = closes.view(np.int64), worst.view(np.int64)
+        top = bottom = np.float64(peak).view(np.int64)
         for row in range(len(closes)):
-            highest = closes[row] if closes[row] > highest else highest
-            lowest = worst[row] if worst[row] < lowest else lowest
+            top, bottom = max(top, close_bits[row]), min(bottom, worst_bits[row])
+        highest, lowest = np.int64(top).view(np.float64), np.int64(bottom).view(np.float64)
         if highest == peak:
             least = min(least, lowest / peak)
         elif lowest < least * highest:  # only here does the order within the block matter

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.extensions import ExtensionArray
+from pandas.api.internals import create_dataframe_from_blocks
 
 from backtest.broker.curve import Curve
 from backtest.broker.market import Market
@@ -32,7 +34,7 @@ class Ledger:
     def __init__(self, market: Market, logs: Logs, curve: Curve, symbols: Sequence[str]) -> None:
         self.logs, self.curve = logs, curve
         self._orders, self._deals, marks, first, last = logs
-        self._clock, self._contracts, self._symbols = market.time, market.contracts, symbols
+        self._clock, self._contracts, self._symbols = market.time, market.contracts, tuple(symbols)
         self._time, self._marks = market.time[first:last], marks[:, : last - first]
         self._exits = self._deals.take(np.flatnonzero(self._deals["exit"]))
 
@@ -59,7 +61,7 @@ class Ledger:
         exits = self._exits
         columns = {
             "symbol": _named(exits["symbol"], self._symbols),
-            "side": _named(exits["side"] < 0, ["long", "short"]),
+            "side": _named(exits["side"] < 0, ("long", "short")),
             "lots": self._lots(exits),
             "entry_time": self._times(self._deals["bar"][exits["ticket"]]),
             "entry_price": self._prices(exits, "entry_price"),
@@ -76,7 +78,7 @@ class Ledger:
             "ambiguous": exits["ambiguous"],
             "ticket": exits["ticket"],
         }
-        return pd.DataFrame(columns, copy=False)
+        return _table(columns)
 
     @cached_property
     def deals(self) -> pd.DataFrame:
@@ -85,14 +87,14 @@ class Ledger:
             "time": self._times(deals["bar"]),
             "symbol": _named(deals["symbol"], self._symbols),
             "ticket": deals["ticket"],
-            "action": _named((deals["side"] > 0) == deals["exit"], ["buy", "sell"]),
-            "direction": _named(deals["exit"], ["in", "out"]),
+            "action": _named((deals["side"] > 0) == deals["exit"], ("buy", "sell")),
+            "direction": _named(deals["exit"], ("in", "out")),
             "lots": self._lots(deals),
             **{name: self._prices(deals, name) for name in ("price", "sl", "tp")},
             "reason": _named(deals["reason"], Reason),
             **{name: _money(deals[name]) for name in ("profit", "commission", "swap", "spread", "slippage")},
         }
-        return pd.DataFrame(columns, copy=False)
+        return _table(columns)
 
     @cached_property
     def orders(self) -> pd.DataFrame:
@@ -108,16 +110,15 @@ class Ledger:
             "rejected": orders["status"] >= Status.MARKET_CLOSED,
             "settled": self._times(orders["settled"]),
         }
-        return pd.DataFrame(columns, copy=False)
+        return _table(columns)
 
     @cached_property
     def equity(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            self._marks.T, stamps(self._time), ["balance", "equity", "equity_low"], copy=False
-        )
+        columns = _labels(("balance", "equity", "equity_low")).view()
+        return create_dataframe_from_blocks([(self._marks, np.arange(3))], stamps(self._time), columns)
 
-    def _times(self, bars: Array) -> pd.DatetimeIndex:
-        return stamps(self._clock[bars])
+    def _times(self, bars: Array) -> ExtensionArray:
+        return stamps(self._clock.take(bars)).array
 
     def _lots(self, records: Array) -> Array:
         return (records["volume"] * self._contracts["lot_step"][records["symbol"]]).round(8)
@@ -132,11 +133,32 @@ def net_profit(exits: Array) -> Array:
     return (exits["profit"] + exits["swap"] - exits["commission"] - exits["entry_commission"]) / 100
 
 
-def _named(codes: Array, names: Sequence[str] | type[IntEnum]) -> pd.api.extensions.ExtensionArray:
-    words = [member.name.lower() for member in names] if isinstance(names, type) else list(names)
-    return pd.arrays.ArrowStringArray(
-        pa.array(words, pa.large_string()).take(codes.astype(np.intp)), dtype=_TEXT
-    )
+def _table(columns: dict[str, Any]) -> pd.DataFrame:
+    """`pd.DataFrame(columns)` without its guessing at types, which takes as long as a thousand trades."""
+    blocks = [
+        (
+            values[None] if isinstance(values, np.ndarray) else values,
+            np.array([place]),
+        )
+        for place, values in enumerate(columns.values())
+    ]
+    rows = pd.RangeIndex(len(columns["symbol"]))
+    return create_dataframe_from_blocks(blocks, rows, _labels(tuple(columns)).view())
+
+
+def _named(codes: Array, names: tuple[str, ...] | type[IntEnum]) -> ExtensionArray:
+    return pd.arrays.ArrowStringArray(_words(names).take(pa.array(codes.astype(np.int32))), dtype=_TEXT)
+
+
+@lru_cache
+def _words(names: tuple[str, ...] | type[IntEnum]) -> pa.Array:
+    words = [member.name.lower() for member in names] if isinstance(names, type) else names
+    return pa.array(words, pa.large_string())
+
+
+@lru_cache
+def _labels(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names)
 
 
 def _money(cents: Array) -> Array:

@@ -14,7 +14,7 @@ from backtest.data.check import PRICES, holds_ticks
 from backtest.data.clock import MINUTE, bar_length, micros
 from backtest.data.instruments import Instrument
 from backtest.errors import InputError
-from backtest.jit import Array, frozen, kernel, lean_kernel, wide
+from backtest.jit import Array, frozen, inlined_kernel, kernel, prefetch, wide
 from backtest.settings import for_symbol
 
 # Bid prices. EVENTS adds up these, with NIGHT for each night of swap that falls due as the bar opens.
@@ -46,7 +46,7 @@ class Bar(NamedTuple):
     barred: bool  # the rules want the symbol flat
 
 
-@lean_kernel
+@inlined_kernel
 def bar_at(bars: Array, symbol: int, row: int) -> Bar:
     own = bars[np.uint64(symbol), :, np.uint64(row)]
     prices = wide(own[OPEN]), wide(own[HIGH]), wide(own[LOW]), wide(own[CLOSE])
@@ -59,6 +59,14 @@ def bar_at(bars: Array, symbol: int, row: int) -> Bar:
         events & BARRED != 0,
     )
     return Bar(*(prices + rest))
+
+
+@inlined_kernel
+def expect_bar(bars: Array, symbol: int, row: int) -> None:
+    """Quiet bars are skipped unread, so the next busy one would have to wait for memory."""
+    for field in range(EVENTS + 1):
+        prefetch(bars[symbol, field], row)
+        prefetch(bars[symbol, field], row + 16)
 
 
 def build_market(
@@ -146,7 +154,7 @@ def _lay_bars(quotes: Array, time: Array, symbol: str, frame: pd.DataFrame, term
     instrument, clock = terms.priced(symbol), micros(frame.index)
     own = quotes if len(clock) == len(time) else np.empty((len(quotes), len(clock)), np.int32)
     for row, name in enumerate(PRICES):
-        if not _quantise(own[row], frozen(frame[name], np.float64), instrument.point):
+        if not _quantise(own[row], frozen(frame[name].to_numpy(), np.float64), instrument.point):
             raise InputError(
                 f"{symbol}: prices from {frame['low'].min():g} to {frame['high'].max():g} do not fit the instrument's "
                 f"point of {instrument.point:g}. If these are the right bars, set `instruments.{symbol}.point`."

@@ -9,10 +9,10 @@ from backtest.broker.filling import fill
 from backtest.broker.pending import amend, cancel, place
 from backtest.broker.records import ALL, BY_ORDER, KEEP, Kind, Reason, Record, Status
 from backtest.broker.valuation import closing_price, is_exposed, opening_price, sum_exposure
-from backtest.jit import lean_kernel, wide
+from backtest.jit import inlined_kernel, lean_kernel, wide
 
 
-@lean_kernel
+@inlined_kernel
 def execute(book: Book, instruction: Record) -> None:
     kind, symbol = instruction.kind, instruction.symbol
     steps = instruction.lots / book.contracts[symbol].lot_step
@@ -43,7 +43,7 @@ def execute(book: Book, instruction: Record) -> None:
             _change_stops(book, book.positions[slot], instruction)
 
 
-@lean_kernel
+@inlined_kernel
 def _reconcile(book: Book, instruction: Record, steps: float) -> None:
     """Reach the wanted position: close the other side, then close the oldest first or open the difference."""
     symbol, exposure = wide(instruction.symbol), book.exposures[instruction.symbol]

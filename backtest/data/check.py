@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data.clock import micros, stamps
-from backtest.data.damage import MAX_JUMP, PRICES, RowError, check_prices
+from backtest.data.damage import MAX_JUMP, PRICES, RowError, all_sound, check_prices
 from backtest.data.notes import Checked, Note, written
 from backtest.data.zones import to_utc
 from backtest.errors import InputError
@@ -13,7 +13,8 @@ from backtest.jit import Array, kernel
 __all__ = ["DUPLICATES", "PRICES", "check_bars", "clean_bars", "holds_ticks"]
 
 DUPLICATES = "Repeated rows with equal prices, of which one was kept"
-_KNOWN = {*PRICES, "time", "volume", "spread", "symbol", "bid", "ask"}
+_NUMBERS = {*PRICES, "volume", "spread"}
+_KNOWN = {*_NUMBERS, "time", "symbol", "bid", "ask"}
 
 
 def clean_bars(table: pd.DataFrame, source: str, timezone: str | None = None) -> pd.DataFrame:
@@ -41,17 +42,20 @@ def check_bars(
         bars = _ticks_as_bars(bars, source)
     if "volume" not in bars:
         bars["volume"] = 0.0
-    for name in [*PRICES, "volume", "spread"]:
-        if name in bars and bars[name].dtype != np.float64:
+    for name, kind in zip(bars.columns.tolist(), bars.dtypes.tolist(), strict=True):
+        if name in _NUMBERS and kind != np.float64:
             try:
                 bars[name] = bars[name].astype(np.float64)
             except (TypeError, ValueError) as error:
                 raise InputError(f"{source}: the column {name} is not numbers ({error}).") from None
+    ordered = _ascending(micros(bars.index))
+    if ordered and all_sound(bars, max_jump):
+        return Checked(bars, [])
     if np.isnan(closes := bars["close"].to_numpy()).any():  # as resampling leaves at weekends
         bars = bars[~np.isnan(closes) | bars[PRICES].notna().any(axis=1)]
         if bars.empty:
             raise InputError(f"{source} holds no prices.")
-    bars, merges = (bars, []) if _ascending(micros(bars.index)) else _sort_and_merge(bars, source)
+    bars, merges = (bars, []) if ordered else _sort_and_merge(bars, source)
     bars, repairs = check_prices(bars, source, max_jump)
     return Checked(bars, merges + repairs)
 

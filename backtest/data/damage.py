@@ -6,7 +6,7 @@ import pandas as pd
 from backtest.data.clock import micros
 from backtest.data.notes import Checked, Note, written
 from backtest.errors import InputError
-from backtest.jit import Array, frozen, kernel
+from backtest.jit import Array, frozen, kernel, lean_kernel
 
 PRICES = ["open", "high", "low", "close"]
 MAX_JUMP = 8.0  # a lost decimal mark is a factor of ten at least
@@ -25,10 +25,15 @@ class RowError(InputError):
         self.fault, self.time = fault, time
 
 
+def all_sound(bars: pd.DataFrame, max_jump: float) -> bool:
+    opens, highs, lows, closes = (frozen(bars[name].to_numpy(), np.float64) for name in PRICES)
+    return _all_sound(opens, highs, lows, closes, max_jump)
+
+
 def check_prices(bars: pd.DataFrame, source: str, max_jump: float) -> Checked:
-    opens, highs, lows, closes = prices = [frozen(bars[name], np.float64) for name in PRICES]
-    if _all_sound(opens, highs, lows, closes, max_jump):
+    if all_sound(bars, max_jump):
         return Checked(bars, [])
+    opens, highs, lows, closes = prices = [bars[name].to_numpy() for name in PRICES]
     tops, bottoms = np.maximum.reduce(prices), np.minimum.reduce(prices)
     possible = (bottoms > 0) & (tops < np.inf) & (lows <= highs)
     with np.errstate(invalid="ignore"):
@@ -76,11 +81,13 @@ def _refusal(bars: pd.DataFrame, damaged: Array, fault: str, advice: str, source
 
 @kernel
 def _all_sound(opens: Array, highs: Array, lows: Array, closes: Array, max_jump: float) -> bool:
-    sound = True
-    for row in range(len(opens)):  # without branches, so that it is vectorised; NaN fails every test
-        first, high, low, last = opens[row], highs[row], lows[row], closes[row]
-        sound &= (low <= first) & (low <= last) & (first <= high) & (last <= high) & (high < max_jump * low)
-    before, after = closes[:-1], opens[1:]
-    for row in range(len(after)):
-        sound &= (after[row] < max_jump * before[row]) & (before[row] < max_jump * after[row])
+    sound, following = _possible(opens[-1], highs[-1], lows[-1], closes[-1], max_jump), opens[1:]
+    for row in range(len(following)):  # without branches, so that it is vectorised; NaN fails every test
+        sound &= _possible(opens[row], highs[row], lows[row], closes[row], max_jump)
+        sound &= (following[row] < max_jump * closes[row]) & (closes[row] < max_jump * following[row])
     return sound
+
+
+@lean_kernel
+def _possible(first: float, high: float, low: float, last: float, max_jump: float) -> bool:
+    return (low <= first) & (low <= last) & (first <= high) & (last <= high) & (high < max_jump * low)

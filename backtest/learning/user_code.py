@@ -69,13 +69,13 @@ class UserCode:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # it is not assigned yet
                 used[name] = cell.cell_contents
-        for name, value in (
+        for label, value in (
             *used.items(),
             *enumerate(function.__defaults__ or ()),
             *(function.__kwdefaults__ or {}).items(),
         ):
-            if not str(name).startswith("__"):
-                self._visit(f"{function.__qualname__}.{name}", value, in_file)
+            if not str(label).startswith("__"):
+                self._visit(f"{function.__qualname__}.{label}", value, in_file)
 
     def _add_source(self, module: str) -> bool | None:
         """Whether a module of the user's has a file. None for a library, whose insides are not followed."""
