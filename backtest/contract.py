@@ -72,7 +72,8 @@ def check_network(
     )
     if isinstance(model, ActorStrategy):
         _check_steps(model._network, torch.from_numpy(expected)[None])
-    _check_devices(model._network, predict, expected)
+    # One row, because a batch may be shared among threads, which do not inherit the default device.
+    _check_devices(model._network, lambda: predict(rows=rows[:1]), predict(rows=rows[:1]))
     files = model._files()
     model._build(features.shape[1:], Runtime(device="cpu", seed=job.seed + 1))
     model._restore(files)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from backtest import simulate_bars
+from backtest.accelerate.stockformer import fast_stockformer
 from backtest.engine.runtime import Progress, Runtime
 from backtest.learning.windows import INFERENCE_BATCH
 from backtest.pva import PVAConfig, PVAFeatureEngineer, PVAModel
@@ -56,6 +57,7 @@ def stockformer():
     for strategy, shape in ((built(Stockformer()), [10]), (built(StockformerPanel()), [88, 11])):
         windows, plain = torch.rand(INFERENCE_BATCH, strategy.window, *shape) * 0.9, deepcopy(strategy)
         plain_stockformer(plain._network)
+        strategy._network = fast_stockformer(strategy._network)
         baseline, ours = rate(plain._apply, windows), rate(strategy._forward, windows)
         print(
             f"{type(strategy).__name__}: {ours:,.0f} windows/s; plain {baseline:,.0f}; {ours / baseline:.2f}x"

@@ -39,6 +39,8 @@ class Forest(nn.Module):
             ("roots", roots),
         ):
             self.register_buffer(name, torch.tensor(values), persistent=False)
+        leaves = self.children_of[::2] == torch.arange(len(features))
+        self.usual_leaf = float(self.threshold[leaves].abs().median())
 
     def forward(self, x: Tensor) -> Tensor:  # [batch, features] -> [batch], the margin
         nodes = self.roots.expand(len(x), -1)

@@ -25,9 +25,14 @@ class EncoderLayer(nn.Module):
         self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
 
     def forward(self, x: Tensor) -> Tensor:  # [batch, length, width]
-        query, key, value = self.project(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        read = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-        x = self.first_norm(x + self.dropout(self.merge(read)))
+        return self.mix(x, self.project(x))
+
+    def attend(self, projected: Tensor) -> Tensor:
+        query, key, value = projected.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        return F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+
+    def mix(self, x: Tensor, projected: Tensor) -> Tensor:
+        x = self.first_norm(x + self.dropout(self.merge(self.attend(projected))))
         return self.second_norm(x + self.dropout(self.contract(self.expand(x).relu_())))
 
 
@@ -45,6 +50,9 @@ class PvaEncoder(nn.Module):
     def tokens(self, windows: Tensor) -> Tensor:  # [batch, length, features] -> [batch, length, width]
         return self.layers(self.dropout(self.embed(windows) + self.positions))
 
-    def forward(self, windows: Tensor) -> Tensor:  # -> [batch, 2 * width]: the mean token and the last
-        tokens = self.tokens(windows)
+    def forward(self, windows: Tensor) -> Tensor:
+        return self.pool(self.tokens(windows))
+
+    @staticmethod
+    def pool(tokens: Tensor) -> Tensor:  # -> [batch, 2 * width]: the mean token and the last
         return torch.cat([tokens.mean(1), tokens[:, -1]], -1)

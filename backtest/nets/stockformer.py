@@ -1,12 +1,15 @@
 """Multitask-Stockformer (Ma, Xue, Lu and Chen, arXiv 2401.06139). Tensors are [batch, nodes, time, width]."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 STEPS = 2  # periods forecast
+Map = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,19 @@ class Attention(nn.Module):
         return F.layer_norm(x + self.feed_forward(x), x.shape[-1:])
 
     def read(self, x: Tensor, context: Tensor, allowed: Tensor) -> Tensor:
-        """With one head, query times key and output times value are each one matrix, which halves the work."""
-        query = F.linear(x, self.key.weight.T @ self.query.weight, self.key.weight.T @ self.query.bias)
-        read = F.scaled_dot_product_attention(query, context, context, allowed)
-        return F.linear(read, self.output.weight @ self.value.weight, self.output(self.value.bias))
+        ask, tell = (partial(F.linear, weight=weight, bias=bias) for weight, bias in self.folded())
+        return read_through(ask, tell, x, context, allowed)
+
+    def folded(self) -> list[tuple[Tensor, Tensor]]:
+        """With one head, query times key and output times value are each one layer, which halves the work."""
+        return [
+            (self.key.weight.T @ self.query.weight, self.key.weight.T @ self.query.bias),
+            (self.output.weight @ self.value.weight, self.output(self.value.bias)),
+        ]
+
+
+def read_through(ask: Map, tell: Map, x: Tensor, context: Tensor, allowed: Tensor) -> Tensor:
+    return tell(F.scaled_dot_product_attention(ask(x), context, context, allowed))
 
 
 class CausalConvolution(nn.Module):

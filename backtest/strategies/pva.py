@@ -1,6 +1,6 @@
 """PVA on the forecasting pipeline."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from typing import Any, Self
 
@@ -73,7 +73,7 @@ class Pva(NeuralStrategy):
         )
         self._model = PVAModel(config, runtime.device)
         self._network, self._device = self._model.encoder, self._model.device
-        self._embed = self._model.embedder("float32")
+        self._embed: Callable[[Tensor], Tensor] = self._model.encoder
         return list(self._network.modules())
 
     def _learn(self, lesson: Lesson) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """PVA: a transformer encoder whose embeddings feed two sets of boosted trees."""
 
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from functools import partial
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from backtest.accelerate.pva_encoder import fast_encoder
 from backtest.accelerate.slices import in_slices
 from backtest.engine.runtime import Progress
 from backtest.errors import InputError
@@ -196,10 +197,20 @@ class PVAModel:
         }
 
     def embedder(self, precision: str | None = None) -> Callable[[Tensor], Tensor]:
-        kind = getattr(torch, precision or self.config.precision)
-        encoder = self.encoder if kind == torch.float32 else deepcopy(self.encoder).to(kind)
         values_each = self.config.sequence_length * self.config.d_model
-        return lambda windows: in_slices(encoder, windows.to(kind), values_each).float()
+        exact = partial(in_slices, fast_encoder(self.encoder, torch.float32), values_each=values_each)
+        if (precision or self.config.precision) == "float32":
+            return exact
+        rough, direction = fast_encoder(self.encoder, torch.bfloat16), cast(Forest, self.forests[0])
+
+        def embed(windows: Tensor) -> Tensor:
+            """Rounding sends a window to another leaf in a tree or two, so near ties are settled in float32."""
+            embeddings = in_slices(rough, windows, values_each)
+            if (close := direction(embeddings).abs() < 2 * direction.usual_leaf).any():
+                embeddings[close] = exact(windows[close])
+            return embeddings
+
+        return embed
 
     def heads(self, embeddings: Tensor) -> Tensor:
         """[samples, 2]: the chance of a rise, and the size of the return."""

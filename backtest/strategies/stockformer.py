@@ -1,5 +1,6 @@
 """Multitask-Stockformer: on one symbol with its features as the nodes, or on a panel of symbols."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -9,7 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from backtest.accelerate.slices import in_slices
+from backtest.accelerate.stockformer import fast_stockformer
 from backtest.data.clock import micros
+from backtest.engine.runtime import Progress
 from backtest.engine.stage import Stage
 from backtest.errors import InputError
 from backtest.jit import Array
@@ -101,6 +104,11 @@ class Stockformer(NeuralStrategy):
             [stage.bars[symbol]["close"].pct_change(self.horizon) for symbol in self._traded(stage)]
         )
         return {"unit": float(np.nan_to_num(moves.abs().mean())) or 1.0}
+
+    def _predict(self, features: Array, rows: Array, progress: Progress) -> Array:
+        own = copy(self)
+        own._network = fast_stockformer(self._network.to(self._device))
+        return super(Stockformer, own)._predict(features, rows, progress)
 
     def _forward(self, windows: Tensor) -> Tensor:
         values_each = self.window * len(self._network.nodes) * self.width
