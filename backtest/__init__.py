@@ -1,9 +1,14 @@
 """Test neural trading strategies against a faithful, fast retail broker."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from backtest.version import __version__ as __version__
+
+# torch's idle threads spin for milliseconds, which slows two runs at once fifteenfold. Read when torch loads.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 if TYPE_CHECKING:
     from backtest.api.compare import compare as compare

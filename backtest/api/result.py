@@ -104,18 +104,14 @@ class Result:
             "synthetic": SYMBOL in testing.symbols,
             "stands_in_for": self._dataset.stands_in_for,
             "settings": settings,
-            "train": extent(training) if training else None,
-            "test": extent(testing),
+            **self._as_fold(),
             "test_sha256": _digest(self._candles()),
             "rejections": self.orders["status"][self.orders["rejected"]].value_counts().to_dict(),
             "stop_outs": int(np.count_nonzero(self._ledger.logs.deals["reason"] == Reason.STOP_OUT)),
             "test_precedes_training": training is not None and testing.start < training.start,
             "data": {symbol: self._describe_bars(symbol) for symbol in self._dataset.bars},
             "instruments": testing.instruments,
-            "models": self._models,
-            "diagnostics": self._diagnostics,
             "folds": self._folds,
-            "sweep": self._sweep,
             "device": next((model["device"] for model in models.values()), "cpu"),
             "versions": {"backtest": __version__, "python": platform.python_version()}
             | {name: version(name) for name in libraries},
@@ -153,6 +149,16 @@ class Result:
 
     def __repr__(self) -> str:
         return f"Result({', '.join(f'{name}={value}' for name, value in self.metrics.items())})"
+
+    def _as_fold(self) -> dict[str, Any]:
+        """The part of `description` in which the folds of a walk-forward differ."""
+        return {
+            "train": extent(self._training) if self._training else None,
+            "test": extent(self._testing),
+            "models": self._models,
+            "diagnostics": self._diagnostics,
+            "sweep": self._sweep,
+        }
 
     def _describe_bars(self, symbol: str) -> dict[str, Any]:
         bars = self._dataset.bars[symbol]

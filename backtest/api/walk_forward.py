@@ -70,8 +70,7 @@ def walk(
         [{name: value for name, value in result.metrics.items() if name not in metrics} for result in results]
     )
     described = [
-        {"fold": number, "metrics": result.metrics}
-        | {name: result.description[name] for name in ("train", "test", "models", "diagnostics", "sweep")}
+        {"fold": number, "metrics": result.metrics, **result._as_fold()}
         for number, result in enumerate(results, 1)
     ]
     job = job.model_copy(update={"params": params_of(strategy)})

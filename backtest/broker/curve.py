@@ -6,6 +6,7 @@ import numpy as np
 
 from backtest.broker.advance import advance, close_out
 from backtest.broker.book import EQUITY, EQUITY_LOW, Book, reserve
+from backtest.broker.records import Kind
 from backtest.jit import Array, inner_kernel, kernel
 
 _BLOCK = 256
@@ -23,7 +24,8 @@ def finish(
     """`day_ends` are the bars that follow each day's last. Marks shorter than the book's life are used over."""
     daily, days, done = np.full(len(day_ends) + 2, deposit), 1, 0
     peak, least = deposit, 1.0
-    reserve(book, min(len(instructions), 100_000) + 64)  # most lead to one order and one deal
+    entries = np.count_nonzero(instructions["kind"] == Kind.ENTRY.value)  # most find a position open
+    reserve(book, len(instructions) - entries + min(entries, 100_000) + 64)  # an order and a deal for each
     while True:
         done += advance(book, instructions[done:], book.last)
         if book.bar == book.last:

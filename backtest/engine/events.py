@@ -26,13 +26,15 @@ def trade_bar_by_bar(stage: Stage, handlers: Sequence[Handlers]) -> Ledger:
 
     def note_deals(first: int) -> None:
         for number, ctx in enumerate(contexts):
-            ctx.position = ctx._lots(longs[number] - shorts[number])
+            if (volume := longs[number] - shorts[number]) != volumes[number]:
+                ctx.position, volumes[number] = ctx._lots(volume), volume
             if handlers[number].on_fill:
                 unheard[number] += ctx._fills_from(first)
 
     stage.require_aligned_bars()
     desk = Desk(stage, note_deals)
     longs, shorts = desk.exposures["long_volume"].data, desk.exposures["short_volume"].data
+    volumes = [0] * len(handlers)
     contexts = [
         Context(desk, symbol, own.indicators) for symbol, own in zip(stage.symbols, handlers, strict=True)
     ]
