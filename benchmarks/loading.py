@@ -1,4 +1,7 @@
-"""How fast bars load, checks included, beside pandas with no checks. Run: python benchmarks/loading.py"""
+"""How fast bars load, checks included, beside pandas with no checks.
+
+python -m benchmarks.loading
+"""
 
 import gzip
 import tempfile
@@ -8,10 +11,10 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-from timing import best_time
 
 from backtest import InputError, load_bars, simulate_bars
 from backtest.data.check import clean_bars
+from benchmarks.timing import best_time
 
 
 def write(bars, path, metatrader):

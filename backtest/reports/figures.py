@@ -73,10 +73,10 @@ def text_of(value: Any, name: str) -> str:
 
 
 def figures(values: Mapping[str, Any], currency: str = "") -> list[Figure]:
-    """Those of `values` that have a label, in a fixed order."""
+    """Those of `values` that have a label, in a fixed order. What a model does not forecast is left out."""
     units = {"net_profit": f" {currency}".rstrip()}
     return [
         Figure(name, label, text_of(values[name], name) + units.get(name, ""), meaning)
         for name, (label, _, meaning) in _FORMATS.items()
-        if name in values
+        if name in values and not (name in _FORECASTS and values[name] is None)
     ]

@@ -115,6 +115,6 @@ def cautions(
         f"Trades whose outcome depends on the path inside a bar: {ambiguous:,} (fills: {settings['fills']}).": (
             ambiguous
         ),
-        f"Findings about holes and repairs in the bars: {findings:,}. The report lists them.": findings,
+        f"Holes and repairs in the bars: {findings:,}, listed in the report under Orders and data.": findings,
     }
     return [note for note, applies in notes.items() if applies]
