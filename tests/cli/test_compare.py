@@ -33,7 +33,8 @@ def test_a_walk_forward_prints_its_folds_and_can_be_compared(command, fortnight,
     result = as_walk_forward_of_a_model(run(CoinFlip, {"EURUSD": fortnight}))
     print_summary(result, result.save("folds"))
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert {"Walk-forward in 2 folds", "Direction accuracy 52.3%", "IC 0.031", "Rank IC n/a"} <= set(lines)
+    assert {"Walk-forward in 2 folds", "Direction accuracy 52.3%", "IC 0.031"} <= set(lines)
+    assert not any(line.startswith("Rank IC") for line in lines)
     assert any(line.startswith("1 none 2024-03-04 to 2024-03-15") for line in lines)
     assert any(line.startswith("Verdict: ") for line in lines)
     status, out, _ = command("compare", "folds")
