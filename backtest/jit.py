@@ -26,7 +26,8 @@ wide: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 narrow: Callable[[Any], int] = np.int32  # type: ignore[assignment]
 flag: Callable[[bool], bool] = np.bool_  # type: ignore[assignment]
 
-_INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+# Unless it is set, `forceinline` is inherited from the first caller, and the broker takes thrice as long to compile.
+_INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "forceinline": False}
 _CACHE = Path(numba.config.CACHE_DIR or user_cache_path("neural-backtest"))
 
 # glibc gives large freed blocks back to the system, and faulting them in again takes a third of a short run.
@@ -68,7 +69,7 @@ def lean_kernel(function: F) -> F:
 
 def inlined_kernel(function: F) -> F:
     """A lean kernel on every order's path. Not for loops over bars, which vectorise worse when inlined."""
-    return numba.njit(**_INNER, _nrt=False, forceinline=True)(function)
+    return numba.njit(**_INNER | {"forceinline": True}, _nrt=False)(function)
 
 
 def parallel_kernel(function: F) -> F:
