@@ -158,11 +158,11 @@ class _MaskedAttention(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *to_outputs: Tensor) -> tuple[Tensor, Tensor, None]:
-        (to_read,) = to_outputs
+        (to_read,), inputs = to_outputs, context.saved_tensors
         batch, channels, heads, length = to_read.shape
-        to_queries = torch.empty_like(context.saved_tensors[0])
+        to_queries = torch.empty_like(inputs[0])
         to_tokens = to_read.new_empty(batch, channels, length)
-        _backward(*(x.numpy() for x in (to_queries, to_tokens, _to_lanes(to_read), *context.saved_tensors)))
+        _backward(*(x.numpy() for x in (to_queries, to_tokens, _to_lanes(to_read), *inputs)))
         return _from_lanes(to_queries, channels, heads), to_tokens, None
 
 

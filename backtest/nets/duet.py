@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from backtest.nets.blocks import RunningNorm, action_layer
 from backtest.nets.duet_block import DuetBlock, channel_mask
@@ -13,7 +15,7 @@ from backtest.nets.risk_manager import RiskManager
 
 PHASES = (5, 15)  # bars folded into one row by each block
 _GROUP = 3  # bars merged by the layer after the blocks
-_SLICE = 64
+_SLICE, _KEPT = 64, 256  # windows
 
 
 @dataclass(frozen=True)
@@ -72,12 +74,14 @@ class DuetNet(nn.Module):
 
     def encode(self, windows: Tensor) -> Tensor:  # [batch, window, features], oldest bar first -> [batch, 8]
         x = self.normalise(windows.flip(1))
-        # On a processor, the blocks' intermediate values should fit its cache.
-        x = torch.cat(
-            [self.blocks(part) for part in x.split(_SLICE if x.is_cpu and x.requires_grad else len(x))]
-        )
+        x = self._blocks_in_slices(x) if x.is_cpu and x.requires_grad else self.blocks(x)
         summary = self.merge(x.reshape(len(x), -1, _GROUP * x.shape[2])).flatten(1)
         return torch.cat([self.direction(summary), self.propose(summary)], -1)
+
+    def _blocks_in_slices(self, x: Tensor) -> Tensor:
+        """A slice fits a processor's cache. Gradients need 0.8 MB a window, so a large batch computes it again."""
+        blocks = partial(checkpoint, self.blocks, use_reentrant=False) if len(x) > _KEPT else self.blocks
+        return torch.cat([blocks(part) for part in x.split(_SLICE)])
 
     def workings(self, windows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """For each block, over these windows: each expert's share of the work, and the mean channel mask."""

@@ -3,6 +3,7 @@ from copy import deepcopy
 import pytest
 import torch
 
+from backtest.accelerate.duet_block import fuse_blocks
 from backtest.nets.duet import DuetNet, DuetSizes
 from benchmarks.literal_duet import make_literal
 
@@ -59,3 +60,15 @@ def test_every_parameter_gets_a_gradient(network):
         for name, weights in learner.named_parameters()
         if weights.grad is None or not weights.grad.isfinite().all()
     ] == []
+
+
+def test_a_batch_that_is_computed_again_gets_the_same_gradients(monkeypatch):
+    def gradients(kept):
+        monkeypatch.setattr("backtest.nets.duet._KEPT", kept)
+        torch.manual_seed(0)
+        learner = DuetNet(30, 9, 12, DuetSizes(key_width=8, hidden=8)).train()
+        fuse_blocks(learner)
+        learner.encode(torch.randn(70, 30, 9)).square().sum().backward()
+        return [weights.grad for weights in learner.blocks.parameters()]
+
+    torch.testing.assert_close(gradients(kept=0), gradients(kept=70))
