@@ -24,7 +24,7 @@ def finish(
     """`day_ends` are the bars that follow each day's last. Marks shorter than the book's life are used over."""
     daily, days, done = np.full(len(day_ends) + 2, deposit), 1, 0
     peak, least = deposit, 1.0
-    entries = np.count_nonzero(instructions["kind"] == Kind.ENTRY.value)  # most find a position open
+    entries = int(np.count_nonzero(instructions["kind"] == Kind.ENTRY.value))  # most find a position open
     reserve(book, len(instructions) - entries + min(entries, 100_000) + 64)  # an order and a deal for each
     while True:
         done += advance(book, instructions[done:], book.last)
