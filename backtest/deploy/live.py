@@ -123,7 +123,7 @@ class _Decider:
 class Live(_Decider):
     """`strategy` is a run file or what `run` takes. `history` warms it up, and is not decided on.
 
-    It uses the model that `version` names, or else the newest that was stored with these parameters.
+    It uses the model that `version` names, or else the one with these parameters whose training ends latest.
     """
 
     def __init__(self, strategy: Any, history: Mapping[str, pd.DataFrame], **sections: Any) -> None:

@@ -52,18 +52,24 @@ def find_version(versions: Path, version: str) -> Path:
 
 
 def newest_version(versions: Path, wanted: dict[str, Any], within: tuple[int, int]) -> str:
-    """Of the models that agree with the `wanted` settings and were trained `within` these times."""
-    for folder in sorted(versions.glob("[!.]*/"), key=lambda folder: -folder.stat().st_mtime_ns):
+    """Of the models that agree with the `wanted` settings and were trained `within` these times.
+
+    The latest bar wins, and then the longest period: a walk-forward stores its folds' models here too.
+    """
+    ranked = []
+    for folder in versions.glob("[!.]*/"):
         settings = load_model(folder)[0].settings
         if "train" in settings and not first_difference(settings, wanted, ()):
             first, last = (
                 pd.Timestamp(settings["train"][end]).value // 1000 for end in ("first_bar", "last_bar")
             )
             if within[0] <= first and last < within[1]:
-                return folder.name
-    raise InputError(
-        f"{versions} holds no model with these settings. Make one with `train`, or name a `version`."
-    )
+                ranked.append((last, -first, folder.stat().st_mtime_ns, folder.name))
+    if not ranked:
+        raise InputError(
+            f"{versions} holds no model with these settings. Make one with `train`, or name a `version`."
+        )
+    return max(ranked)[-1]
 
 
 def save_model(folder: Path, card: Card, files: Mapping[str, bytes]) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from backtest import InputError, Live, run
+from backtest import InputError, Live, run, train
 from backtest.api.run import Backtest, load_job_bars, make_job
 from backtest.broker.statement import Line
 from backtest.learning.closed_loop import trade_in_steps
@@ -69,3 +69,12 @@ def test_predict_needs_only_recent_bars_and_reads_the_account(command):
     assert flat["decision"] == pytest.approx(whole["decision"], rel=1e-4)
     assert long["decision"] != short["decision"]
     assert command("predict", "job.yaml", "--account", "{lots: 1}")[0] == 2
+
+
+def test_a_later_model_of_a_shorter_period_does_not_displace_the_whole_one():
+    strategy = Mine(epochs=1, window=8)
+    train(strategy, {"SYNTH": PAST})
+    whole = Live(strategy, {"SYNTH": PAST}).feed(COMING.iloc[0])["model"]
+    for part in (PAST.iloc[:-500], PAST.iloc[500:]):  # as the folds of a walk-forward
+        train(strategy, {"SYNTH": part})
+    assert Live(strategy, {"SYNTH": PAST}).feed(COMING.iloc[0])["model"] == whole
