@@ -136,10 +136,7 @@ def net_profit(exits: Array) -> Array:
 def _table(columns: dict[str, Any]) -> pd.DataFrame:
     """`pd.DataFrame(columns)` without its guessing at types, which takes as long as a thousand trades."""
     blocks = [
-        (
-            values[None] if isinstance(values, np.ndarray) else values,
-            np.array([place]),
-        )
+        (values[None] if isinstance(values, np.ndarray) else values, np.array([place]))
         for place, values in enumerate(columns.values())
     ]
     rows = pd.RangeIndex(len(columns["symbol"]))

@@ -41,9 +41,8 @@ def _cuts(outputs: Outputs, length: int) -> list[int]:
         changes = shortest + np.flatnonzero(_differ(values[shortest:], values[shortest - 1 : -1]))
         if len(changes) > length // 2:  # any cut will do, so all such outputs share some that are cheap
             changes = np.geomspace(shortest, length - 1, _CHANGES).astype(int)
-        elif (
-            len(changes) > _CHANGES
-        ):  # from the first to the last, but mostly early, where a cut costs little
+        elif len(changes) > _CHANGES:
+            # From the first to the last, but mostly early, where a cut costs little.
             gaps = np.geomspace(1, len(changes) - _CHANGES + 1, _CHANGES).round().astype(int) - 1
             changes = changes[np.arange(_CHANGES) + gaps]
         cuts.update(changes.tolist(), (changes + 1).tolist())
