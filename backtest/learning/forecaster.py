@@ -10,7 +10,6 @@ import pandas as pd
 
 from backtest.data.clock import micros
 from backtest.engine.columns import as_columns
-from backtest.engine.lookahead import refuse_lookahead
 from backtest.engine.metrics import Metrics, measure
 from backtest.engine.runtime import Progress, Runtime
 from backtest.engine.signals import Signals
@@ -18,6 +17,7 @@ from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError
 from backtest.jit import Array
+from backtest.learning.checked import checked_decisions, checked_features
 from backtest.learning.features import candle_features
 from backtest.learning.fingerprint import as_stored, describe_training, first_difference, identify
 from backtest.learning.labels import Labels, Split, forward_returns, label_ends, purged_split
@@ -272,14 +272,7 @@ class Forecaster(Strategy):
         return self._table_of(stage.bars[self._symbol], runtime)
 
     def _table_of(self, bars: pd.DataFrame, runtime: Runtime) -> Table:
-        what = f"{type(self).__name__}.features"
-
-        def compute(bars: pd.DataFrame) -> dict[str, Array]:
-            return as_columns(self.features(bars.copy(deep=False)), bars, what)
-
-        columns = compute(bars)
-        if runtime.check:
-            refuse_lookahead(compute, bars, columns, what)
+        columns = checked_features(self, bars, runtime)
         values = np.column_stack(list(columns.values()))
         return Table(bars.index, list(columns), values, whole_runs(np.isfinite(values).all(1), self.window))
 
@@ -346,14 +339,7 @@ class Forecaster(Strategy):
         rows, known = self._outputs(stage, runtime)
         outputs = np.full((len(stage.bars[symbol]), known.shape[1]), np.nan)
         outputs[rows], self._round_trip = known, stage.round_trip_costs(symbol)
-
-        def decide(bars: pd.DataFrame) -> Signals:
-            return self.decide(outputs[: len(bars)].copy(), bars)
-
-        ours = all(method.__module__.startswith("backtest.") for method in (self.decide, self.forecast))
-        return self._checked_instructions(
-            decide, stage, symbol, replace(runtime, check=runtime.check and not ours), "decide"
-        )
+        return checked_decisions(self, outputs, stage, symbol, runtime)
 
     def _of_the_rule(self) -> set[str]:
         """The parameters that a trained model can be given other values of: those that only `decide` reads."""

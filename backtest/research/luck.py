@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from backtest.broker.ledger import Ledger
 from backtest.data.clock import DAYS_A_YEAR
@@ -14,6 +13,7 @@ from backtest.jit import Array
 from backtest.research.baselines import buy_and_hold, random_entries
 from backtest.research.bootstrap import sharpe_interval, trade_intervals
 from backtest.research.replays import Replay
+from backtest.research.rollover import rollover_profit
 from backtest.research.sharpe import luckiest_sharpe, probabilistic_sharpe
 from backtest.research.verdict import judge
 
@@ -38,7 +38,7 @@ def assess_luck(ledger: Ledger, stage: Stage, metrics: Metrics, variants: Sequen
         "variants": len(variants),
         "luckiest_sharpe": hurdle * year**0.5,
         "buy_and_hold": buy_and_hold(ledger, stage),
-        "rollover_profit": _rollover_profit(ledger.trades) if stage.calendar == "fx" else None,
+        "rollover_profit": rollover_profit(ledger.trades) if stage.calendar == "fx" else None,
         "fills": replay and replay.under_fills(),
         "spread": replay and replay.against_spread(),
         "random_entries": replay and random_entries(ledger, stage),
@@ -51,9 +51,3 @@ def _overlap(deals: Array) -> float:
     exits = np.flatnonzero(deals["exit"])
     opened = np.sort(deals["ticket"][exits]).searchsorted(exits)
     return float(np.mean(opened - np.arange(len(exits))))
-
-
-def _rollover_profit(trades: pd.DataFrame) -> float:
-    """Of trades opened from 16:00 to 18:30 New York, when bid prices dip only because the real spread opens."""
-    opened = trades["entry_time"].dt.tz_convert("America/New_York").dt
-    return round(float(trades["profit"][(opened.hour + opened.minute / 60).between(16, 18.5)].sum()), 2)
