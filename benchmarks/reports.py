@@ -1,4 +1,4 @@
-"""What a report costs to write and to open, and how often the verdict is fooled.
+"""What a report costs to write and to open.
 
 python -m benchmarks.reports
 
@@ -18,7 +18,6 @@ import numpy as np
 
 from backtest import Signals, Strategy, run, simulate_bars
 
-FREE = {"spread": 0, "commission": 0, "slippage": 0, "swap_long": 0, "swap_short": 0}
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
 QUIET += ["--disable-background-networking", "--disable-component-update"]
 CASES = {
@@ -62,14 +61,6 @@ def time_opening(chromium: str) -> None:
             page.close()
 
 
-def count_believed() -> None:
-    believed = 0
-    for seed in range(200):
-        bars = {"SYNTH": simulate_bars(start="2024-01-01", end="2024-03-01", seed=seed)}
-        believed += run(CoinFlip(seed=seed), bars, costs=FREE, check=False).luck()["verdict"]["favourable"]
-    print(f"coin flips without costs that get a favourable verdict: {believed} of 200")
-
-
 def main() -> None:
     script = Path(__file__).resolve()
     with TemporaryDirectory() as folder, chdir(folder):
@@ -77,7 +68,6 @@ def main() -> None:
             subprocess.run([sys.executable, script, case], check=True)
         if (chromium := shutil.which("chromium")) and find_spec("playwright"):
             time_opening(chromium)
-        count_believed()
 
 
 if __name__ == "__main__":

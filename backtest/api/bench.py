@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from backtest.engine.strategy import Strategy, changed_state, params_of
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.research.overfitting import block_moments
+from backtest.research.ruin import is_ruined
 from backtest.settings import assign, parse
 
 _OF_TRADING = ("costs", "account", "rules", "fills", "instruments")  # a trained network serves all of these
@@ -43,6 +44,7 @@ class Outcome(NamedTuple):
     metrics: Metrics | None
     moments: list[list[float]] | None  # of its daily results, for the probability of overfitting
     error: str | None = None
+    ruined: bool = False
 
 
 class Bench:
@@ -159,13 +161,15 @@ class Bench:
     def measure(self, plan: Plan) -> Outcome:
         """When choosing, a variant that fails is recorded. Otherwise its error is raised."""
         try:
-            ledger, metrics = self._trade(plan)
+            ledger, metrics, stage = self._trade(plan)
         except Exception as error:
             if not self.choosing:
                 raise
             return Outcome(None, None, _describe(error))
+        if not self.choosing:
+            return Outcome(metrics, None)
         daily = ledger.curve.daily
-        return Outcome(metrics, block_moments(np.diff(daily) / daily[0]) if self.choosing else None)
+        return Outcome(metrics, block_moments(np.diff(daily) / daily[0]), None, is_ruined(ledger, stage))
 
     def daily_returns(self, plan: Plan) -> Array:
         return daily_returns(self._trade(plan)[0].curve.daily)
@@ -175,13 +179,14 @@ class Bench:
         own.dataset = replace(self.dataset, bars={})
         return own
 
-    def _trade(self, plan: Plan) -> tuple[Ledger, Metrics]:
+    def _trade(self, plan: Plan) -> tuple[Ledger, Metrics, Stage]:
         backtest = self._backtest(plan.sections)[0]
         fitted = self.fitted(plan) or backtest.fit(self.variant(plan))
         runtime = replace(backtest.runtime, whole_curve=False, progress=Progress())
         forecasts = self.networks[plan.network][1] if plan.network else {}
         assert isinstance(forecasts, dict)
-        return trade(fitted.copies, self._stage(plan.sections, fitted), runtime, forecasts)
+        stage = self._stage(plan.sections, fitted)
+        return *trade(fitted.copies, stage, runtime, forecasts), stage
 
     def _backtest(self, sections: dict[str, Any]) -> tuple[Backtest, dict[str, Stage]]:
         key = _key(sections)
@@ -220,6 +225,10 @@ class Bench:
 
     def judged_on(self, plan: Plan) -> Stage:
         return self._stage(plan.sections, self.fitted(plan) or Fitted({}, {}))
+
+    def markets(self, plans: Iterable[Plan]) -> Iterator[Stage]:
+        """One stage for each set of symbols that the plans trade."""
+        return map(self.judged_on, {repr(plan.sections.get("data.symbols")): plan for plan in plans}.values())
 
 
 def _key(values: Any) -> str:

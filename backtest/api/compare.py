@@ -36,13 +36,17 @@ def compare(
     entrants, skipped = [_entrant(source) for source in sources if source not in files], {}
     if (changes or data) and not files:
         raise InputError("--set and --data change run files, and none of these is one.")
+    results = {}
     for file in files:
         tell(f"Running {file}")
         try:
-            entrants.append(folder_entrant(file.stem, _run(file, changes, data)))
+            strategy, job = read_run_file(file, changes, data)
+            results[file] = Backtest(job, strategy, load_job_bars(job)).run(strategy)
         except InputError as error:
             skipped[str(file)] = str(error)
             tell(f"Left out {file}: {error}")
+    # Saved once all have run, so that each verdict counts the others among its variants.
+    entrants += [folder_entrant(file.stem, _save(results[file], file, changes, data)) for file in results]
     if not entrants:
         faults = "".join(f"\n{file}: {why}" for file, why in skipped.items())
         raise InputError(f"There is no run to compare.{faults}")
@@ -74,11 +78,9 @@ def _entrant(source: Result | Path) -> Entrant:
     )
 
 
-def _run(file: Path, changes: Sequence[str], data: Path | None) -> Path:
-    strategy, job = read_run_file(file, changes, data)
+def _save(result: Result, file: Path, changes: Sequence[str], data: Path | None) -> Path:
     options = [
         *(["--data", str(data)] if data else []),
         *(word for one in changes for word in ("--set", one)),
     ]
-    result = Backtest(job, strategy, load_job_bars(job)).run(strategy)
     return result.save(new_run_folder(file.stem), ["run", str(file), *options])

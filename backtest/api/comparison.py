@@ -14,7 +14,7 @@ from backtest.data.synth import SYMBOL
 from backtest.reports.record import Entrant, Ground, Standing
 from backtest.reports.wording import SIMULATED, some_symbols, strategy_name
 from backtest.research.ranking import leads_of_first
-from backtest.research.verdict import CONFIDENCE, FEWEST_DAYS
+from backtest.research.verdict import CONFIDENCE, FEWEST_DAYS, FEWEST_TRADES
 
 _FIGURES = (
     *("total_return", "net_profit", "trades", "profit_factor", "win_rate"),
@@ -23,7 +23,7 @@ _FIGURES = (
 
 
 class Comparison:
-    """The ground that most runs share comes first, and on each ground the highest Sharpe ratio."""
+    """The ground that most runs share comes first, and on each ground the highest Sharpe ratio that can win."""
 
     def __init__(self, entrants: Sequence[Entrant], skipped: Mapping[str, str]) -> None:
         self.skipped = dict(skipped)  # the run files that could not run, and why
@@ -108,8 +108,16 @@ def _standing(members: list[Entrant], mismatch: str) -> Standing:
     return Standing(name, members, metrics, mismatch, None)
 
 
-def _rank(row: Standing) -> float:
-    return np.inf if row.metrics["sharpe"] is None else -row.metrics["sharpe"]
+def _rank(row: Standing) -> tuple[bool, bool, float]:
+    sharpe = row.metrics["sharpe"]
+    return sharpe is None, bool(_why_it_cannot_win(row)), -(sharpe or 0)
+
+
+def _why_it_cannot_win(row: Standing) -> str:
+    if any(member.ruined for member in row.members):
+        return "ruined its account"
+    positions = row.metrics["positions"]
+    return f"has too few trades ({positions:g})" if positions < FEWEST_TRADES else ""
 
 
 def _describe(ground: Ground) -> str:
@@ -127,6 +135,8 @@ def _tested(rows: list[Standing]) -> tuple[list[Standing], str]:
     rivals = [row for row in rows if row.metrics["sharpe"] is not None]
     if len(rivals) < 2:
         return rows, "There are no two comparable runs with trades, so none is tested against another."
+    if _why_it_cannot_win(rivals[0]):
+        return rows, f"No run can be called the best: {_barred(rivals)}."
     returns = pd.concat([one.daily["return"] for row in rivals for one in row.members], axis=1, sort=True)
     if len(returns) < FEWEST_DAYS:
         return rows, f"There are too few days ({len(returns)}) to tell whether the best beats the rest."
@@ -137,12 +147,19 @@ def _tested(rows: list[Standing]) -> tuple[list[Standing], str]:
 
 
 def _finding(best: Standing, others: Sequence[Standing]) -> str:
-    lead = f"{best.name} has the highest Sharpe ratio ({best.metrics['sharpe']:.2f})"
-    names = [row.name for row in others if (row.p_value or 0) > 1 - CONFIDENCE]
-    rivals = ", ".join(names) if len(names) <= 4 else f"{len(names)} of the other {len(others)}"
-    outcome = (
-        f"but its lead over {rivals} could be luck"
-        if names
-        else "and beats the rest by more than luck explains"
-    )
-    return f"{lead}, {outcome}.{'' if best.metrics['net_profit'] > 0 else ' Even so, it made no profit.'}"
+    higher = [row for row in others if row.metrics["sharpe"] > best.metrics["sharpe"]]
+    close = [row.name for row in others if row not in higher and (row.p_value or 0) > 1 - CONFIDENCE]
+    finding = f"{best.name} has the highest Sharpe ratio ({best.metrics['sharpe']:.2f})"
+    finding += " of the runs that can win" if higher else ""
+    if close:
+        rivals = ", ".join(close) if len(close) <= 4 else f"{len(close)} of the other {len(others)}"
+        finding += f", but its lead over {rivals} could be luck"
+    elif not higher:
+        finding += ", and beats the rest by more than luck explains"
+    finding += "." if best.metrics["net_profit"] > 0 else ". Even so, it made no profit."
+    return f"{finding} A higher ratio does not count where {_barred(higher)}." if higher else finding
+
+
+def _barred(rows: Sequence[Standing]) -> str:
+    reasons = [f"{row.name} {_why_it_cannot_win(row)}" for row in rows[:4]]
+    return ", and ".join(reasons + [f"likewise {len(rows) - 4} more"] * (len(rows) > 4))

@@ -9,12 +9,13 @@ import pandas as pd
 
 from backtest.api.run_folder import StoredRun, read_run_folder
 from backtest.data.clock import DAYS_A_YEAR
-from backtest.engine.metrics import daily_table, ratios, trade_figures
+from backtest.engine.metrics import daily_table, position_figures, ratios
 from backtest.reports.metatrader_figures import deal_figures, holding_figures
 from backtest.reports.metatrader_file import TesterReport, read_tester_report
 from backtest.reports.metatrader_positions import match_deals
 from backtest.reports.record import Entrant, Ground
 from backtest.reports.wording import cautions
+from backtest.research.ruin import RUINOUS_DRAWDOWN
 
 _FROM_BALANCE = (
     "A MetaTrader report holds no equity curve, so its curve, Sharpe and Sortino come from the daily balance "
@@ -38,12 +39,21 @@ def run_entrant(name: str, run: StoredRun) -> Entrant:
         name,
         Ground(symbols, test["first_bar"][:10], test["last_bar"][:10], description["test_sha256"]),
         _dotted(sections) | {"folds": len(description["folds"])},
-        run.metrics | {"total_return": run.statistics["growth"]["total_return"]},
+        {"positions": run.metrics["trades"]}
+        | run.metrics
+        | {"total_return": run.statistics["growth"]["total_return"]},
         run.statistics["metatrader"],
         run.daily,
         run.luck["verdict"],
         cautions(description, run.metrics, run.luck),
+        description["ruined"] if "ruined" in description else _looks_ruined(run),
     )
+
+
+def _looks_ruined(run: StoredRun) -> bool:
+    """For the folders of the first release, which do not say."""
+    short_of_money = run.metrics["net_profit"] < 0 and "no_money" in run.description["rejections"]
+    return short_of_money or run.metrics["max_drawdown"] >= RUINOUS_DRAWDOWN
 
 
 def _dotted(sections: Mapping[str, Any]) -> dict[str, Any]:
@@ -61,6 +71,7 @@ def metatrader_entrant(path: Path) -> Entrant:
     printed = report.equity_drawdown
     metrics = {
         "net_profit": figures["net_profit"],
+        "trades": figures["trades"],
         "total_return": figures["net_profit"] / report.deposit,
         "max_drawdown": min(figures["balance_drawdown_relative"] if printed is None else printed, 1.0),
     }
@@ -78,11 +89,12 @@ def metatrader_entrant(path: Path) -> Entrant:
             tuple(report.symbols), f"{daily.index[0]:%Y-%m-%d}", f"{daily.index[-1]:%Y-%m-%d}", report.server
         ),
         settings,
-        metrics | trade_figures(profits) | ratios(daily["return"].dropna().to_numpy(), year),
+        metrics | position_figures(profits) | ratios(daily["return"].dropna().to_numpy(), year),
         figures | holding_figures(opened, closed) | {"symbols": len(report.symbols)},
         daily,
         None,
         [_FROM_BALANCE, *(transfers if report.transfers else [])],
+        metrics["max_drawdown"] >= RUINOUS_DRAWDOWN,
     )
 
 

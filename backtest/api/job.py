@@ -38,6 +38,7 @@ class Job(Section):
     walk_forward: WalkForward = WalkForward()
     sweep: Sweep = Field(default_factory=Sweep)
     check: bool = True  # for look-ahead
+    trust_data: bool = False  # that a signal too good to be true is no leak
 
     @field_validator("params", "instruments", mode="before")
     @classmethod

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.api.bench import Bench, Outcome
+from backtest.api.contenders import fixed_terms, why_excluded
 from backtest.api.job import Job
 from backtest.api.journal import Journal
 from backtest.api.periods import Period, choose_periods
@@ -16,10 +17,10 @@ from backtest.api.progress import ShownProgress
 from backtest.api.result import Result, extent
 from backtest.api.run import Backtest, load_job_bars, make_job
 from backtest.api.space import Range, Sweep, combinations
+from backtest.api.variants import record_variants
 from backtest.api.workers import Workers
-from backtest.data.clock import DAYS_A_YEAR
 from backtest.data.sources import Dataset
-from backtest.engine.strategy import Strategy
+from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError, require_extra
 from backtest.research.overfitting import neighbourhood, overfitting_probability
 from backtest.research.sharpe import luckiest_sharpe, probabilistic_sharpe
@@ -67,18 +68,14 @@ def choose_and_test(
             update={"train": training.period() if training else Period(), "test": testing.period()}
         )
     bench, plan = Bench(job, strategy, dataset, choosing=True), job.sweep
+    terms = fixed_terms(job, params_of(strategy))
+    if plan.search:  # it would spend its trials on the kindest terms
+        plan = plan.model_copy(update={"search": plan.search | {key: [terms[key]] for key in terms}})
     trials = _try_all(bench, plan, Workers(bench, workers, cluster))
-    scores = np.array([_score(outcome, plan) for _, outcome in trials])
+    excluded = [why_excluded(*trial, terms, plan.min_trades) for trial in trials]
+    scores = np.array([_score(trial, terms, plan) for trial in trials])
     if np.isnan(scores).all():
-        failures = [outcome.error for _, outcome in trials if outcome.error]
-        if len(failures) == len(trials):
-            raise InputError(f"sweep: every trial failed. The first: {failures[0]}")
-        if not any(plan.objective in (outcome.metrics or ()) for _, outcome in trials):
-            raise InputError(f"sweep.objective: {type(strategy).__name__} has no {plan.objective}.")
-        raise InputError(
-            f"sweep: no trial had {plan.min_trades} trades and a {plan.objective}. "
-            "Lower `sweep.min_trades`, or widen the sweep."
-        )
+        raise InputError(_why_no_winner(trials, excluded, plan, type(strategy).__name__))
     best = int(np.nanargmax(scores))
     winner = bench.plan(trials[best][0])
     for key, (backtest, untrained) in bench.untrained([winner]).items():  # after resuming
@@ -89,16 +86,35 @@ def choose_and_test(
     result = Backtest(winning_job, variant, winning_data, balance).run(variant, bench.fitted(winner))
     table = pd.DataFrame(
         [
-            {**combination, **(outcome.metrics or {}), "error": outcome.error}
-            for combination, outcome in trials
+            {**combination, **(outcome.metrics or {}), "excluded": why, "error": outcome.error}
+            for (combination, outcome), why in zip(trials, excluded, strict=True)
         ]
     )
-    return replace(result, trials=table, _sweep=_summarise(bench, trials, scores, best, table))
+    measured = [outcome.metrics for _, outcome in trials if outcome.metrics]
+    record_variants([bench.judged_on(winner)], measured, in_fold=balance is not None)
+    summary = _summarise(bench, trials, scores, best, table) | {"fixed_terms": terms}
+    return replace(result, trials=table, _sweep=summary)
 
 
-def _score(outcome: Outcome, plan: Sweep) -> float:
-    metrics = outcome.metrics or {"trades": -1}
-    if (metrics["trades"] or 0) < plan.min_trades:
+def _why_no_winner(trials: Sequence[Trial], excluded: list[str | None], plan: Sweep, name: str) -> str:
+    if set(excluded) <= {"failed", "other terms"}:
+        return f"sweep: every trial failed. The first: {trials[excluded.index('failed')][1].error}"
+    if not any(plan.objective in (outcome.metrics or ()) for _, outcome in trials):
+        return f"sweep.objective: {name} has no {plan.objective}."
+    if ruined := excluded.count("ruined"):
+        return (
+            f"sweep: no trial can win. {ruined:,} of {len(trials):,} ruined the account or reached its loss limit, "
+            f"and no other had {plan.min_trades} trades. Trade a smaller size or less often, or widen the sweep."
+        )
+    return (
+        f"sweep: no trial had {plan.min_trades} trades and a {plan.objective}. "
+        "Lower `sweep.min_trades`, or widen the sweep."
+    )
+
+
+def _score(trial: Trial, terms: Mapping[str, Any], plan: Sweep) -> float:
+    metrics = trial[1].metrics
+    if metrics is None or why_excluded(*trial, terms, plan.min_trades):
         return np.nan
     if plan.objective == "profit_factor" and metrics["profit_factor"] is None and metrics["win_rate"]:
         return np.inf  # it never lost
@@ -163,8 +179,8 @@ def _search(
         tried = try_some(
             [{name: suggest(trial, name, axis) for name, axis in plan.search.items()} for trial in asked]
         )
-        for trial, (_, outcome) in zip(asked, tried, strict=True):
-            study.tell(trial, float(np.nan_to_num(_score(outcome, plan), nan=-np.inf)))
+        for trial, answer in zip(asked, tried, strict=True):
+            study.tell(trial, float(np.nan_to_num(_score(answer, {}, plan), nan=-np.inf)))
         yield from tried
 
 
@@ -174,7 +190,8 @@ def _summarise(
     (combination, outcome), plan = trials[best], bench.job.sweep
     winner, contenders = bench.plan(combination), np.flatnonzero(~np.isnan(scores)).tolist()
     stage, daily = bench.judged_on(winner), bench.daily_returns(winner)
-    sharpes = table["sharpe"].dropna().to_numpy(float) / DAYS_A_YEAR[stage.calendar] ** 0.5
+    sharpes = table["sharpe"].dropna().to_numpy(float) / stage.days_a_year**0.5
+    profits = table["net_profit"].where(table["excluded"] != "other terms").to_numpy(float)
     return {
         "objective": plan.objective,
         "min_trades": plan.min_trades,
@@ -182,13 +199,12 @@ def _summarise(
         "trials": len(trials),
         "failed": int(table["error"].notna().sum()),
         "contenders": len(contenders),
+        "excluded": {why: int(count) for why, count in table["excluded"].value_counts().items()},
         "chosen_on": extent(stage),
         "winner": combination,
         "winner_row": best,
         "metrics": outcome.metrics,
-        "neighbourhood": neighbourhood(
-            table[list(combination)], scores, table["net_profit"].to_numpy(float), best
-        ),
+        "neighbourhood": neighbourhood(table[list(combination)], scores, profits, best),
         "overfitting_probability": overfitting_probability(
             np.array([trials[row][1].moments for row in contenders])
         ),

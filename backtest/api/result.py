@@ -5,7 +5,7 @@ import os
 import platform
 import shlex
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -19,11 +19,11 @@ from pydantic_core import to_jsonable_python
 from backtest.api.job import Job
 from backtest.api.run_folder import FORMAT, check_page, write_page, write_run_folder
 from backtest.api.statistics import further_figures
-from backtest.api.variants import record_variants, variants_tried
+from backtest.api.variants import variants_tried
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import SPREAD, live_bars
 from backtest.broker.records import Reason
-from backtest.data.clock import DAYS_A_YEAR, micros, timeframe_name
+from backtest.data.clock import micros, timeframe_name
 from backtest.data.sources import Dataset
 from backtest.data.synth import SYMBOL
 from backtest.engine.metrics import Metrics, daily_table, day_closes
@@ -33,6 +33,8 @@ from backtest.reports.figures import figures
 from backtest.reports.html import render
 from backtest.reports.record import Candles, RunRecord
 from backtest.research.luck import assess_luck
+from backtest.research.ruin import is_ruined
+from backtest.research.verdict import judge
 from backtest.version import __version__
 
 if TYPE_CHECKING:
@@ -52,11 +54,17 @@ class Result:
     _folds: list[dict[str, Any]] = field(default_factory=list)
     _sweep: dict[str, Any] | None = None
     trials: pd.DataFrame | None = None  # of the sweep that chose it
+    _checked_rerun: Callable[[], Metrics] | None = None  # of a run that skipped the look-ahead check
 
     @property
     def trades(self) -> pd.DataFrame:
         """One row for each exit, whole or partial."""
         return self._ledger.trades
+
+    @property
+    def positions(self) -> pd.DataFrame:
+        """One row for each position, whatever its number of `exits`. Prices are averages, and money is summed."""
+        return self._ledger.positions
 
     @property
     def equity(self) -> pd.DataFrame:
@@ -86,9 +94,26 @@ class Result:
 
     def luck(self) -> dict[str, Any]:
         """The `verdict` and its evidence, given the variants that the workspace has tried so far."""
-        return assess_luck(
-            self._ledger, self._testing, self.metrics, variants_tried(self._testing, self.metrics)
-        )
+        variants = variants_tried(self._testing, self.metrics, walked=bool(self._folds))
+        luck = assess_luck(self._ledger, self._testing, self.metrics, variants, self._job.trust_data)
+        if luck["verdict"]["favourable"] and (cause := self._look_ahead_cause):
+            luck["verdict"] = judge(self.metrics, luck, [cause])
+        return luck
+
+    @cached_property
+    def _look_ahead_cause(self) -> str | None:
+        """The check may be skipped while exploring, but no verdict is favourable without it."""
+        if self._training and self._testing.start < self._training.start:
+            return "It was trained on later bars than it was tested on."
+        if self._job.check:
+            return None
+        if self._checked_rerun is None:
+            return "The look-ahead check was off, so it may have seen later bars. Run it with `check: true`."
+        try:
+            same = self._checked_rerun()["net_profit"] == self.metrics["net_profit"]
+        except Exception as error:  # the user's code, on bars that the check has changed
+            return f"The look-ahead check was off, and it does not pass: {error}"
+        return None if same else "The look-ahead check was off, and a run with it gives another result."
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -108,6 +133,7 @@ class Result:
             "test_sha256": _digest(self._candles()),
             "rejections": self.orders["status"][self.orders["rejected"]].value_counts().to_dict(),
             "stop_outs": int(np.count_nonzero(self._ledger.logs.deals["reason"] == Reason.STOP_OUT)),
+            "ruined": is_ruined(self._ledger, testing),
             "test_precedes_training": training is not None and testing.start < training.start,
             "data": {symbol: self._describe_bars(symbol) for symbol in self._dataset.bars},
             "instruments": testing.instruments,
@@ -120,8 +146,8 @@ class Result:
 
     def save(self, folder: str | Path, arguments: Sequence[str] = ()) -> Path:
         """Write the run folder, with its report. `arguments` are those of the command that made the run."""
-        record_variants(self._testing, [self.metrics])
-        tables = {name: getattr(self, name) for name in ("trades", "orders", "deals", "equity", "daily")}
+        names = ("trades", "positions", "orders", "deals", "equity", "daily")
+        tables = {name: getattr(self, name) for name in names}
         tables |= {} if self.trials is None else {"trials": self.trials}
         description = self.description | ({"command": _command(arguments)} if arguments else {})
         run = RunRecord(description, self.metrics, self.statistics, self.luck(), tables, self._candles())
@@ -139,7 +165,7 @@ class Result:
         from backtest.reports.tear_sheet import render_tear_sheet
 
         check_page(Path(file))
-        returns, year = self.daily["return"].dropna(), DAYS_A_YEAR[self._testing.calendar]
+        returns, year = self.daily["return"].dropna(), self._testing.days_a_year
         return write_page(Path(file), render_tear_sheet(returns, wording.heading(self.description), year))
 
     def _repr_html_(self) -> str:

@@ -1,6 +1,9 @@
 """Train if needed, and test."""
 
 from collections.abc import Mapping
+from copy import copy as shallow_copy
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +14,11 @@ from backtest.api.loading import find_strategy
 from backtest.api.periods import Period, Span, choose_periods, span_of
 from backtest.api.progress import ShownProgress
 from backtest.api.result import Result
+from backtest.api.variants import record_variants
 from backtest.broker.costs import Costs
 from backtest.broker.ledger import Ledger
 from backtest.broker.records import Fills
+from backtest.broker.rules import loss_in_cents
 from backtest.broker.terms import Terms
 from backtest.data.clock import timeframe_length
 from backtest.data.instruments import find_instrument, pairs_between
@@ -77,13 +82,25 @@ class Setting:
 
     def stage(self, span: Span, start: int, deposit: float | None = None) -> Stage:
         job, trading = self.job, Span(start, span.end)
-        account = job.account if deposit is None else job.account.model_copy(update={"deposit": deposit})
-        terms = Terms(self._instruments, account, job.costs, job.rules, Fills[job.fills.upper()])
+        terms = Terms(self._instruments, job.account, job.costs, job.rules, Fills[job.fills.upper()])
+        terms = terms if deposit is None else _carried_on(terms, deposit)
         symbols = [symbol for symbol, bars in self.traded.items() if trading.holds_any(bars)]
         context = {symbol: bars for symbol, bars in self.dataset.bars.items() if symbol not in self.traded}
         return Stage(
             span.cut(self.traded) | span.with_warm_up().cut(context), symbols, start, self.timeframe, terms
         )
+
+
+def _carried_on(terms: Terms, balance: float) -> Terms:
+    """The same account at a later `balance`. Its loss limits are still measured on the first deposit."""
+    deposit, rules = terms.account.deposit, terms.rules
+    limits = {
+        name: loss_in_cents(limit, deposit) / 100 + gained
+        for name, gained in (("daily_loss", 0), ("total_loss", balance - deposit))
+        if (limit := getattr(rules, name)) is not None
+    }
+    account = terms.account.model_copy(update={"deposit": balance})
+    return replace(terms, account=account, rules=rules.model_copy(update=limits))
 
 
 class Fitted(NamedTuple):
@@ -95,8 +112,9 @@ class Backtest(Setting):
     """A training and a test period. Making it checks all that can be checked before any long work."""
 
     def __init__(self, job: Job, strategy: Strategy, dataset: Dataset, balance: float | None = None) -> None:
-        """The test starts with `balance`, if that is not the deposit."""
+        """The test of a walk-forward's fold starts with the `balance` that the last one left."""
         super().__init__(job, dataset)
+        self._in_fold = balance is not None
         train, learns = job.train, strategy._learns()
         if job.version:  # its own training period counts, whatever the run file says
             spans = [
@@ -120,7 +138,16 @@ class Backtest(Setting):
         ledger, metrics = trade(copies, self.testing, self.runtime)
         diagnostics = {name: found for name, copy in copies.items() if (found := copy._diagnostics())}
         job = self.job.model_copy(update={"params": params_of(strategy)})
-        return Result(metrics, ledger, job, self.dataset, self.training, self.testing, models, diagnostics)
+        record_variants([self.testing], [metrics], self._in_fold)
+        result = Result(metrics, ledger, job, self.dataset, self.training, self.testing, models, diagnostics)
+        if job.check or models:  # checking a model would mean training it again
+            return result
+        return replace(result, _checked_rerun=partial(self._run_checked, shallow_copy(strategy)))
+
+    def _run_checked(self, strategy: Strategy) -> Metrics:
+        checked = shallow_copy(self)
+        checked.runtime = replace(self.runtime, check=True)
+        return trade(checked.fit(strategy).copies, self.testing, checked.runtime, {})[1]
 
     def fit(self, strategy: Strategy) -> Fitted:
         copies, models = strategy._copies(self.dataset.traded), {}

@@ -8,7 +8,6 @@ import pandas as pd
 from backtest.broker.ledger import Ledger
 from backtest.broker.margin import margin_by_bar
 from backtest.broker.market import live_bars
-from backtest.data.clock import DAYS_A_YEAR
 from backtest.engine.metrics import growth
 from backtest.engine.stage import Stage
 from backtest.jit import Array
@@ -18,13 +17,13 @@ from backtest.reports import metatrader_figures as metatrader
 def further_figures(ledger: Ledger, stage: Stage, daily: pd.DataFrame) -> dict[str, Any]:
     account, market = stage.terms.account, stage.market
     margin = margin_by_bar(ledger.logs, account.leverage)
-    positions = ledger.trades.groupby("ticket").agg({"entry_time": "first", "exit_time": "last"})
+    positions = ledger.positions[["entry_time", "exit_time"]]
     qualities = [
         metatrader.history_quality(market.time[live_bars(market, number)], stage.instruments[symbol].calendar)
         for number, symbol in enumerate(stage.symbols)
     ]
     return {
-        "growth": growth(daily, account.deposit, DAYS_A_YEAR[stage.calendar])
+        "growth": growth(daily, account.deposit, stage.days_a_year)
         | {"exposure": float(np.mean(margin > 0))},
         "metatrader": {
             **metatrader.deal_figures(ledger.deals, account.deposit),

@@ -33,5 +33,5 @@ def sweep(
     plans = [bench.plan(combination) for combination in combined]
     with Workers(bench, workers) as pool:
         rows = [outcome.metrics or {} for _, outcome in pool.measure(plans)]
-    record_variants(bench.judged_on(plans[0]), rows)
+    record_variants(bench.markets(plans), rows)
     return pd.concat([pd.DataFrame(combined), pd.DataFrame(rows).apply(pd.to_numeric)], axis=1)

@@ -12,6 +12,8 @@ from backtest.api.periods import Period, Span, span_of
 from backtest.api.progress import ShownProgress
 from backtest.api.result import Result
 from backtest.api.run import Backtest, Setting, load_job_bars, make_job, mean_figures
+from backtest.api.variants import record_variants
+from backtest.broker.rules import loss_in_cents
 from backtest.data.clock import day_ends, micros
 from backtest.data.sources import Dataset
 from backtest.engine.metrics import measure
@@ -44,9 +46,11 @@ def walk(
             "version: a walk-forward trains a model for each fold, so it cannot use a stored one."
         )
     axes = job.sweep.grid | job.sweep.search
-    if fixed := [key for key in axes if "." in key and not key.startswith("params.")]:
+    sections = Job.model_fields.keys() - {"params", "seed"}
+    if fixed := [key for key in axes if key.partition(".")[0] in sections and key not in params_of(strategy)]:
         raise InputError(f"sweep: the folds are joined into one run, so they cannot differ in {fixed[0]}.")
     folds, results, balance = plan_folds(job, dataset), [], job.account.deposit
+    floor = max(round(balance - loss_in_cents(job.rules.total_loss, balance) / 100, 2), 0)
     jobs = [
         job.model_copy(update={"train": training.period(), "test": testing.period()})
         for training, testing in folds
@@ -60,8 +64,8 @@ def walk(
                 results.append(choose_and_test(one, strategy, dataset, workers, cluster, balance))
             else:
                 results.append(Backtest(one, strategy, dataset, balance).run(strategy))
-            if (balance := round(balance + (results[-1].metrics["net_profit"] or 0), 2)) <= 0:
-                break  # nothing is left to trade with
+            if (balance := round(balance + (results[-1].metrics["net_profit"] or 0), 2)) <= floor:
+                break  # the account is closed
     span = Span(folds[0][1].start, folds[len(results) - 1][1].end)
     whole = Setting(job, dataset).stage(span.with_warm_up(), span.start)
     ledger = stitch([(result._testing, result._ledger) for result in results], whole)
@@ -69,6 +73,7 @@ def walk(
     metrics |= mean_figures(
         [{name: value for name, value in result.metrics.items() if name not in metrics} for result in results]
     )
+    record_variants([whole], [metrics])
     described = [
         {"fold": number, "metrics": result.metrics, **result._as_fold()}
         for number, result in enumerate(results, 1)

@@ -44,9 +44,21 @@ class Ledger:
         return net_profit(self._exits)
 
     @cached_property
+    def position_profits(self) -> Array:
+        """Of each position, in the order in which they closed."""
+        return self._by_position(self.profits).round(2)
+
+    @cached_property
     def returns(self) -> Array:
-        """Each trade's net profit over its value at entry."""
-        return 100 * self.profits / self._exits["entry_value"]
+        """Each position's net profit over its value at entry."""
+        return 100 * self.position_profits / self._by_position(self._exits["entry_value"])
+
+    @cached_property
+    def last_exits(self) -> Array:
+        """The rows of `trades` that end a position."""
+        tickets, last = self._exits["ticket"], np.full(len(self._deals), -1)
+        np.maximum.at(last, tickets, rows := np.arange(len(tickets)))
+        return rows[last[tickets] == rows]
 
     @property
     def ambiguous_trades(self) -> int:
@@ -79,6 +91,18 @@ class Ledger:
             "ticket": exits["ticket"],
         }
         return _table(columns)
+
+    @cached_property
+    def positions(self) -> pd.DataFrame:
+        trades = self.trades
+        lots = self._by_position(trades["lots"].to_numpy())
+        money = ("commission", "swap", "profit", "spread", "slippage", "mfe", "mae")
+        columns = {name: self._by_position(trades[name].to_numpy()).round(2) for name in money}
+        for name in ("entry_price", "exit_price"):
+            columns[name] = (self._by_position((trades[name] * trades["lots"]).to_numpy()) / lots).round(10)
+        columns["ambiguous"] = self._by_position(self._exits["ambiguous"]) > 0
+        columns["exits"] = self._by_position(np.ones(len(trades))).astype(int)
+        return trades.iloc[self.last_exits].assign(lots=lots.round(8), **columns).reset_index(drop=True)
 
     @cached_property
     def deals(self) -> pd.DataFrame:
@@ -116,6 +140,10 @@ class Ledger:
     def equity(self) -> pd.DataFrame:
         columns = _labels(("balance", "equity", "equity_low")).view()
         return create_dataframe_from_blocks([(self._marks, np.arange(3))], stamps(self._time), columns)
+
+    def _by_position(self, values: Array) -> Array:
+        tickets = self._exits["ticket"]
+        return np.bincount(tickets, values)[tickets[self.last_exits]].astype(np.float64)
 
     def _times(self, bars: Array) -> ExtensionArray:
         return stamps(self._clock.take(bars)).array

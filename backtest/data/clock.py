@@ -15,12 +15,15 @@ SECOND = 1_000_000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+WEEK = 7 * DAY
+MONTH = 31 * DAY  # at its longest, so that no bar is taken to have closed before it has
 
 Calendar = Literal["fx", "crypto", "stocks"]
 DAYS_A_YEAR: dict[Calendar, int] = {"fx": 260, "crypto": 365, "stocks": 252}
 BROKER_CLOCK = "NY+7"  # its midnight is the FX rollover
 _STAMP = pd.DatetimeTZDtype("us", "UTC")
 _UNITS = {"D": DAY, "H": HOUR, "M": MINUTE, "S": SECOND}
+_LONG_NAMES = {WEEK: ("W1", "1W", "1WK"), MONTH: ("MN1", "MN", "1MO")}
 
 
 def micros(times: pd.DatetimeIndex) -> Array:
@@ -32,15 +35,22 @@ def stamps(times: Array) -> pd.DatetimeIndex:
 
 
 def timeframe_length(name: str) -> int:
-    """The length of a bar of `M1`, `M5`, `H4`, `D1` and the like."""
+    """The length of a bar of `M1`, `M5`, `H4`, `D1`, `W1`, `MN1` and the like."""
+    for length, names in _LONG_NAMES.items():
+        if name.upper() in names:
+            return length
     spelt = re.sub(r"^(\d+)(s|m|[hH]|[dD])(?:in)?$", r"\2\1", name)  # 5m and 1h too; 1M is a month elsewhere
     match = re.fullmatch(r"([SMHD])([1-9]\d*)", spelt.upper())
     if not match or DAY % (length := _UNITS[match[1]] * int(match[2])):
-        raise InputError(f"'{name}' is not a timeframe that divides a day, such as M1, M15, H4 or D1.")
+        raise InputError(
+            f"'{name}' is not a timeframe that divides a day, such as M1, M15, H4 or D1, nor W1 or MN1."
+        )
     return length
 
 
 def timeframe_name(length: int) -> str:
+    if length in _LONG_NAMES:
+        return _LONG_NAMES[length][0]
     letter, unit = next((pair for pair in _UNITS.items() if length % pair[1] == 0), ("S", SECOND))
     return f"{letter}{length / unit:g}"
 
@@ -51,7 +61,9 @@ def bar_length(times: Array) -> int:
         return MINUTE
     rows = np.arange(0, len(times) - 1, max(1, len(times) // 1000))
     steps, counts = np.unique(times[rows + 1] - times[rows], return_counts=True)
-    return int(steps[counts.argmax()])
+    step = int(steps[counts.argmax()])
+    # Months differ in length, and holidays and changes of the clocks move a week's or a month's first day.
+    return WEEK if 6 * DAY <= step <= 8 * DAY else MONTH if 27 * DAY <= step <= 35 * DAY else step
 
 
 def check_zone(name: str) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.broker.ledger import Ledger
-from backtest.data.clock import DAY, DAYS_A_YEAR, Calendar, day_ends
+from backtest.data.clock import DAY, Calendar, day_ends
 from backtest.engine.stage import Stage
 from backtest.jit import Array
 
@@ -13,22 +13,24 @@ _DAYS_TO_COMPOUND = 20  # fewer say nothing about a year
 
 
 def measure(ledger: Ledger, stage: Stage) -> Metrics:
-    profits, (equity, max_drawdown) = ledger.profits, ledger.curve
+    equity, max_drawdown = ledger.curve
     return {
         "net_profit": round(float(equity[-1] - equity[0]), 2),
-        **trade_figures(profits),
+        "trades": len(ledger.profits),
+        **position_figures(ledger.position_profits),
         "sharpe_proxy": sharpe_proxy(ledger.returns),
-        **ratios(daily_returns(equity), DAYS_A_YEAR[stage.calendar]),
+        **ratios(daily_returns(equity), stage.days_a_year),
         "max_drawdown": max_drawdown,
         "ambiguous_trades": ledger.ambiguous_trades,
         "rejected_orders": ledger.rejected_orders,
     }
 
 
-def trade_figures(profits: Array) -> Metrics:
+def position_figures(profits: Array) -> Metrics:
+    """Counted by exits, closing half of each winner early would pass for more wins."""
     gains, losses = np.maximum(profits, 0).sum(), -np.minimum(profits, 0).sum()
     return {
-        "trades": len(profits),
+        "positions": len(profits),
         "profit_factor": float(gains / losses) if losses else None,
         "win_rate": int(np.count_nonzero(profits > 0)) / len(profits) if len(profits) else None,
     }
@@ -83,9 +85,10 @@ def growth(daily: pd.DataFrame, deposit: float, days_a_year: int) -> Metrics:
     """The figures of a `daily_table` that are not worth their time in every run of a sweep."""
     equity, returns = daily["equity"].to_numpy(), daily["return"].dropna().to_numpy()
     multiple, years = max(float(equity[-1]) / deposit, 0), len(equity) / days_a_year
+    compounds = len(equity) >= _DAYS_TO_COMPOUND or years >= 1 / 12
     return {
         "total_return": float(equity[-1]) / deposit - 1,
-        "cagr": multiple ** (1 / years) - 1 if len(equity) >= _DAYS_TO_COMPOUND else None,
+        "cagr": multiple ** (1 / years) - 1 if compounds else None,
         "volatility": float(returns.std(ddof=1)) * days_a_year**0.5 if len(returns) > 1 else None,
         "daily_drawdown": min(float(drawdowns(equity, deposit)[1].max()), 1.0),
         "best_day": float(returns.max()),

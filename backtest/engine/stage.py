@@ -1,6 +1,7 @@
 """One period of trading: the bars that a strategy decides on, and the market that fills it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from backtest.broker.market import build_market, openings_of, rates_at, round_tr
 from backtest.broker.terms import Terms
 from backtest.data.check import holds_ticks
 from backtest.data.clock import (
+    DAY,
     DAYS_A_YEAR,
     MINUTE,
     bar_length,
@@ -20,7 +22,7 @@ from backtest.data.clock import (
     timeframe_length,
     timeframe_name,
 )
-from backtest.data.resample import resample
+from backtest.data.resample import closing_times, resample
 from backtest.errors import InputError, suggest
 from backtest.jit import Array
 
@@ -61,6 +63,17 @@ class Stage:
             self.market.time.searchsorted(day_ends(self.calendar, self.market.time).ends)
         )
 
+    @cached_property
+    def days_a_year(self) -> int:
+        """How many of the run's daily returns make a year. On weekly bars, each is a week's."""
+        if (
+            self.timeframe > DAY
+            and (length := min(own_timeframe(self.finest[one]) for one in self.symbols)) > DAY
+        ):
+            span = int(self.market.time[-1] - self.market.time[0]) + length
+            return max(round(np.count_nonzero(self.day_ends) * 365.25 * DAY / span), 1)
+        return DAYS_A_YEAR[self.calendar]
+
     def part(self, symbols: list[str], start: pd.Timestamp) -> "Stage":
         """The same bars, with those of `symbols` that have any from `start` trading from then."""
         trading = [symbol for symbol in symbols if self.finest[symbol].index[-1] >= start]
@@ -95,17 +108,25 @@ class Stage:
             if timeframe
             else max(self.timeframe, own_timeframe(self.finest[symbol]))
         )
-        others, finest = self._bars_of(symbol, length), micros(self.finest[symbol].index)
-        closings = micros(others.index) + length
-        if len(others) != len(finest) and not holds_ticks(
-            self.finest[symbol]
-        ):  # its last finer bar may reach beyond it
-            closings = np.maximum(closings, finest[finest.searchsorted(closings) - 1] + bar_length(finest))
         openings = np.append(micros(self.bars[own].index), np.iinfo(np.int64).max)
-        now = np.minimum(
-            times + self.timeframe, openings[openings.searchsorted(times, "right")]
-        )  # a bar may be short
-        return others, np.maximum.accumulate(closings).searchsorted(now, "right")
+        following = openings[openings.searchsorted(times, "right")]
+        now = np.minimum(times + self.timeframe, following)  # a bar may be short
+        return self._bars_of(symbol, length), self._closings(symbol, length).searchsorted(now, "right")
+
+    def _closings(self, symbol: str, length: int) -> Array:
+        bars, finest = self._bars_of(symbol, length), self.finest[symbol]
+        openings, finer = micros(bars.index), micros(finest.index)
+        if bars is finest:
+            closings = openings + length
+            if length > DAY:  # most months are shorter than `length`
+                closings[:-1] = np.minimum(closings[:-1], openings[1:])
+            return closings
+        # Its last finer bar may reach beyond the time at which it is due to close.
+        lasts = np.append(finer.searchsorted(openings[1:]), len(finer)) - 1
+        reach = finer[lasts] + (1 if holds_ticks(finest) else bar_length(finer))
+        return np.maximum.accumulate(
+            np.maximum(closing_times(openings, length, self.instruments[symbol].calendar), reach)
+        )
 
     def require_aligned_bars(self) -> None:
         """A bar is traded whole as it opens, so an account that is read in the middle of one shows its end."""

@@ -11,6 +11,10 @@ from backtest.broker.records import Kind
 from backtest.engine.stage import Stage
 
 
+class Stitched(Ledger):
+    parts: Sequence[tuple[Stage, Ledger]]
+
+
 def stitch(parts: Sequence[tuple[Stage, Ledger]], whole: Stage) -> Ledger:
     """`parts` divide the bars of `whole` between them, and each starts with the balance that the last left."""
     orders, deals, bar, order_count, deal_count = [], [], 0, 0, 0
@@ -37,4 +41,6 @@ def stitch(parts: Sequence[tuple[Stage, Ledger]], whole: Stage) -> Ledger:
         float(np.clip(1 - (marks[EQUITY_LOW] / peaks).min(), 0, 1)),
     )
     joined = (np.concatenate(records, dtype=records[0].dtype) for records in (orders, deals))
-    return Ledger(whole.market, Logs(next(joined), next(joined), marks, 0, bar), curve, whole.symbols)
+    stitched = Stitched(whole.market, Logs(next(joined), next(joined), marks, 0, bar), curve, whole.symbols)
+    stitched.parts = parts
+    return stitched

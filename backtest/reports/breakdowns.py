@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from backtest.engine.metrics import trade_figures
+from backtest.engine.metrics import position_figures
 
 _REJECTIONS = {
     "market_closed": "The symbol had no bar then",
@@ -31,13 +31,13 @@ def costs(trades: pd.DataFrame) -> dict[str, float]:
     return {name: round(float(amount), 2) for name, amount in steps.items()}
 
 
-def breakdowns(trades: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
-    """Months go by a trade's exit, when its profit is booked; weekdays and hours by its entry."""
-    entry, left, profits = trades["entry_time"].dt, trades["exit_time"].dt, trades["profit"]
+def breakdowns(positions: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
+    """Months and exits go by a position's last exit; weekdays and hours by its entry."""
+    entry, left, profits = positions["entry_time"].dt, positions["exit_time"].dt, positions["profit"]
     return {
-        "Side": _split(profits, trades["side"], str.capitalize),
-        "Symbol": _split(profits, trades["symbol"], str),
-        "Exit": _split(profits, trades["exit_reason"], str),
+        "Side": _split(profits, positions["side"], str.capitalize),
+        "Symbol": _split(profits, positions["symbol"], str),
+        "Exit": _split(profits, positions["exit_reason"], str),
         "Month": _split(profits, left.year * 100 + left.month, lambda key: f"{key // 100}-{key % 100:02}"),
         "Weekday": _split(profits, entry.day_of_week, calendar.day_name.__getitem__),
         "Hour": _split(profits, entry.hour, "{:02}:00".format),
@@ -46,7 +46,7 @@ def breakdowns(trades: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
 
 def _split(profits: pd.Series, keys: pd.Series, name: Callable[[Any], Any]) -> list[dict[str, Any]]:
     return [
-        {"name": name(key), "net_profit": round(float(own.sum()), 2), **trade_figures(own.to_numpy())}
+        {"name": name(key), "net_profit": round(float(own.sum()), 2), **position_figures(own.to_numpy())}
         for key, own in profits.groupby(keys)
     ]
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 _TRADING = {
     "net_profit": ("Net profit", "{:+,.2f}", "After all costs"),
     "trades": ("Trades", "{:,.0f}", "Exits, whole or partial"),
+    "positions": ("Positions", "{:,.0f}", "Whatever their exits"),
     "profit_factor": ("Profit factor", "{:.2f}", "Gains over losses"),
-    "win_rate": ("Win rate", "{:.1%}", "Trades with a net profit"),
-    "sharpe_proxy": ("Sharpe proxy", "{:.3f}", "Per trade, not annualised"),
+    "win_rate": ("Win rate", "{:.1%}", "Positions with a net profit"),
+    "sharpe_proxy": ("Sharpe proxy", "{:.3f}", "Per position, not annualised"),
     "sharpe": ("Sharpe", "{:.2f}", "Annualised, from days"),
     "sortino": ("Sortino", "{:.2f}", "Only losing days are risk"),
     "max_drawdown": ("Max drawdown", "{:.2%}", "Peak to worst moment"),
@@ -75,6 +76,8 @@ def text_of(value: Any, name: str) -> str:
 def figures(values: Mapping[str, Any], currency: str = "") -> list[Figure]:
     """Those of `values` that have a label, in a fixed order. What a model does not forecast is left out."""
     units = {"net_profit": f" {currency}".rstrip()}
+    if values.get("positions") == values.get("trades"):
+        values = {name: value for name, value in values.items() if name != "positions"}
     return [
         Figure(name, label, text_of(values[name], name) + units.get(name, ""), meaning)
         for name, (label, _, meaning) in _FORMATS.items()

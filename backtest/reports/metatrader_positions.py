@@ -18,10 +18,11 @@ class _Position:
     lots: float
     price: float
     commission: float  # per lot
+    profit: float = 0  # of its exits so far
 
 
 def match_deals(deals: pd.DataFrame) -> tuple[Array, Array, Array]:
-    """Each exit's profit net of its entries' commission, and when each position opened and closed."""
+    """Each position's profit net of all commission, and when it opened and closed."""
     held: dict[tuple[str, bool], list[_Position]] = defaultdict(list)
     worth: dict[str, float] = {}  # of one lot for a move of 1, as last seen
     profits, opened, ended = [], [], []
@@ -35,14 +36,21 @@ def match_deals(deals: pd.DataFrame) -> tuple[Array, Array, Array]:
                 lots = min(left, position.lots)
                 position.lots, left = position.lots - lots, left - lots
                 paid += lots * position.commission
+            left = left if "in" in deal.direction else 0
+            profit = deal.profit + deal.swap - paid - (deal.commission - left * rate)
+            if closed and closed[-1].lots >= _DUST:
+                closed[-1].profit += profit + sum(
+                    position.profit for position in closed[:-1] if position.lots < _DUST
+                )
+            else:
+                profits.append(profit + sum(position.profit for position in closed))
             if closed and closed[-1].lots < _DUST:
                 opened.append(closed[0].opened.to_datetime64())
                 ended.append(deal.time.to_datetime64())
             positions[:] = [position for position in positions if position.lots > _DUST]
-            left = left if "in" in deal.direction else 0
-            profits.append(deal.profit + deal.swap - paid - (deal.commission - left * rate))
         if left > _DUST:
             held[deal.symbol, buys].append(_Position(deal.time, left, deal.price, rate))
+    profits += [position.profit for positions in held.values() for position in positions if position.profit]
     return np.round(profits, 2), np.array(opened), np.array(ended)
 
 

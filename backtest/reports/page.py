@@ -39,7 +39,7 @@ def render_report(run: RunRecord) -> str:
         bokeh=bokeh_script(),
         listed_trades=LISTED_TRADES,
         costs=costs(trades),
-        breakdowns=breakdowns(trades),
+        breakdowns=breakdowns(run.tables["positions"]),
         rejections=rejections(run.tables["orders"]),
         models=_models(description),
         **_sweep(run),
@@ -68,11 +68,7 @@ def _sweep(run: RunRecord) -> dict[str, Any]:
     if not (sweep := run.description["sweep"]):
         return {"sweep_sentences": []}
     trials, objective = run.tables["trials"], sweep["objective"]
-    best = (
-        trials[trials["trades"] >= sweep["min_trades"]]
-        .sort_values(objective, ascending=False)
-        .head(_LISTED_TRIALS)
-    )
+    best = trials[trials["excluded"].isna()].sort_values(objective, ascending=False).head(_LISTED_TRIALS)
     return {
         "sweep_sentences": wording.sweep_sentences(sweep),
         "heat_maps": list(heat_maps(trials, sweep)),

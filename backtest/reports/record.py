@@ -21,7 +21,7 @@ class RunRecord:
     metrics: Mapping[str, Any]
     statistics: Mapping[str, Any]
     luck: Mapping[str, Any]
-    tables: Mapping[str, pd.DataFrame]  # trades, orders, deals, equity and daily
+    tables: Mapping[str, pd.DataFrame]  # trades, positions, orders, deals, equity and daily
     candles: Mapping[str, Candles]
 
 
@@ -46,6 +46,7 @@ class Entrant:
     daily: pd.DataFrame
     verdict: Mapping[str, Any] | None
     notes: list[str]
+    ruined: bool
     report: str | None = None  # the address of its own page
 
     @property

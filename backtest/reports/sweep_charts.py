@@ -19,7 +19,7 @@ _NEUTRAL = {"profit_factor": 1.0, "win_rate": 0.5, "direction_accuracy": 0.5}
 
 
 def heat_maps(trials: pd.DataFrame, sweep: Mapping[str, Any]) -> Iterator[tuple[str, Markup]]:
-    """One for each pair of settings that varied. Trials with too few trades leave no mark."""
+    """One for each pair of settings that varied. Ruined trials and those with too few trades leave no mark."""
     varied = [name for name in sweep["axes"] if trials[name].map(repr).nunique() > 1]
     for names in (list(combinations(varied, 2)) or [(name,) for name in varied])[:_MOST_MAPS]:
         yield " and ".join(names), svg(_heat_map(trials, sweep, names))
@@ -31,7 +31,9 @@ def _heat_map(trials: pd.DataFrame, sweep: Mapping[str, Any], names: tuple[str, 
     (columns, column_labels), (rows, row_labels) = (
         axes if len(axes) == 2 else (axes[0], (np.zeros(len(trials), int), [""]))
     )
-    scores = pd.to_numeric(trials[sweep["objective"]]).where(trials["trades"] >= sweep["min_trades"])
+    scores = pd.to_numeric(trials[sweep["objective"]]).where(
+        trials["excluded"].isna() | (trials["excluded"] == "other terms")
+    )
     means = (
         scores.groupby([rows, columns])
         .mean()

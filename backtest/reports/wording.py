@@ -58,6 +58,14 @@ def sweep_sentences(sweep: Mapping[str, Any]) -> list[str]:
         f"{text_of(sweep['metrics'][objective], objective)} on {dates(sweep['chosen_on'])}. It is the best of "
         f"{sweep['trials']:,} trials{failed}, and the only one that saw the test period."
     ]
+    if barred := {why: count for why, count in sweep["excluded"].items() if why != "failed"}:
+        sentences.append(
+            f"Could not win: {', '.join(f'{why} ({count:,})' for why, count in barred.items())}."
+        )
+    if sweep["fixed_terms"]:
+        sentences.append(
+            f"Terms are not chosen by profit, so the winner is the best with {_settings(sweep['fixed_terms'])}."
+        )
     if near:
         sentences.append(
             f"Of its {near['trials']} nearest neighbours, {near['profitable']:.0%} made a profit there. Their "
@@ -94,6 +102,12 @@ def cautions(
     costs_beaten = [own["beat_cost"] for own in forecasts if "beat_cost" in own]
     reasons = ", ".join(reason.replace("_", " ") for reason in description["rejections"])
     rejected, ambiguous = metrics["rejected_orders"], metrics["ambiguous_trades"]
+    wiped_out = metrics["net_profit"] <= -settings["account"]["deposit"]
+    # The first release's folders lack these, and only they have `rollover_profit`.
+    replay_error, risk = luck.get("replay_error", 0), luck.get("hidden_risk", {})
+    rollover_cost = luck.get("rollover_cost") or ""
+    causes = " ".join(luck["verdict"].get("causes", ()))
+    checked_later = "causes" in luck["verdict"] and luck["verdict"]["favourable"]
     notes = {
         SIMULATED: description["synthetic"],
         "The test period precedes the training period, so the model knew its future.": description[
@@ -102,15 +116,23 @@ def cautions(
         "No forecast was as large as the cost of a trade.": costs_beaten
         and not any(costs_beaten)
         and not metrics["trades"],
-        "The look-ahead check was off.": not settings["check"],
-        "The account lost all its money.": metrics["net_profit"] <= -settings["account"]["deposit"],
+        "The look-ahead check was off.": not settings["check"] and not checked_later,
+        "The data is trusted, so it was not screened for leaks.": settings.get("trust_data"),
+        "Its size grows with losses, as in a grid or a martingale. One long losing run can take the account.": (
+            risk.get("size_grows_with_losses") and "size grows" not in causes
+        ),
+        f"A replay of its orders misses its profit by {replay_error:+,.2f}, so the figures for other spreads "
+        "and fills are rough.": abs(replay_error) > 0.01 * abs(metrics["net_profit"]),
+        "The account lost all its money.": wiped_out,
+        "The account was ruined or reached its loss limit, which flatters its Sharpe ratio.": not wiped_out
+        and description.get("ruined"),
         f"Positions closed for lack of margin: {description['stop_outs']:,}.": description["stop_outs"],
         "No spread was paid, which no broker offers.": spread and not spread["paid"],
         f"A spread {margin - 1:.0%} wider would take all the profit.": spread.get("paid")
         and 1 < margin < _THIN_MARGIN,
-        "Most of the profit is from trades opened around 17:00 New York. Real spreads widen then, and this "
-        "run's flat one does not: try it without costs.spread.": settings["costs"]["spread"] is not None
-        and 0 < metrics["net_profit"] < 2 * (luck["rollover_profit"] or 0),
+        rollover_cost: rollover_cost,
+        "Most of the profit is from trades opened around 17:00 New York. Run it again for a verdict that "
+        "allows for the rollover.": 0 < metrics["net_profit"] < 2 * (luck.get("rollover_profit") or 0),
         f"Rejected orders: {rejected:,} ({reasons}).": rejected,
         f"Trades whose outcome depends on the path inside a bar: {ambiguous:,} (fills: {settings['fills']}).": (
             ambiguous

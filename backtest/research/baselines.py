@@ -7,7 +7,6 @@ import numpy as np
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import CLOSE, OPEN
 from backtest.broker.records import Reason
-from backtest.data.clock import DAYS_A_YEAR
 from backtest.engine.metrics import Metrics, daily_returns, day_closes, drawdowns, ratios
 from backtest.engine.stage import Stage
 from backtest.jit import Array
@@ -53,6 +52,6 @@ def buy_and_hold(ledger: Ledger, stage: Stage) -> Metrics:
     return {
         "net_profit": round(float(equity[-1] - deposit), 2),
         "total_return": float(equity[-1] / deposit - 1),
-        "sharpe": ratios(daily_returns(daily), DAYS_A_YEAR[stage.calendar])["sharpe"],
+        "sharpe": ratios(daily_returns(daily), stage.days_a_year)["sharpe"],
         "max_drawdown": float(drawdowns(equity, deposit)[1].max()),
     }

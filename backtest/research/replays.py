@@ -13,41 +13,37 @@ from backtest.broker.market import SPREAD, Market
 from backtest.broker.records import Fills
 from backtest.broker.replay import recorded_instructions
 from backtest.engine.stage import Stage
+from backtest.engine.stitch import Stitched
 
 _MULTIPLES = (0, 0.5, 1, 1.5, 2, 3)
 _FURTHER = (5, 10, 20, 50)  # tried only while there is still a profit
 
 
 class Replay:
-    """A profit is the run's own plus the change from a replay on the run's terms, which is nearly always equal."""
+    """A walk-forward is replayed fold by fold. `error` is by how much a replay on the run's terms misses it."""
 
     def __init__(self, ledger: Ledger, stage: Stage) -> None:
-        self._logs, self._stage = ledger.logs, stage
-        self._instructions = recorded_instructions(stage.market, ledger.logs)
-        self.error = self._send(stage.market, stage.terms.fills)[0] - float(ledger.profits.sum())
+        parts = ledger.parts if isinstance(ledger, Stitched) else [(stage, ledger)]
+        self._parts = [(own, part.logs, recorded_instructions(own.market, part.logs)) for own, part in parts]
+        self._markets, self._fills = [own.market for own, _ in parts], stage.terms.fills
+        self._profit = self._send(self._markets, self._fills)[0]
+        self.error = round(self._profit - float(ledger.profits.sum()), 2)
 
     def under_fills(self) -> dict[str, float]:
         return {
-            fills.name.lower(): round(self._send(self._stage.market, fills)[0] - self.error, 2)
+            fills.name.lower(): self._profit if fills == self._fills else self._send(self._markets, fills)[0]
             for fills in (Fills.WORST, Fills.BEST)
         }
 
     def against_spread(self) -> dict[str, Any]:
         """Multiples are of the run's spread, or of the instruments' usual one if the run paid none."""
-        stage, deals = self._stage, self._logs.deals
-        spreads, paid = stage.market.bars[:, SPREAD], bool(deals["spread"].any())
-        if not paid:
-            usual = [[max(stage.instruments[symbol].spread, 1)] for symbol in stage.symbols]
-            spreads = np.broadcast_to(usual, spreads.shape)
-        market, dealt = stage.market._replace(bars=stage.market.bars.copy()), (deals["symbol"], deals["bar"])
-        unit, curve = float(spreads[dealt].mean()), list[dict[str, float]]()
+        paid = any(own.deals["spread"].any() for _, own, _ in self._parts)
+        unit, curve = self._mean_spread(self._with_spread(1, paid)), list[dict[str, float]]()
         for multiple in (*_MULTIPLES, *_FURTHER):
             if multiple in _FURTHER and curve[-1]["profit"] <= 0:
                 break
-            market.bars[:, SPREAD] = np.rint(multiple * spreads)
-            profit, trades = self._send(market, stage.terms.fills)
-            points = float(market.bars[:, SPREAD][dealt].mean())
-            profit = round(profit - self.error, 2)
+            markets = self._with_spread(multiple, paid)
+            (profit, trades), points = self._send(markets, self._fills), self._mean_spread(markets)
             curve.append({"multiple": multiple, "points": points, "profit": profit, "trades": trades})
         even = _break_even(curve)
         return {
@@ -57,11 +53,32 @@ class Replay:
             "break_even_multiple": None if even is None else even / unit,
         }
 
-    def _send(self, market: Market, fills: Fills) -> tuple[float, int]:
-        terms = replace(self._stage.terms, fills=fills)
-        book = open_book(market, terms, self._logs.first, self._logs.last, whole_curve=False)
-        daily, _ = finish(book, self._instructions, self._stage.day_ends, float(terms.account.deposit), False)
-        return float(daily[-1] - daily[0]), int(logs(book)[1]["exit"].sum())
+    def _with_spread(self, multiple: float, paid: bool) -> list[Market]:
+        markets = []
+        for stage, _, _ in self._parts:
+            usual = np.array([[max(stage.instruments[symbol].spread, 1)] for symbol in stage.symbols])
+            bars = stage.market.bars.copy()
+            bars[:, SPREAD] = np.rint(multiple * (bars[:, SPREAD] if paid else usual))
+            markets.append(stage.market._replace(bars=bars))
+        return markets
+
+    def _mean_spread(self, markets: list[Market]) -> float:
+        """Over the run's deals."""
+        spreads = [
+            market.bars[own.deals["symbol"], SPREAD, own.deals["bar"]]
+            for market, (_, own, _) in zip(markets, self._parts, strict=True)
+        ]
+        return float(np.concatenate(spreads).mean())
+
+    def _send(self, markets: list[Market], fills: Fills) -> tuple[float, int]:
+        profit, trades = 0.0, 0
+        for market, (stage, own, instructions) in zip(markets, self._parts, strict=True):
+            terms = replace(stage.terms, fills=fills)
+            book = open_book(market, terms, own.first, own.last, whole_curve=False)
+            daily, _ = finish(book, instructions, stage.day_ends, float(terms.account.deposit), False)
+            profit += float(daily[-1] - daily[0])
+            trades += int(logs(book)[1]["exit"].sum())
+        return round(profit, 2), trades
 
 
 def _break_even(curve: list[dict[str, float]]) -> float | None:

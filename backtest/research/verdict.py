@@ -1,6 +1,6 @@
-"""The rule that turns the evidence into one of six verdicts."""
+"""The rule that turns the evidence into one of seven verdicts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 FEWEST_TRADES, FEWEST_DAYS, CONFIDENCE = 30, 10, 0.95
@@ -10,18 +10,20 @@ _TITLES = {
     "too_few": "Too few trades or days to tell",
     "luck": "Could be luck",
     "fragile": "Depends on kind fills",
+    "withheld": "Verdict withheld",
     "edge": "Unlikely to be luck",
 }
 _FAILURES = {
     "profit_factor": "its profit factor could well be 1 or less",
     "deflated_sharpe": "its Sharpe ratio is within the reach of chance",
+    "bar_risk": "it is small for the risk that was run from bar to bar",
     "random_entries": "random entries do as well too often",
 }
 
 
-def judge(metrics: Mapping[str, Any], evidence: Mapping[str, Any]) -> dict[str, Any]:
+def judge(metrics: Mapping[str, Any], evidence: Mapping[str, Any], causes: Sequence[str]) -> dict[str, Any]:
     """Only `edge` is favourable. `checks` says which of the tests were passed, if there was enough to test."""
-    enough = metrics["trades"] >= FEWEST_TRADES and evidence["days"] >= FEWEST_DAYS
+    enough = metrics["positions"] >= FEWEST_TRADES and evidence["days"] >= FEWEST_DAYS
     checks = _checks(evidence) if enough else {}
     if not metrics["trades"]:
         grade, reason = "no_trades", "No trade was made, so there is nothing to judge."
@@ -29,17 +31,24 @@ def judge(metrics: Mapping[str, Any], evidence: Mapping[str, Any]) -> dict[str, 
         grade, reason = "loss", _why_no_profit(metrics, evidence)
     elif not enough:
         grade, reason = "too_few", "It made a profit."
-    elif failed := [text for name, text in _FAILURES.items() if not checks[name]]:
-        grade, reason = "luck", f"It made a profit, but {', and '.join(failed)}."
+    elif failed := [name for name in _FAILURES if not checks[name]]:
+        told = [_FAILURES[name] for name in failed if name != "bar_risk" or checks["deflated_sharpe"]]
+        grade, reason = "luck", f"It made a profit, but {', and '.join(told)}."
     elif not checks["worst_fills"]:
         grade = "fragile"
         reason = "The profit is gone if the stop comes first whenever a bar holds both stop and target."
+    elif causes:
+        grade, reason = "withheld", "The profit passes the tests of luck, but it may not come from skill."
     else:
         grade, reason = "edge", "The profit passes every test of luck. That is no promise that it will last."
     if metrics["trades"] and not enough:
-        reason += " " + _shortage(metrics["trades"], evidence["days"])
+        reason += " " + _shortage(metrics["positions"], evidence["days"])
+    reason = " ".join([reason, *causes])
+    if grade == "luck":
+        least = evidence["detectable_sharpe"]
+        reason += f" The smallest true Sharpe ratio that this test could detect is about {least:.1f}."
     verdict = {"grade": grade, "title": _TITLES[grade], "reason": reason}
-    return verdict | {"favourable": grade == "edge", "checks": checks}
+    return verdict | {"favourable": grade == "edge", "checks": checks, "causes": list(causes)}
 
 
 def _checks(evidence: Mapping[str, Any]) -> dict[str, bool]:
@@ -47,6 +56,7 @@ def _checks(evidence: Mapping[str, Any]) -> dict[str, bool]:
     return {
         "profit_factor": least_factor is None or least_factor > 1,
         "deflated_sharpe": (evidence["deflated_sharpe"] or 0) >= CONFIDENCE,
+        "bar_risk": (evidence["hidden_risk"]["bar_confidence"] or 0) >= CONFIDENCE,
         "random_entries": evidence["random_entries"]["beaten"] >= CONFIDENCE,
         "worst_fills": evidence["fills"]["worst"] > 0,
     }

@@ -38,10 +38,10 @@ def test_it_chooses_on_training_bars_and_only_the_winner_sees_the_test():
     seen = []
     result = optimise(momentum(seen), market(), sweep={"grid": GRID}, test=TEST, check=False)
     summary, trials = result.description["sweep"], result.trials
-    best = int(trials["lag"][trials["sharpe"].idxmax()])
-    assert summary["winner"] == {"lag": best, "costs.spread": 1}
+    best = int(trials["lag"][trials["sharpe"][trials["costs.spread"] == 30].idxmax()])
+    assert summary["winner"] == {"lag": best, "costs.spread": 30}
     assert [lag for lag, last in seen if last >= pd.Timestamp(TEST["start"], tz="UTC")] == [best]
-    assert result.metrics == run(momentum()(lag=best), market(), test=TEST, costs={"spread": 1}).metrics
+    assert result.metrics == run(momentum()(lag=best), market(), test=TEST, costs={"spread": 30}).metrics
     trained_on = run(momentum()(lag=5), market(), test={"end": TEST["start"]}, costs={"spread": 30})
     assert trials.loc[3, ["lag", "costs.spread", "net_profit"]].tolist() == [
         5,

@@ -3,6 +3,8 @@ import pytest
 
 from backtest import InputError, Signals, Strategy, run, walk_forward
 from tests.learning.small import Mine, market
+from tests.reports.runs import CoinFlip
+from tests.scenes import FREE, UNIT, candles
 
 
 def recorder(seen):
@@ -48,3 +50,35 @@ def test_one_fold_is_an_ordinary_run():
 def test_too_few_bars_for_the_folds(fortnight):
     with pytest.raises(InputError, match="too few for 5 folds"):
         walk_forward(recorder([]), {"SYNTH": fortnight.iloc[:6]})
+
+
+class Buyer(Strategy):
+    def signals(self, bars):
+        return Signals(entries=1, lots=10, max_bars=1)
+
+
+@pytest.mark.parametrize("limit", ["10%", 1000])
+def test_the_total_loss_limit_holds_across_folds(limit):
+    bars = {"X": candles(*range(1000, 400, -1), step="1h")}
+    result = walk_forward(Buyer, bars, costs=FREE, instruments=UNIT, rules={"total_loss": limit})
+    assert (result.metrics["net_profit"], result.description["ruined"]) == (-1000, True)
+    assert len(result.description["folds"]) > 1
+
+
+def test_the_daily_loss_limit_stays_a_share_of_the_first_deposit():
+    bars = {"X": candles(*range(1000, 400, -1), step="1h")}
+    rules = {"daily_loss": "1%", "timezone": "NY+7"}
+    result = walk_forward(Buyer, bars, costs=FREE, instruments=UNIT, rules=rules)
+    assert set(result.daily["equity"].diff()[1:-1]) == {-100}
+
+
+@pytest.mark.parametrize("axis", [{"fills": ["worst", "best"]}, {"costs": [{"spread": 0}, {"spread": 9}]}])
+def test_folds_cannot_choose_their_terms(fortnight, axis):
+    with pytest.raises(InputError, match="cannot differ in"):
+        walk_forward(CoinFlip, {"EURUSD": fortnight}, sweep={"grid": axis})
+
+
+def test_a_replay_reproduces_every_fold(fortnight):
+    result = walk_forward(recorder([]), {"SYNTH": fortnight}, rules={"daily_loss": 20})
+    luck = result.luck()
+    assert (luck["replay_error"], luck["fills"]["worst"]) == (0, result.metrics["net_profit"])

@@ -1,7 +1,8 @@
 import pytest
 
-from backtest.data.clock import DAY, MINUTE
-from backtest.data.resample import resample
+from backtest.data.clock import DAY, MINUTE, MONTH, WEEK, micros, stamps
+from backtest.data.resample import closing_times, resample
+from tests.scenes import candles
 
 
 def test_a_coarser_bar_holds_its_finer_ones(bars):
@@ -20,3 +21,21 @@ def test_a_coarser_bar_holds_its_finer_ones(bars):
 @pytest.mark.parametrize(("calendar", "hours"), [("fx", [22] * 5 + [21] * 5), ("crypto", [0] * 11)])
 def test_fx_days_end_at_five_in_new_york_and_weekends_get_no_bar(calendar, hours, fortnight):
     assert resample(fortnight, DAY, calendar).index.hour.tolist() == hours
+
+
+@pytest.mark.parametrize(
+    ("length", "calendar", "openings", "closings"),
+    [
+        (WEEK, "fx", ["10-27 21", "11-03 22"], ["11-01 21", "11-08 22"]),  # the clocks change on the 3rd
+        (WEEK, "crypto", ["10-28 00", "11-04 00"], ["11-04 00", "11-11 00"]),
+        (MONTH, "fx", ["09-30 21", "10-31 21"], ["10-31 21", "11-29 22"]),
+        (MONTH, "crypto", ["10-01 00", "11-01 00"], ["11-01 00", "12-01 00"]),
+    ],
+)
+def test_weeks_and_months_follow_the_calendar(length, calendar, openings, closings):
+    long = resample(candles(*range(100, 110), start="2024-10-28 12:00", step="B"), length, calendar)
+    assert long.index.strftime("%m-%d %H").tolist() == openings
+    assert (
+        stamps(closing_times(micros(long.index), length, calendar)).strftime("%m-%d %H").tolist() == closings
+    )
+    assert long["close"].tolist() == [104 if length == WEEK else 103, 109]

@@ -1,7 +1,11 @@
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 
-from tests.scenes import UNIT, candles, play
+from backtest import Signals, Strategy, load_bars, run
+from tests.scenes import FREE, UNIT, candles, play
 
 
 def test_the_figures_of_three_trades():
@@ -36,3 +40,51 @@ def test_what_is_undefined_is_none():
         "sharpe",
         "sortino",
     ]
+
+
+def test_a_position_counts_once_however_it_is_closed():
+    script = {
+        0: lambda ctx: ctx.buy(10),
+        1: lambda ctx: ctx.positions[0].close(5),
+        2: lambda ctx: ctx.close_all(),
+    }
+    script |= {3: lambda ctx: ctx.buy(10, max_bars=1)}
+    result = play(candles(100, 100, 102, 90, 100, 101, 101), script)
+    metrics, returns = result.metrics, np.array([-0.04, 0.01])
+    assert (metrics["trades"], metrics["positions"], metrics["win_rate"]) == (3, 2, 0.5)
+    assert metrics["profit_factor"] == pytest.approx(10 / 40)
+    assert metrics["sharpe_proxy"] == pytest.approx(returns.mean() / returns.std(ddof=1))
+    columns = ["lots", "entry_price", "exit_price", "profit", "exits"]
+    assert result.positions[columns].to_numpy().tolist() == [[10, 100, 96, -40, 2], [10, 100, 101, 10, 1]]
+    assert result.statistics["metatrader"]["trades"] == 3
+    assert play(candles(100, 100), {}).positions.empty
+
+
+class Hold(Strategy):
+    def signals(self, bars):
+        return Signals(lots=100)
+
+
+def test_weekly_bars_have_52_returns_a_year():
+    bars = load_bars(Path(__file__).with_name("SPY_weekly.csv"), timezone="UTC")
+    result = run(Hold, {"X": bars}, costs=FREE, instruments={"X": UNIT["X"] | {"calendar": "stocks"}})
+    assert result.description["settings"]["data"]["timeframe"] == "W1"
+    assert result.statistics["growth"]["cagr"] == pytest.approx(0.10, abs=0.001)
+    sharpes = [result.metrics["sharpe"], result.luck()["buy_and_hold"]["sharpe"]]
+    assert sharpes == pytest.approx([1.37, 1.37], abs=0.01)
+
+
+@pytest.mark.parametrize("step", ["MS", "BMS", "ME"])
+def test_monthly_bars_have_12_returns_a_year(step):
+    bars = candles(100, *np.geomspace(100, 133.1, 35).round(2), start="2021-01-01", step=step)
+    result = run(Hold, {"X": bars}, costs=FREE, instruments=UNIT, data={"timeframe": "MN1"})
+    assert result.statistics["growth"]["cagr"] == pytest.approx(0.10)
+
+
+@pytest.mark.parametrize(("timeframe", "entry"), [("W1", "2024-01-08"), ("MN1", "2024-02-01")])
+def test_long_decisions_on_daily_bars_are_still_measured_by_the_day(timeframe, entry):
+    bars = candles(*range(100, 230), start="2024-01-01", step="B")
+    result = run(Hold, {"X": bars}, costs=FREE, instruments=UNIT, data={"timeframe": timeframe})
+    assert result.trades["entry_time"][0] == pd.Timestamp(entry, tz="UTC")
+    daily = result.daily["return"]
+    assert result.metrics["sharpe"] == pytest.approx(daily.mean() / daily.std() * 252**0.5)

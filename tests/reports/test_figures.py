@@ -48,7 +48,7 @@ def test_costs_lead_from_the_move_in_price_to_the_net_profit():
 def test_every_breakdown_adds_up(fortnight):
     result = run(CoinFlip(stop=80), {"EURUSD": fortnight, "GBPUSD": fortnight})
     for rows in breakdowns(result.trades).values():
-        assert sum(row["trades"] for row in rows) == result.metrics["trades"]
+        assert sum(row["positions"] for row in rows) == result.metrics["positions"]
         assert sum(row["net_profit"] for row in rows) == pytest.approx(result.metrics["net_profit"])
 
 
@@ -62,5 +62,11 @@ def test_a_million_bars_become_a_few_thousand_with_the_extremes():
 @pytest.mark.parametrize(("start", "warned"), [("2024-03-04 22:09", True), ("2024-03-04 12:00", False)])
 def test_profit_from_the_rollover_under_a_flat_spread_is_flagged(start, warned):
     result = play(candles(1.1, 1.1, 1.101, start=start), lambda ctx: ctx.buy(0.01), "EURUSD", {"spread": 1})
+    assert ("17:00 New York" in result.luck()["verdict"]["reason"]) == warned
+
+
+def test_spread_paid_at_the_rollover_is_a_caution():
+    bars = candles(*[1.1] * 600, start="2024-03-04 22:00")
+    result = play(bars, lambda ctx: ctx.buy(1), "EURUSD", {"spread": None})
     notes = cautions(result.description, result.metrics, result.luck())
-    assert any("17:00 New York" in note for note in notes) == warned
+    assert any("widen at the rollover" in note for note in notes)

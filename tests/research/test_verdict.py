@@ -1,3 +1,4 @@
+import shutil
 from statistics import NormalDist
 
 import numpy as np
@@ -13,7 +14,10 @@ from tests.scenes import FREE, candles, play
 
 def test_coin_flips_are_seldom_believed_and_rank_anywhere(fortnight):
     bars = {"EURUSD": fortnight}
-    lucks = [run(CoinFlip(seed=seed, every=120), bars, costs=FREE, check=False).luck() for seed in range(200)]
+    lucks = []
+    for seed in range(200):
+        lucks.append(run(CoinFlip(seed=seed, every=120), bars, costs=FREE, check=False).luck())
+        shutil.rmtree("reports")  # so that each is the first variant
     assert all(luck["verdict"]["checks"] for luck in lucks)
     assert sum(luck["verdict"]["favourable"] for luck in lucks) <= 10
     ranks = [luck["random_entries"]["beaten"] for luck in lucks]
