@@ -67,12 +67,17 @@ def choose_and_test(
         job = job.model_copy(
             update={"train": training.period() if training else Period(), "test": testing.period()}
         )
-    bench, plan = Bench(job, strategy, dataset, choosing=True), job.sweep
-    terms = fixed_terms(job, params_of(strategy))
+    plan, terms = job.sweep, fixed_terms(job, params_of(strategy))
     if plan.search:  # it would spend its trials on the kindest terms
         plan = plan.model_copy(update={"search": plan.search | {key: [terms[key]] for key in terms}})
-    trials = _try_all(bench, plan, Workers(bench, workers, cluster))
-    excluded = [why_excluded(*trial, terms, plan.min_trades) for trial in trials]
+    # If every trial reaches the loss limit, they are told apart without it. The winner's test still has it.
+    unlimited = job.model_copy(update={"rules": job.rules.model_copy(update={"total_loss": None})})
+    for judged in [job, unlimited] if job.rules.total_loss else [job]:
+        bench = Bench(judged, strategy, dataset, choosing=True)
+        trials = _try_all(bench, plan, Workers(bench, workers, cluster))
+        excluded = [why_excluded(*trial, terms, plan.min_trades) for trial in trials]
+        if None in excluded or "ruined" not in excluded:
+            break
     scores = np.array([_score(trial, terms, plan) for trial in trials])
     if np.isnan(scores).all():
         raise InputError(_why_no_winner(trials, excluded, plan, type(strategy).__name__))
@@ -83,6 +88,9 @@ def choose_and_test(
     (winning_job, winning_data), variant = bench.vary(winner.sections), bench.variant(winner)
     if not any(key.startswith("instruments") for key in winner.sections):
         winning_job = winning_job.model_copy(update={"instruments": job.instruments})
+    if judged is unlimited and winning_job.rules.total_loss is None:
+        rules = winning_job.rules.model_copy(update={"total_loss": job.rules.total_loss})
+        winning_job = winning_job.model_copy(update={"rules": rules})
     result = Backtest(winning_job, variant, winning_data, balance).run(variant, bench.fitted(winner))
     table = pd.DataFrame(
         [
@@ -92,7 +100,8 @@ def choose_and_test(
     )
     measured = [outcome.metrics for _, outcome in trials if outcome.metrics]
     record_variants([bench.judged_on(winner)], measured, in_fold=balance is not None)
-    summary = _summarise(bench, trials, scores, best, table) | {"fixed_terms": terms}
+    summary = _summarise(bench, trials, scores, best, table)
+    summary |= {"fixed_terms": terms, "without_loss_limit": judged is unlimited}
     return replace(result, trials=table, _sweep=summary)
 
 

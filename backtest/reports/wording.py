@@ -62,6 +62,8 @@ def sweep_sentences(sweep: Mapping[str, Any]) -> list[str]:
         sentences.append(
             f"Could not win: {', '.join(f'{why} ({count:,})' for why, count in barred.items())}."
         )
+    if sweep["without_loss_limit"]:
+        sentences.append("No trial could win within `rules.total_loss`, so they were judged without it.")
     if sweep["fixed_terms"]:
         sentences.append(
             f"Terms are not chosen by profit, so the winner is the best with {_settings(sweep['fixed_terms'])}."

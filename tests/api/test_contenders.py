@@ -25,6 +25,14 @@ def test_an_account_that_ran_out_of_money_cannot_win(fortnight):
         optimise(Churn, bars, sweep={"grid": {"every": [2, 3]}}, costs=costs, check=False)
 
 
+def test_trials_that_all_reach_the_loss_limit_are_told_apart_without_it(fortnight):
+    options = {"costs": {"spread": 30}, "rules": {"total_loss": "5%"}, "check": False}
+    result = optimise(Churn, {"EURUSD": fortnight}, sweep={"grid": {"every": [2, 60]}}, **options)
+    summary = result.description["sweep"]
+    assert (summary["winner"], summary["without_loss_limit"]) == ({"every": 60}, True)
+    assert -600 < result.metrics["net_profit"] <= -500
+
+
 def test_neither_ruin_nor_a_few_trades_wins_a_comparison(fortnight):
     ruined, steady, few = (
         run(Churn(every=every), {"EURUSD": fortnight}, costs={"spread": spread}, check=False)
