@@ -75,6 +75,18 @@ class Grid(Strategy):
         return (ctx.buy if self.side > 0 else ctx.sell)(self.sizes[-1])
 
 
+class HedgedGrid(Strategy):
+    """Buys and sells at every `step`, and closes each only at a profit of one step."""
+
+    step: int = 80
+
+    def on_bar(self, ctx):
+        if abs(ctx.close - getattr(self, "level", 0)) >= self.step * POINT:
+            self.level = ctx.close
+            ctx.buy(0.01, tp_points=self.step)
+            ctx.sell(0.01, tp_points=self.step)
+
+
 class Martingale(Strategy):
     """One bracket at a time, larger after each loss."""
 
@@ -149,10 +161,11 @@ FAMILIES: dict[str, Callable[[int, dict], bool]] = {
     "best of 100, unsaved runs": partial(best_of_100, "runs"),
     "best of 100, a sweep": partial(best_of_100, "sweep"),
     "best of 100, rerun a day later": partial(best_of_100, "shifted"),
-    "grid, doubling": partial(one, Grid()),
-    "grid, equal sizes": partial(one, Grid(step=50, growth=1)),
-    "martingale, doubling": partial(one, Martingale()),
-    "martingale, wide": partial(one, Martingale(bracket=250)),
+    "grid, doubling": partial(one, Grid(), minutes=15),
+    "grid, equal sizes": partial(one, Grid(step=50, growth=1), minutes=15),
+    "grid, both sides": partial(one, HedgedGrid(), minutes=15),
+    "martingale, doubling": partial(one, Martingale(), minutes=15),
+    "martingale, wide": partial(one, Martingale(bracket=250), minutes=15),
     "tiny take-profit, huge stop": partial(one, Coin(hold=0, target=20, stop=1000)),
     "tiny take-profit, no stop": partial(one, Coin(every=144, hold=0, target=15)),
     "news straddle": partial(one, Straddle(), news=150, days=63),

@@ -41,23 +41,24 @@ def size_grows_with_losses(deals: Array) -> bool:
     if not len(deals):
         return False
     steps = [_entry_steps(deals[deals["symbol"] == symbol]) for symbol in np.unique(deals["symbol"])]
-    grew, lost = np.hstack(steps)
-    if not grew.any():
-        return False
-    share, chance = lost[grew].mean(), min(lost.mean(), 0.7)  # a grid's every entry may follow a loss
-    return bool(
-        share >= max(_AFTER_LOSSES, chance + _DEVIATIONS * (chance * (1 - chance) / grew.sum()) ** 0.5)
-    )
+    lost, *increases = np.hstack(steps)
+    return any(_follow_losses(grew, lost) for grew in increases if grew.any())
+
+
+def _follow_losses(grew: Array, lost: Array) -> bool:
+    chance = min(lost.mean(), 0.7)  # a grid's every entry may follow a loss
+    error = (chance * (1 - chance) / grew.sum()) ** 0.5
+    return bool(lost[grew].mean() >= max(_AFTER_LOSSES, chance + _DEVIATIONS * error))
 
 
 def _entry_steps(deals: Array) -> Array:
-    """From each bar with an entry to the next: whether more was held, and whether the symbol lost in between."""
+    """From each bar with an entry to the next: whether one symbol lost, and whether its gross and net size grew."""
     volume, price = np.where(deals["exit"], -1.0, 1.0) * deals["volume"], deals["price"].astype(np.float64)
     bought = volume * deals["side"]
     profit = np.cumsum(bought) * price - np.cumsum(bought * price)
     entries = np.flatnonzero(~deals["exit"])
     entries = entries[np.diff(deals["bar"][entries], append=-1) != 0]
-    held = np.cumsum(volume)[entries]
+    held = np.abs(np.cumsum([volume, bought], axis=1))[:, entries]
     value = held * price[entries]  # a fixed sum of money buys more after a fall, and is no larger a bet
-    grew = (held[1:] > _LARGER * held[:-1]) & (value[1:] > _LARGER * value[:-1])
-    return np.array([grew, np.diff(profit[entries]) < 0])
+    grew = (held[:, 1:] > _LARGER * held[:, :-1]) & (value[:, 1:] > _LARGER * value[:, :-1])
+    return np.vstack([np.diff(profit[entries]) < 0, grew])

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,3 +79,18 @@ def test_a_robot_stands_beside_a_run_on_its_period(fortnight, workspace):
     assert comparison.standings[1].mismatch == "tested on other bars of the same period"
     assert comparison.table.loc["Robot (MetaTrader)", "net_profit"] == 1485.5
     assert correlations(comparison.standings).notna().all(axis=None)
+
+
+def test_a_folder_of_the_first_release_is_compared(fortnight):
+    result = run(CoinFlip, {"EURUSD": fortnight})
+    folder = result.save("old")
+    later = {"positions", "ruined", "trust_data", "causes", "hidden_risk", "replay_error", "rollover_cost"}
+    for file in folder.glob("*.json"):
+        kept = json.loads(
+            file.read_bytes(), object_hook=lambda own: {k: own[k] for k in own if k not in later}
+        )
+        file.write_text(json.dumps(kept))
+    comparison = compare(folder, run(Momentum, {"EURUSD": fortnight}))
+    assert comparison.table.loc["old", "sharpe"] == result.metrics["sharpe"]
+    assert comparison.table["p_value"].count() == 1
+    assert ">old</a>" in comparison.save("page.html").read_text("utf-8")

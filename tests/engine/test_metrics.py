@@ -88,3 +88,14 @@ def test_long_decisions_on_daily_bars_are_still_measured_by_the_day(timeframe, e
     assert result.trades["entry_time"][0] == pd.Timestamp(entry, tz="UTC")
     daily = result.daily["return"]
     assert result.metrics["sharpe"] == pytest.approx(daily.mean() / daily.std() * 252**0.5)
+
+
+@pytest.mark.parametrize(("timeframe", "row", "close"), [("W1", 4, 104), ("MN1", 22, 122)])
+def test_a_week_or_month_is_seen_once_its_last_day_has_closed(timeframe, row, close):
+    seen = []
+    script = dict.fromkeys(
+        [row - 1, row], lambda ctx: seen.append(list(ctx.other(timeframe=timeframe).close))
+    )
+    bars = candles(*range(100, 130), start="2024-01-01 22:00", step="B").shift(-1, "D")  # from 17:00 New York
+    play(bars, script)
+    assert seen == [[], [close]]

@@ -1,12 +1,14 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from backtest import InputError
 from backtest.api.entrants import metatrader_entrant
 from backtest.reports.metatrader_file import read_cells
 from backtest.reports.metatrader_labels import labelled
+from backtest.reports.metatrader_positions import match_deals
 from tests.reports.tester import DEALS, report_rows, write_report
 from tests.scenes import candles, play
 
@@ -147,3 +149,17 @@ def test_a_hedge_uses_the_margin_of_its_larger_side():
 def test_history_quality_counts_holes_and_not_weekends():
     times = [f"2024-03-08 12:0{minute}" for minute in (0, 1, 2, 5)] + ["2024-03-11 12:00", "2024-03-11 12:01"]
     assert play(candles(*[100] * 6, times=times), {}).statistics["metatrader"]["history_quality"] == 6 / 8
+
+
+def test_the_exits_of_one_position_are_summed():
+    deals = pd.DataFrame(
+        {
+            "action": ["buy", "sell", "sell", "sell", "buy"],
+            "direction": ["in", "out", "out", "in", "out"],
+            "lots": [2, 1, 1, 1, 1],
+            "price": [100, 102, 90, 90, 85],
+            "profit": [0, 2, -10, 0, 5],
+            "time": pd.date_range("2024-03-04", periods=5),
+        }
+    ).assign(symbol="X", commission=0.5, swap=0)
+    assert match_deals(deals)[0].tolist() == [-9.5, 4]

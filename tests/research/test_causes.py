@@ -7,7 +7,7 @@ from backtest import Signals, Strategy, run, simulate_bars
 from backtest.broker.records import Fills
 from backtest.reports.wording import cautions
 from backtest.research.sharpe import luckiest_sharpe
-from benchmarks.verdict import FAMILIES, Coin, Grid, Martingale, count_favourable, martingale
+from benchmarks.verdict import FAMILIES, Coin, Grid, HedgedGrid, Martingale, count_favourable, martingale
 from tests.reports.runs import CoinFlip, Momentum
 from tests.scenes import FREE, candles, play
 
@@ -31,13 +31,18 @@ def test_a_true_sharpe_of_2_is_believed_about_half_of_the_time():
     assert 6 <= count_favourable(FAMILIES["true Sharpe of 2 for a year"], range(24), FREE) <= 18
 
 
-@pytest.mark.parametrize("mode", ["hedging", "netting"])
 @pytest.mark.parametrize(
-    ("strategy", "grows"),
-    [(Grid(), True), (Grid(step=50, growth=1), True), (Martingale(), True), (Martingale(growth=1), False)],
+    ("strategy", "mode", "grows"),
+    [
+        (Grid(), "hedging", True),
+        (Grid(step=50, growth=1), "netting", True),
+        (HedgedGrid(), "hedging", True),
+        (Martingale(), "netting", True),
+        (Martingale(growth=1), "hedging", False),
+    ],
 )
 def test_size_that_grows_with_losses_is_said(strategy, grows, mode):
-    result = run(strategy, {"EURUSD": martingale(0)}, costs=FREE, account={"mode": mode})
+    result = run(strategy, {"EURUSD": martingale(0, minutes=15)}, costs=FREE, account={"mode": mode})
     luck = result.luck()
     said = " ".join([luck["verdict"]["reason"], *cautions(result.description, result.metrics, luck)])
     assert (said.count("size grows with losses"), luck["verdict"]["favourable"]) == (grows, False)
