@@ -59,7 +59,8 @@ def main(options):
         batch = windows[rows]
         return F.l1_loss(network(batch[:, :length]), batch[:, length:])
 
-    adam = {"decay": options.decay, "clip": np.inf, "betas": (0.9, 0.999), "seed": options.seed}
+    adam = {"clip": np.inf, "betas": (0.9, 0.999), "seed": options.seed, "averaging": np.inf}
+    adam["rate"] = lambda done, _: options.decay ** max(int(done) - 1, 0)  # the published protocol's
     schedule = Schedule(
         "DUET", options.epochs, options.lr, options.patience, options.batch, progress=ShownProgress(), **adam
     )

@@ -29,6 +29,8 @@ class Synth(Section):
         default=0, ge=-1, le=1
     )  # drift, in standard deviations a bar, with the last `edge_bars`' move
     edge_bars: PositiveInt = 60
+    # The edge holds while a minute's volatility lies between these basis points, and is reversed otherwise.
+    regime: tuple[float, float] | None = None
 
 
 def simulate_bars(**options: Any) -> pd.DataFrame:
@@ -42,7 +44,9 @@ def simulate_bars(**options: Any) -> pd.DataFrame:
     if not synth.random_walk:
         volatility *= _HOURLY[hours] * _clusters(shocks.standard_normal(len(times)))
         ticks *= np.sqrt(3 / tails.chisquare(5, (len(times), 1)))  # Student's t, with unit variance
-    prices = _walk(ticks, volatility, synth.edge, synth.edge_bars).round(_DIGITS)
+    least, most = synth.regime or (0, np.inf)
+    edges = np.where((least <= 1e4 * volatility) & (1e4 * volatility <= most), synth.edge, -synth.edge)
+    prices = _walk(ticks, volatility, edges, synth.edge_bars).round(_DIGITS)
     bars = pd.DataFrame(prices, stamps(times), ["open", "high", "low", "close"])
     return bars.assign(volume=1.0 + volumes.poisson(60 * volatility / _VOLATILITY))
 
@@ -71,14 +75,14 @@ def _clusters(shocks: Array) -> Array:
 
 
 @kernel
-def _walk(ticks: Array, volatility: Array, edge: float, edge_bars: int) -> Array:
+def _walk(ticks: Array, volatility: Array, edges: Array, edge_bars: int) -> Array:
     prices = np.empty((len(ticks), 4))
     price = _FIRST_PRICE
     for row in range(len(ticks)):
         trend = np.sign(price - prices[row - 1 - edge_bars, 3]) if row > edge_bars else 0.0
         opening = high = low = price
         for tick in ticks[row]:
-            price *= 1 + volatility[row] * (tick + edge * trend / _TICKS)
+            price *= 1 + volatility[row] * (tick + edges[row] * trend / _TICKS)
             high, low = max(high, price), min(low, price)
         prices[row, 0], prices[row, 1], prices[row, 2], prices[row, 3] = opening, high, low, price
     return prices

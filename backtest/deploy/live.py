@@ -54,7 +54,7 @@ class _Decider:
             self._stepping = Stepping(cast(Any, self._model))
 
     def newest(self, account: Account) -> dict[str, Any] | None:
-        """The decision for the newest closed bar. Memories are rebuilt from their last reset."""
+        """The decision for the newest closed bar. Memories are filled over the last `sequence` bars."""
         stage = self._setting.stage(whole := span_of(Period()), whole.start)
         if not (closed := self._closed(stage)):
             raise InputError(
@@ -62,7 +62,7 @@ class _Decider:
             )
         rows = np.arange(max(closed - 1 - getattr(self._model, "sequence", 0), 0), closed)
         resets: Any = np.flatnonzero(self._model._step_inputs(stage, rows)[1]) if self._stepping else []
-        self._start = int(micros(stage.bars[self._symbol].index)[rows[resets[-1] if len(resets) else -1]])
+        self._start = int(micros(stage.bars[self._symbol].index)[rows[resets[-1] if len(resets) else 0]])
         return self._catch_up(account)
 
     def _catch_up(self, account: Account) -> dict[str, Any] | None:

@@ -11,10 +11,11 @@ ACCOUNT_SIZE = 12
 _PATIENCE = 36_000  # seconds after which a position's age has cancelled its profit
 
 
-def account_features(account: Statement, max_lots: float, money_unit: float) -> Tensor:
+def account_features(account: Statement, max_lots: float, money_unit: float, deposit: float | None) -> Tensor:
     """[..., 12]. `money_unit` is a notable change as a share of the balance.
 
-    The articles feed the bare shares, which at about 1e-4 are too small for a network to notice.
+    The articles feed the bare shares, which at about 1e-4 are too small for a network to notice. None of theirs tells
+    how the account has fared, so given the `deposit`, the gain on it replaces the wave of the year.
     """
     balance, equity = account.previous_balance.clamp(min=0.01), account.previous_equity.clamp(min=0.01)
     floating = account.long_profit + account.short_profit
@@ -31,4 +32,5 @@ def account_features(account: Statement, max_lots: float, money_unit: float) -> 
     periods = account.day.new_tensor([365, 30, 7, 1])  # days; the month's wave is a cosine
     turns = (account.day[..., None] % periods + account.second[..., None] / 86_400) / periods
     waves = (2 * math.pi * (turns + account.day.new_tensor([0, 0.25, 0, 0]))).sin()
-    return torch.cat([money[..., :3], lots, money[..., 3:], waves], -1)
+    standing = waves[..., :1] if deposit is None else (10 * (account.equity[..., None] / deposit - 1)).tanh()
+    return torch.cat([money[..., :3], lots, money[..., 3:], standing, waves[..., 1:]], -1)

@@ -1,6 +1,6 @@
 """A strategy whose network sees its own account, and learns by imitating the teacher."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any, Literal, NamedTuple
 
@@ -9,55 +9,68 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from backtest.broker.statement import Line
 from backtest.data.clock import micros
 from backtest.engine.metrics import Metrics, measure
 from backtest.engine.runtime import Progress, Runtime
 from backtest.engine.stage import Stage
 from backtest.jit import Array
 from backtest.learning.account_features import account_features
-from backtest.learning.closed_loop import Player, Statement, Stepper, idle_statements, trade_in_steps
+from backtest.learning.closed_loop import Player, Statement, Stepper, trade_in_steps
 from backtest.learning.features import average_true_range, indicator_features
 from backtest.learning.forecaster import Lesson
 from backtest.learning.labels import Labels, too_short
 from backtest.learning.neural import NeuralStrategy
-from backtest.learning.order_rule import OrderRule, probabilities, tune_rule
+from backtest.learning.order_rule import (
+    ArticleRule,
+    ConvictionRule,
+    OrderRule,
+    probabilities,
+    stored_rule,
+    tune_rule,
+)
 from backtest.learning.samples import evenly_spaced, in_batches, whole_runs
 from backtest.learning.scores import Forecast
-from backtest.learning.teacher import imitation_loss, teacher_labels
+from backtest.learning.teacher import (
+    account_volumes,
+    article_volumes,
+    direction_loss,
+    imitation_loss,
+    teacher_actions,
+    teacher_labels,
+)
 from backtest.learning.trainer import History, train, train_on_rows
 from backtest.learning.windows import Windows, infer
 
-_SEQUENCES_A_BATCH = 8
-_SEQUENCES_A_SCAN = 64
-
-
-class _Reading(NamedTuple):
-    """All that `act` needs of the market, for each decision."""
-
-    latents: Array  # each ends in the ATR, in points
-    bars: Array
-    resets: Array
+_SEQUENCES_A_BATCH = 4
+_POLICY_RATE = 0.01
+_PROPOSAL_WEIGHT = 0.01  # Adam undoes it, but it keeps the proposal's gradient from setting off the clipping
+_STANDINGS = (0.75, 1.2)  # the range of equity, as a share of the deposit, with which sequences start
 
 
 class _Episodes(NamedTuple):
     rows: Array  # [sequences, bars]
+    latents: Tensor
     statements: Tensor  # what the policy's own account read at each
 
 
 class ActorStrategy(NeuralStrategy):
-    """`network` returns a module with `encode`, `scan`, `act`, `scan_size` and `act_size`, as `DuetNet` has.
+    """`network` returns a module with `encode`, `scan`, `act` and `policy`, as `DuetNet` has.
 
-    `lots` is the largest position. The first phase trains on single bars, and the second on sequences.
+    `lots` is the largest position. `encode` learns the direction from single bars. It is then frozen, while the
+    policy's layers learn size, target and stop on sequences.
     """
 
     window: int = 120
     horizon: int = 24  # bars that the teacher looks ahead
-    epochs: int = 3
-    epoch_size: int = 32_000
+    epochs: int = 4
+    epoch_size: int = 40_000
     validation_size: int = 6_000
     batch_size: int = 128
     learning_rate: float = 3e-4
-    sequence: int = 60  # bars after which the memories are cleared
+    sequence: int = (
+        60  # bars in each that the policy learns from, and over which `predict` fills its memories
+    )
     sequence_epochs: int = 3
     sequence_epoch_size: int = 12_000
     max_points: float | None = None  # the farthest stop or target; 100 times the usual ATR unless given
@@ -73,7 +86,7 @@ class ActorStrategy(NeuralStrategy):
     _OF_THE_RULE = ()
     _OUTPUTS = "The logits of (buy, sell), and then what step.onnx needs."
     _WITHOUT = ("full_confidence", "threshold", "hold", "sl_points", "tp_points")  # the network sets its own
-    _read: tuple[Array, _Reading] | None = None
+    _rule: OrderRule
 
     def features(self, bars: pd.DataFrame) -> Any:
         return indicator_features(bars)
@@ -86,113 +99,107 @@ class ActorStrategy(NeuralStrategy):
         return Forecast(probability=(1 + probabilities(torch.tensor(outputs))[:, 0].numpy()) / 2)
 
     def act(self, outputs: Tensor, account: Statement, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The decision is followed by the action that led to it."""
-        seen = account_features(account, self.lots, self._constants["money_unit"])
-        logits, state = self._network.act(outputs[None, None, :-1], seen[None, None], state[None])
+        """`outputs` end in the ATR, in points. The decision is followed by the action that led to it."""
+        logits, state = self._policy(
+            outputs[None, None, :-1], Statement(*(x[None, None] for x in account)), state[None]
+        )
         action = probabilities(logits[0, 0])
         return torch.cat([self._rule(action, outputs[-1], account), action]), state[0]
+
+    def _policy(self, latents: Tensor, account: Statement, state: Tensor) -> tuple[Tensor, Tensor]:
+        network, constants = self._network, self._constants
+        scanned, acted = state.split([network.scan_size, network.act_size], -1)
+        latents, scanned = network.scan(latents, scanned)
+        seen = account_features(account, self.lots, constants["money_unit"], constants.get("deposit"))
+        logits, acted = network.act(latents, seen, acted)
+        return logits, torch.cat([scanned, acted], -1)
 
     def _measure(self, stage: Stage) -> dict[str, Any]:
         bars, point = stage.bars[self._symbol], stage.instruments[self._symbol].point
         if len(bars) < self.window + 2 * self.sequence:
             raise too_short(len(bars))
-        atr = max(float(np.nanmedian(average_true_range(bars))), point)
+        ranges = average_true_range(bars)
+        atr = max(float(np.nanmedian(ranges)), point)
         money_unit = 10 * atr * self.lots * stage.lot_value(self._symbol) / stage.terms.account.deposit
         return {
             "point": point,
             "money_unit": money_unit,
             "max_points": self.max_points or round(100 * atr / point),
+            "deposit": stage.terms.account.deposit,
+            "usual_move": float(
+                bars["close"].diff(self.horizon).abs().mean() / np.nanmean(ranges.clip(point))
+            ),
         }
 
     def _forward(self, windows: Tensor) -> Tensor:
         return self._network.encode(windows)
 
-    def _player(self, stage: Stage, runtime: Runtime) -> Player:
-        rows, encoded = self._outputs(stage, runtime)
-        if self._read is None or self._read[0] is not encoded:
-            self._read = (
-                encoded,
-                self._scan(stage, rows, torch.from_numpy(encoded), self._step_inputs(stage, rows)[1]),
-            )
-        self._rule, reading = OrderRule(**self._card.learned["rule"]), self._read[1]
-        return Player(self._stepper(reading), stage.symbols.index(self._symbol), *reading)
+    def _restore(self, files: Mapping[str, bytes]) -> None:
+        super()._restore(files)
+        self._rule = stored_rule(self._card.learned["rule"])
 
     def _step_inputs(self, stage: Stage, rows: Array) -> tuple[Array, Array]:
-        """Memories are cleared by the clock, so that they do not depend on where a test starts."""
+        """Memories carry over, except in models of format 1, which were trained to have them cleared."""
         bars = stage.bars[self._symbol]
         blocks = micros(bars.index)[rows] // (self.sequence * stage.timeframe)
-        return average_true_range(bars)[rows, None] / self._constants["point"], np.diff(
-            blocks, prepend=-1
-        ) != 0
+        resets = (np.diff(blocks, prepend=-1) != 0) & (self._card.format == 1)
+        return self._atr(stage)[rows, None], resets
 
-    def _step(self, inputs: Tensor, account: Statement, state: Tensor) -> tuple[Tensor, Tensor]:
-        self._rule, split, size = (
-            OrderRule(**self._card.learned["rule"]),
-            self._network.scan_size,
-            self._step_state_size(),
-        )
-        latent, scanned = self._network.scan(inputs[None, None, :-1], state[None, :split])
-        decision, acted = self.act(torch.cat([latent[0, 0], inputs[-1:]]), account, state[split:size])
-        return decision, torch.cat([scanned[0], acted]) if size else state
+    def _atr(self, stage: Stage) -> Array:
+        return average_true_range(stage.bars[self._symbol]) / self._constants["point"]
 
     def _step_state_size(self) -> int:
         return self._network.scan_size + self._network.act_size
 
+    def _count_wishes(self, decisions: Array) -> dict[str, int]:
+        return super()._count_wishes(decisions) | self._rule.held_back(decisions)
+
+    def _conviction(self) -> Array:
+        assert self._seen
+        stage, rows, outputs = self._seen
+        if not isinstance(self._rule, ConvictionRule):
+            return super()._conviction()
+        costs = stage.round_trip_costs(self._symbol)[rows] / self._constants["point"]
+        return np.abs(self._rule.conviction(self.forecast(outputs).lean, self._atr(stage)[rows], costs))
+
     def _meanings(self) -> dict[str, Any]:
         meanings = super()._meanings()
         meanings["inputs"] = "The outputs of model.onnx, and then ATR(14) in points."
-        meanings["state"] += (
-            " Zeros again when the bar's time over `sequence` bars' length, rounded down, changes."
-        )
+        if self._card.format == 1:
+            meanings["state"] += (
+                " Zeros again when the bar's time over `sequence` bars' length, rounded down, changes."
+            )
         meanings["decision"] += " Then P(buy) - P(sell), and volume, target and stop to buy and to sell."
         return meanings
 
-    def _scan(self, stage: Stage, rows: Array, encoded: Tensor, resets: Array) -> _Reading:
-        lengths = np.diff(np.flatnonzero(resets), append=len(rows))
-        padded = nn.utils.rnn.pad_sequence(list(encoded.split(lengths.tolist())), batch_first=True)
-        with torch.no_grad():
-            scanned = [
-                self._network.scan(part, part.new_zeros(len(part), self._network.scan_size))[0]
-                for part in padded.to(self._device).split(_SEQUENCES_A_SCAN)
-            ]
-        latents = torch.cat(scanned).cpu().numpy()[np.arange(padded.shape[1]) < lengths[:, None]]
-        atr = self._step_inputs(stage, rows)[0]
-        return _Reading(np.column_stack([latents, atr]), stage.fill_bars(self._symbol, rows), resets)
-
-    def _stepper(self, reading: _Reading) -> Stepper:
-        self._network.cpu()  # one small step at a time is no work for a GPU
-        return Stepper(self.act, reading.latents.shape[1], self._network.act_size)
-
     def _learn(self, lesson: Lesson) -> dict[str, Any]:
+        starts = [self._sequence_starts(rows, len(lesson.labels)) for rows in lesson.split[:2]]
         labels = torch.tensor(lesson.labels, dtype=torch.float32, device=self._device)
-        windows, network, split = (
-            Windows(lesson.features, self.window, self._device),
-            self._network,
-            lesson.split,
-        )
-
-        def loss(episodes: _Episodes) -> Tensor:
-            count, account = len(episodes.rows), Statement.of(episodes.statements.to(self._device))
-            latents = network.encode(windows[episodes.rows.ravel()]).unflatten(0, episodes.rows.shape)
-            latents, _ = network.scan(latents, latents.new_zeros(count, network.scan_size))
-            seen = account_features(account, self.lots, self._constants["money_unit"])
-            logits, _ = network.act(latents, seen, latents.new_zeros(count, network.act_size))
-            return imitation_loss(logits, labels[episodes.rows], account, self._constants["max_points"])
-
-        def single_states(rows: Array) -> Tensor:
-            return loss(_Episodes(rows[:, None], idle[rows, None]))
-
-        starts = [self._sequence_starts(rows, len(labels)) for rows in (split.train, split.validation)]
-        idle = torch.from_numpy(idle_statements(lesson.stage, self._symbol, np.arange(len(labels))))
-        schedule = replace(self._schedule(lesson), name="Single states")
-        history = train_on_rows(network, single_states, split.train, split.validation, schedule)
+        windows = Windows(lesson.features, self.window, self._device)
         terms = lesson.stage.instruments[self._symbol]
-        rule = OrderRule(self.lots, self._constants["max_points"], terms.min_lots, terms.stops_level)
-        self._rule = rule.steadied() if self.rule == "tuned" else rule
-        return {
-            "history": history + self._train_sequences(loss, lesson, windows, *starts),
-            "rule": asdict(self._rule),
-        }
+        limits = self.lots, self._constants["max_points"], terms.min_lots, terms.stops_level
+        tuned = ConvictionRule(*limits, self._constants["usual_move"])
+        self._rule = tuned if self.rule == "tuned" else ArticleRule(*limits)
+        history = self._train_encoder(lesson, windows, labels)
+        return {"history": history + self._train_policy(lesson, windows, labels, *starts)}
+
+    def _train_encoder(self, lesson: Lesson, windows: Windows, labels: Tensor) -> History:
+        actions = teacher_actions(labels, self._constants["max_points"])
+        taught = actions[lesson.split.train]
+        proposals = ((actions - taught.mean(0)) / taught.std(0).clamp(min=1e-6)).clamp(-3, 3)
+
+        def loss(rows: Array) -> Tensor:
+            latents = self._network.encode(windows[rows])
+            if (
+                self._network.proposes and self._network.training
+            ):  # a penalty, so that the curve is the direction's
+                self._network.penalty = _PROPOSAL_WEIGHT * nn.functional.mse_loss(
+                    latents[:, 2:], proposals[rows]
+                )
+            return direction_loss(latents, labels[rows])
+
+        schedule = replace(self._schedule(lesson), name="Direction")
+        return train_on_rows(self._network, loss, lesson.split.train, lesson.split.validation, schedule)
 
     def _sequence_starts(self, rows: Array, bars: int) -> Array:
         allowed = np.zeros(bars, bool)
@@ -201,63 +208,77 @@ class ActorStrategy(NeuralStrategy):
             raise too_short(bars)
         return ends - self.sequence + 1
 
-    def _train_sequences(
-        self,
-        loss: Callable[[_Episodes], Tensor],
-        lesson: Lesson,
-        windows: Windows,
-        starts: Array,
-        held_out: Array,
+    def _train_policy(
+        self, lesson: Lesson, windows: Windows, labels: Tensor, starts: Array, held_out: Array
     ) -> History:
-        def count(size: int, among: Array) -> int:
-            return max(1, min(size, len(among)) // self.sequence)
+        def read(among: Array, size: int) -> tuple[Array, Tensor]:
+            count = max(1, min(size, len(among)) // self.sequence)
+            rows = evenly_spaced(among, count)[:, None] + np.arange(self.sequence)
+            return rows, infer(self._forward, windows, rows.ravel(), Progress()).unflatten(0, rows.shape)
 
-        def draw_epoch(random: np.random.Generator) -> list[_Episodes]:
-            return self._roll_out(
-                lesson.stage, windows, random.choice(starts, count(self.sequence_epoch_size, starts))
+        def draw_epoch(_: int, random: np.random.Generator) -> list[_Episodes]:
+            order = random.permutation(len(rows))
+            return self._roll_out(lesson.stage, rows[order], latents[order], random)
+
+        def loss(episodes: _Episodes) -> Tensor:
+            account, taught = Statement.of(episodes.statements.to(self._device)), labels[episodes.rows]
+            state = taught.new_zeros(len(taught), self._step_state_size())
+            logits, _ = self._policy(episodes.latents.to(self._device), account, state)
+            volumes = (
+                account_volumes(account, self._constants["deposit"])
+                if self.rule == "tuned"
+                else article_volumes(taught, account)
             )
+            return imitation_loss(logits, teacher_actions(taught, self._constants["max_points"]), volumes)
 
+        rows, latents = read(starts, self.sequence_epoch_size)
+        if isinstance(self._rule, ConvictionRule):  # so that it sees itself both flat and holding
+            lean = probabilities(latents)[..., 0].abs().numpy() * self._atr(lesson.stage)[rows]
+            costs = lesson.stage.round_trip_costs(self._symbol)[rows] / self._constants["point"]
+            self._rule = replace(
+                self._rule, threshold=float(np.quantile(self._rule.conviction(lean, 1, costs), 0.8))
+            )
+        # From the policy as it starts, so that a resumed run is judged alike.
         validation = self._roll_out(
-            lesson.stage, windows, evenly_spaced(held_out, count(self.validation_size, held_out))
+            lesson.stage, *read(held_out, self.validation_size), np.random.default_rng(0)
         )
-        # Neighbouring bars are nearly one sample, so these gradients are noisier than the first phase's.
-        changes = {
-            "name": "Sequences",
-            "epochs": self.sequence_epochs,
-            "learning_rate": self.learning_rate / 3,
-        }
-        return train(self._network, loss, draw_epoch, validation, replace(self._schedule(lesson), **changes))  # type: ignore[arg-type]
+        schedule = replace(
+            self._schedule(lesson), name="Risk", epochs=self.sequence_epochs, learning_rate=_POLICY_RATE
+        )
+        return train(self._network.policy(), loss, draw_epoch, validation, schedule)
 
-    def _roll_out(self, stage: Stage, windows: Windows, starts: Array) -> list[_Episodes]:
-        """Let the present policy trade a new account through each sequence.
+    def _roll_out(
+        self, stage: Stage, rows: Array, latents: Tensor, random: np.random.Generator
+    ) -> list[_Episodes]:
+        """Let the present policy trade a new account through each sequence, which starts ahead or behind.
 
         The teacher's account would give the label away: its position was chosen from later bars.
         """
-        rows = starts[:, None] + np.arange(self.sequence)
-        encoded = infer(self._forward, windows, rows.ravel(), Progress())
-        reading = self._scan(stage, rows.ravel(), encoded, np.arange(rows.size) % self.sequence == 0)
-        stepper, statements = self._stepper(reading), []
-        for latents, bars, resets in zip(*(np.split(part, len(starts)) for part in reading), strict=True):
-            player = Player(stepper, stage.symbols.index(self._symbol), latents, bars, resets)
+        inputs = np.dstack([latents, self._atr(stage)[rows]])
+        self._network.cpu()
+        stepper, statements = Stepper(self.act, inputs.shape[2], self._step_state_size()), []
+        for own, bars in zip(inputs, stage.fill_bars(self._symbol, rows), strict=True):
+            player = Player(stepper, stage.symbols.index(self._symbol), own, bars, np.zeros(len(bars), bool))
             trade_in_steps(stage, [player], bars[0] - 1, bars[-1])
             statements.append(player.steps.statements)
         self._network.to(self._device)
-        stacked = torch.from_numpy(np.stack(statements))
+        stacked = np.stack(statements)
+        gains = (random.uniform(*_STANDINGS, len(rows)) - 1) * self._constants["deposit"]
+        stacked[..., : Line.LONG_LOTS] += gains[:, None, None]
         return [
-            _Episodes(rows[some], stacked[some])
+            _Episodes(rows[some], latents[some], torch.from_numpy(stacked[some]))
             for some in in_batches(np.arange(len(rows)), _SEQUENCES_A_BATCH)
         ]
 
     def _validate(self, stage: Stage, runtime: Runtime) -> dict[str, Any]:
-        def attempt(rule: OrderRule) -> tuple[Metrics, Array]:
-            self._card.learned["rule"] = asdict(rule)
-            player = self._player(stage, runtime)
-            return measure(trade_in_steps(stage, [player]), stage), player.steps.decisions[:, 3:]
+        def attempt(rule: OrderRule) -> Metrics:
+            self._rule = rule
+            return measure(self._trade({self._symbol: self}, stage, runtime), stage)
 
-        rule = self._rule
+        self._outputs(stage, runtime)
         rule, metrics, tried = (
-            tune_rule(rule, attempt, runtime.progress)
-            if self.rule == "tuned"
-            else (rule, attempt(rule)[0], 1)
+            tune_rule(self._rule, self._conviction(), attempt, runtime.progress)
+            if isinstance(self._rule, ConvictionRule)
+            else (self._rule, attempt(self._rule), 1)
         )
         return {"rule": asdict(rule), "validation": self._validation_figures(stage, metrics, tried)}

@@ -2,7 +2,8 @@
 
 import json
 import uuid
-from dataclasses import asdict, dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,13 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from backtest.nets.blocks import Centre, Shortcut
+
 
 @dataclass
-class Standing:
-    learning_rate: float
+class Checkpoint:
+    average: dict[str, Tensor]  # of the weights over the recent steps
+    best: dict[str, Tensor] = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)
     best_epoch: int = 0
 
@@ -27,8 +31,14 @@ def tensor_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = N
 
 
 def load_weights(network: nn.Module, content: bytes) -> None:
+    weights = safetensors.torch.load(content)
+    for name, module in network.named_modules():
+        if isinstance(module, Centre | Shortcut):  # format 1 has neither, and at zero they change nothing
+            weights = {
+                f"{name}.{key}": torch.zeros_like(x) for key, x in module.state_dict().items()
+            } | weights
     try:
-        network.load_state_dict(safetensors.torch.load(content))
+        network.load_state_dict(weights)
     except RuntimeError as error:
         raise ValueError(
             f"its weights do not fit the network ({str(error).splitlines()[-1].strip()})"
@@ -37,36 +47,32 @@ def load_weights(network: nn.Module, content: bytes) -> None:
 
 
 def save_checkpoint(
-    path: Path,
-    standing: Standing,
-    network: nn.Module,
-    best: dict[str, Tensor],
-    optimiser: torch.optim.Optimizer,
+    path: Path, state: Checkpoint, network: nn.Module, optimiser: torch.optim.Optimizer
 ) -> None:
-    groups = {"now": network.state_dict(), "best": best, **optimiser.state_dict()["state"]}
+    groups = {"now": network.state_dict(), "average": state.average, "best": state.best}
+    groups |= optimiser.state_dict()["state"]
     tensors = {f"{group}/{name}": x for group, members in groups.items() for name, x in members.items()}
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".draft-{uuid.uuid4().hex}")
-    draft.write_bytes(tensor_bytes(tensors, {"standing": json.dumps(asdict(standing))}))
+    draft.write_bytes(tensor_bytes(tensors, {"epochs": json.dumps([state.history, state.best_epoch])}))
     draft.replace(path)
 
 
-def load_checkpoint(
-    path: Path, network: nn.Module, optimiser: torch.optim.Optimizer
-) -> tuple[Standing, dict[str, Tensor]] | None:
-    """The standing and the best weights. None if there is no sound checkpoint."""
+def load_checkpoint(path: Path, network: nn.Module, optimiser: torch.optim.Optimizer) -> Checkpoint | None:
+    """None if there is no sound checkpoint."""
     groups: dict[str, dict[str, Tensor]] = {}
     try:
         with safetensors.safe_open(path, "pt") as file:
-            standing = Standing(**json.loads(file.metadata()["standing"]))
+            history, best_epoch = json.loads(file.metadata()["epochs"])
             for key in file.keys():  # noqa: SIM118 - it is not a mapping
                 group, _, name = key.partition("/")
                 groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
     except (OSError, safetensors.SafetensorError):
         return None
+    network.load_state_dict(groups.pop("average"))  # which puts it on the network's device
+    state = Checkpoint(deepcopy(network.state_dict()), groups.pop("best"), history, best_epoch)
     network.load_state_dict(groups.pop("now"))
-    best = groups.pop("best")
     optimiser.load_state_dict(
         optimiser.state_dict() | {"state": {int(number): state for number, state in groups.items()}}
     )
-    return standing, best
+    return state

@@ -158,11 +158,6 @@ def _play_steps(
         _instruct(unsent, steps, row)
 
 
-def idle_statements(stage: Stage, symbol: str, rows: Array) -> Array:
-    """What an account that never trades reads at the close of each of `rows`, which are in order."""
-    return _replay(stage, symbol, stage.fill_bars(symbol, rows), np.full((len(rows), 3), np.nan))
-
-
 def statement_after(stage: Stage, decisions: Array) -> Array:
     """What the stage's one symbol reads at the bar that follows those on which it made `decisions`."""
     (symbol,) = stage.symbols

@@ -17,13 +17,14 @@ from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError
 from backtest.jit import Array
+from backtest.learning.baseline import baseline_scores, fit_baseline
 from backtest.learning.checked import checked_decisions, checked_features
 from backtest.learning.features import candle_features
 from backtest.learning.fingerprint import as_stored, describe_training, first_difference, identify
 from backtest.learning.labels import Labels, Split, forward_returns, label_ends, purged_split
 from backtest.learning.presets import find_preset
 from backtest.learning.samples import Scaler, Table, whole_runs
-from backtest.learning.scores import Forecast, score_forecasts
+from backtest.learning.scores import Forecast, forward_moves, score_forecasts
 from backtest.learning.store import (
     Card,
     Untrained,
@@ -34,17 +35,22 @@ from backtest.learning.store import (
     save_model,
     versions_folder,
 )
+from backtest.learning.thresholds import most_profitable, thresholds_among
 from backtest.learning.user_code import UserCode
 
-_THRESHOLDS = (1.0, 1.5, 2.0, 3.0, 5.0)
-_ENOUGH_TRADES = 30  # a rule that barely trades would win whenever the model has no edge
 _HEADLINES = (
     "direction_accuracy",
+    "baseline_accuracy",
+    "ic",
+    "rank_ic",
+    "rank_ic_low",
+    "rank_ic_high",
+    "baseline_rank_ic",
+    "rank_ic_lead_low",
+    "rank_ic_lead_high",
     "magnitude_mae",
     "directional_return",
     "forecast_sharpe_proxy",
-    "ic",
-    "rank_ic",
 )
 
 
@@ -126,14 +132,15 @@ class Forecaster(Strategy):
         return Forecast(outputs[:, 0])
 
     def decide(self, outputs: Array, bars: pd.DataFrame) -> Signals:
-        """Enter when the expected move beats the cost of a round trip. `outputs` is NaN before the period."""
+        """Enter when the expected move beats `threshold` round trips. `outputs` is NaN before the period."""
         forecast = self.forecast(outputs)
         if not isinstance(forecast, Forecast) or forecast.expected is None:
             raise InputError(
                 f"{type(self).__name__}.forecast should return Forecast(expected), unless it has its own `decide`."
             )
         move = forecast.expected * bars["close"].to_numpy()
-        threshold = self._card.learned.get("threshold", 1.0) if self.threshold is None else self.threshold
+        threshold = self._card.learned.get("threshold") if self.threshold is None else self.threshold
+        threshold = 1.0 if threshold is None else threshold  # a subclass's own `decide` may call this one
         with np.errstate(invalid="ignore"):
             entries = np.sign(move) * (np.abs(move) > threshold * self._round_trip[: len(bars)])
         stops = {"sl_points": self.sl_points, "tp_points": self.tp_points}
@@ -182,6 +189,7 @@ class Forecaster(Strategy):
 
     _device: Any = "cpu"
     _seen: tuple[Stage, Array, Array] | None = None
+    _wishes: dict[str, int] | None = None  # how many bars wanted a trade, and why others did not
 
     def _learns(self) -> bool:
         return True
@@ -211,6 +219,7 @@ class Forecaster(Strategy):
                 stage, scaler(table.values), labels, split, runtime.seed, runtime.progress, folder
             )
             self._card = Card(settings, table.names, scaler, self._constants, self._learn(lesson))
+            self._card.learned["baseline"] = self._fit_baseline(lesson)
             held_out = stage.part(self._traded(stage), table.index[split.boundary])
             self._card.learned.update(self._validate(held_out, replace(runtime, check=False)))
             if not (files := self._files()):
@@ -287,15 +296,36 @@ class Forecaster(Strategy):
         values = np.column_stack(list(as_columns(labelled[0], bars, what).values()))
         return values, label_ends(labelled[1], bars.index, np.isfinite(values).all(1))
 
+    def _fit_baseline(self, lesson: Lesson) -> list[float]:
+        rows = lesson.split.train[lesson.split.train + self.horizon < lesson.split.boundary]
+        return fit_baseline(lesson.features[rows], self._moves(lesson.stage)[rows])
+
+    def _moves(self, stage: Stage) -> Array:
+        return forward_moves(stage.bars[self._symbol], self.horizon)
+
     def _validate(self, stage: Stage, runtime: Runtime) -> dict[str, Any]:
         """Trade the held-out bars, which is where the rule's threshold is chosen."""
-        tunable = self.threshold is None and self._uses_threshold()
-        tried = {}
-        for threshold in _THRESHOLDS if tunable else _THRESHOLDS[:1]:
+        thresholds, tried = [self.threshold], {}
+        if self.threshold is None and self._uses_threshold():
+            self._outputs(stage, runtime)
+            thresholds = [*thresholds_among(self._conviction())]
+        for threshold in thresholds:
             self._card.learned["threshold"] = threshold
             tried[threshold] = measure(self._trade({self._symbol: self}, stage, runtime), stage)
-        best = best_tried(tried)
+        best = most_profitable(tried)
         return {"threshold": best, "validation": self._validation_figures(stage, tried[best], len(tried))}
+
+    def _conviction(self) -> Array:
+        """For each bar last read, the expected move in round trips. NaN if the model forecasts no size."""
+        assert self._seen
+        stage, rows, outputs = self._seen
+        expected = getattr(self.forecast(outputs), "expected", None)
+        moves = (
+            np.abs(np.nan if expected is None else expected)
+            * stage.bars[self._symbol]["close"].to_numpy()[rows]
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return moves / stage.round_trip_costs(self._symbol)[rows]
 
     def _uses_threshold(self) -> bool:
         return type(self).decide is Forecaster.decide
@@ -339,7 +369,12 @@ class Forecaster(Strategy):
         rows, known = self._outputs(stage, runtime)
         outputs = np.full((len(stage.bars[symbol]), known.shape[1]), np.nan)
         outputs[rows], self._round_trip = known, stage.round_trip_costs(symbol)
-        return checked_decisions(self, outputs, stage, symbol, runtime)
+        instructions = checked_decisions(self, outputs, stage, symbol, runtime)
+        wanted = int(np.count_nonzero(instructions["lots"]))
+        self._wishes = {"wanted": wanted} | (
+            {"threshold": len(rows) - wanted} if self._uses_threshold() else {}
+        )
+        return instructions
 
     def _of_the_rule(self) -> set[str]:
         """The parameters that a trained model can be given other values of: those that only `decide` reads."""
@@ -358,30 +393,45 @@ class Forecaster(Strategy):
             or cls.decide is Forecaster.decide
         )
 
+    def _baseline(self) -> Array:
+        """The baseline's scores for the bars last read."""
+        features, rows = self._scaled
+        return baseline_scores(self._card.learned.get("baseline"), features[rows])
+
     def _scores(self) -> dict[str, Any]:
         cls = type(self)
         of_returns = cls.labels is Forecaster.labels or cls.forecast is not Forecaster.forecast
         if self._seen is None or not self._forecasts():
-            return {"forecasts": {"direction_accuracy": None}}  # its outputs could mean anything
+            return {"forecasts": {}}  # its outputs could mean anything
         stage, rows, outputs = self._seen
         forecast = self.forecast(outputs)
         sized = of_returns and forecast.expected is not None
         bars = stage.bars[self._symbol]
-        scores = score_forecasts(forecast, bars, rows, self.horizon, sized)
-        if sized:
-            moves = np.abs(forecast.expected) * bars["close"].to_numpy()[rows]
-            scores["forecasts"]["beat_cost"] = float(
-                np.mean(moves > stage.round_trip_costs(self._symbol)[rows])
-            )
+        scores = score_forecasts(forecast, self._baseline(), bars, rows, self.horizon, sized)
+        if of_returns and not np.isnan(conviction := self._conviction()).all():
+            scores["forecasts"]["beat_cost"] = float(np.mean(conviction > 1))
         return scores
 
+    def _predictions(self) -> pd.DataFrame | None:
+        if self._seen is None:
+            return None
+        stage, rows, outputs = self._seen
+        columns = {
+            "time": stage.bars[self._symbol].index[rows],
+            "symbol": self._symbol,
+            "score": self.forecast(outputs).lean if self._forecasts() else np.nan,
+            "move": self._moves(stage)[rows],
+            "baseline": self._baseline(),
+        }
+        return pd.DataFrame(columns | {f"output_{number}": column for number, column in enumerate(outputs.T)})
+
     def _diagnostics(self) -> dict[str, Any]:
-        return self._scores()
+        if self._seen is None or self._wishes is None:
+            return self._scores()
+        stage, rows, _ = self._seen
+        bars = len(stage.bars[self._symbol]) - stage.first_row(self._symbol)
+        return self._scores() | {"wishes": {"bars": bars, "no_features": bars - len(rows), **self._wishes}}
 
     def _forecast_metrics(self) -> Metrics:
-        return {name: value for name, value in self._scores()["forecasts"].items() if name in _HEADLINES}
-
-
-def best_tried(tried: Mapping[Any, Mapping[str, Any]]) -> Any:
-    """The key whose metrics show the best profit, among those with enough trades."""
-    return max(tried, key=lambda key: (min(tried[key]["trades"], _ENOUGH_TRADES), tried[key]["net_profit"]))
+        figures = {"direction_accuracy": None} | self._scores()["forecasts"]
+        return {name: figures[name] for name in _HEADLINES if name in figures}

@@ -31,6 +31,12 @@ def forward_returns(bars: pd.DataFrame, horizon: int) -> Labels:
     return Labels(bars["close"].shift(-horizon) / bars["close"] - 1, horizon_ends(bars, horizon))
 
 
+def mean_sign(closes: pd.Series, horizon: int) -> Array:
+    """The mean sign of the moves over 1, 2, 4 ... and `horizon` bars. It is far less noisy than the last alone."""
+    spans = {*(2**power for power in range(horizon.bit_length())), horizon}
+    return np.mean([np.sign(closes.shift(-span) - closes) for span in sorted(spans)], axis=0)
+
+
 def triple_barrier(bars: pd.DataFrame, distance: Any, horizon: int) -> Labels:
     """+1 if the price first rises by `distance` from the close, -1 if it first falls by it, and else 0.
 

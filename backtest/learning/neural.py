@@ -140,8 +140,8 @@ class NeuralStrategy(Forecaster):
     # For export and for feeding one bar at a time: all that follows the batched network, as one step.
 
     def _step(self, inputs: Tensor, account: Statement, state: Tensor) -> tuple[Tensor, Tensor]:
-        decision, after = self.act(inputs, account, state[: self.state_size])
-        return decision, after if self.state_size else state
+        decision, after = self.act(inputs, account, state[: self._step_state_size()])
+        return decision, after if self._step_state_size() else state
 
     def _step_state_size(self) -> int:
         return self.state_size
@@ -176,15 +176,25 @@ class NeuralStrategy(Forecaster):
         if not cls._steps():
             return super()._trade(copies, stage, runtime)
         stage.require_aligned_bars()
-        return trade_in_steps(stage, [own._player(stage, runtime) for own in copies.values()])
+        players = [own._player(stage, runtime) for own in copies.values()]
+        ledger = trade_in_steps(stage, players)
+        for own, player in zip(copies.values(), players, strict=True):
+            own._wishes = own._count_wishes(player.steps.decisions)
+        return ledger
+
+    def _count_wishes(self, decisions: Array) -> dict[str, int]:
+        return {"wanted": int(np.count_nonzero(np.abs(decisions[:, 0]) > 0))}
 
     def _player(self, stage: Stage, runtime: Runtime) -> Player:
         rows, outputs = self._outputs(stage, runtime)
+        extras, resets = self._step_inputs(stage, rows)
+        inputs = np.column_stack([outputs, extras])
         self._network.cpu()  # one small step at a time is no work for a GPU
-        stepper = Stepper(self.act, outputs.shape[1], self.state_size)
+        stepper = Stepper(self.act, inputs.shape[1], self._step_state_size())
         if stepper.obstacle:
             runtime.progress.note(
                 f"{type(self).__name__}.act steps in torch, which is slow: {stepper.obstacle}."
             )
-        bars, resets = stage.fill_bars(self._symbol, rows), np.zeros(len(rows), bool)
-        return Player(stepper, stage.symbols.index(self._symbol), outputs, bars, resets)
+        return Player(
+            stepper, stage.symbols.index(self._symbol), inputs, stage.fill_bars(self._symbol, rows), resets
+        )

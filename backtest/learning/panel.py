@@ -13,10 +13,16 @@ from backtest.engine.signals import signal_instructions
 from backtest.engine.stage import Stage
 from backtest.errors import InputError
 from backtest.jit import Array
-from backtest.learning.labels import UNKNOWN, forward_returns
+from backtest.learning.labels import UNKNOWN
 from backtest.learning.neural import NeuralStrategy
 from backtest.learning.samples import Table
-from backtest.learning.scores import information_coefficients
+from backtest.learning.scores import (
+    accuracy,
+    correlations_across,
+    forward_moves,
+    majority_accuracy,
+    rank_figures,
+)
 
 PRESENT = "present"
 
@@ -133,25 +139,49 @@ class PanelStrategy(NeuralStrategy):
         ]
         return in_order(sales_first)
 
+    def _moves(self, stage: Stage) -> Array:
+        return self._gather(
+            stage, {name: forward_moves(bars, self.horizon) for name, bars in stage.bars.items()}
+        )
+
+    def _by_symbol(self) -> tuple[Array, Array, Array]:
+        """The score, the move and the baseline's score, each [bars last read, symbols]; NaN for one that is absent."""
+        assert self._seen
+        stage, rows, outputs = self._seen
+        score, move, baseline = (
+            np.where(self._present[rows], values, np.nan)
+            for values in (self.forecast(outputs).expected, self._moves(stage)[rows], self._baseline())
+        )
+        return score, move, baseline
+
     def _scores(self) -> dict[str, Any]:
         if self._seen is None:
             return {"forecasts": {}}
-        stage = self._seen[0]
-        expected = self._expected(stage, Runtime())
-        realised = self._gather(
-            stage,
-            {
-                name: forward_returns(bars, self.horizon).values.to_numpy()
-                for name, bars in stage.bars.items()
-            },
-        )
-        moved = np.isfinite(expected) & (np.abs(realised) > 0)
-        rose = realised[moved] > 0
-        accuracy = {
-            "direction_accuracy": float(np.mean((expected[moved] > 0) == rose)) if moved.any() else None,
-            "majority_accuracy": float(max(rose.mean(), 1 - rose.mean())) if moved.any() else None,
+        scores, moves, baseline = self._by_symbol()
+        linear = pd.Series(correlations_across(scores, moves, False)).dropna()
+        figures = {
+            "direction_accuracy": accuracy(scores, moves),
+            "baseline_accuracy": accuracy(baseline, moves),
+            "majority_accuracy": majority_accuracy(moves),
+            "ic": float(linear.mean()) if len(linear) else None,
+            **rank_figures(
+                *(correlations_across(one, moves, True) for one in (scores, baseline)), self.horizon
+            ),
         }
-        return {"forecasts": accuracy | information_coefficients(expected, realised)}
+        return {"forecasts": figures}
+
+    def _predictions(self) -> pd.DataFrame | None:
+        if self._seen is None:
+            return None
+        stage, rows, outputs = self._seen
+        bars, symbols = np.nonzero(self._present[rows])
+        columns = {"time": self._clock(stage)[rows[bars]], "symbol": np.array(self._symbols)[symbols]}
+        columns |= {
+            name: values[bars, symbols]
+            for name, values in zip(("score", "move", "baseline"), self._by_symbol(), strict=True)
+        }
+        own = outputs.reshape(len(rows), len(self._symbols), -1)[bars, symbols]
+        return pd.DataFrame(columns | {f"output_{number}": column for number, column in enumerate(own.T)})
 
 
 def top_k_with_dropout(scores: Array, quoted: Array, k: int, drop: int) -> Array:

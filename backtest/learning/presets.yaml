@@ -10,15 +10,14 @@ pva:
      learning_rate: 0.001, patience: 2}
 stockformer:
   full: {}
-  small: {width: 16, epochs: 5, epoch_size: 16000, validation_size: 4000, batch_size: 64, patience: 2}
+  small: {width: 16, epochs: 4, epoch_size: 32000, validation_size: 6000, batch_size: 64, learning_rate: 0.003, patience: 2}
 stockformer-panel:
   full: {}
   small: {width: 16, epochs: 10, patience: 3}
 amct:
   full: {}
   small:
-    {window: 30, layers: 1, heads: 2, key_width: 8, properties: 10, hidden: 32, learning_rate: 0.003, epoch_size: 24000,
-     sequence_epochs: 2}
+    {window: 30, layers: 1, heads: 2, key_width: 8, properties: 10, hidden: 32, learning_rate: 0.001}
 duet-forecast:
   full: {}
   small:

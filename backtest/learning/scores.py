@@ -9,9 +9,11 @@ import pandas as pd
 from backtest.data.clock import HOUR, MINUTE, day_ends, micros
 from backtest.engine.metrics import sharpe_proxy
 from backtest.jit import Array
+from backtest.learning.labels import forward_returns
 
 _BINS = 10
 _BLOCK = 20  # horizons; forecasts and labels overlap within a block, and hardly at all between blocks
+_SHORTEST_BLOCK, _FEWEST_BLOCKS = 5, 10
 _ROLLOVER = (-HOUR, 90 * MINUTE)  # 16:00 to 18:30 New York
 
 
@@ -27,31 +29,38 @@ class Forecast(NamedTuple):
         return self.expected if self.probability is None else 2 * self.probability - 1
 
 
+def forward_moves(bars: pd.DataFrame, horizon: int) -> Array:
+    return forward_returns(bars, horizon).values.to_numpy()
+
+
 def score_forecasts(
-    forecast: Forecast, bars: pd.DataFrame, rows: Array, horizon: int, sized: bool = True
+    forecast: Forecast, baseline: Array, bars: pd.DataFrame, rows: Array, horizon: int, sized: bool = True
 ) -> dict[str, Any]:
     """`sized` says that `forecast.expected` is a return. Bars after which the price did not move have no direction."""
-    closes, times = bars["close"].to_numpy(), micros(bars.index)
+    times = micros(bars.index)
     known = (rows + horizon < len(bars)) & np.isfinite(forecast.lean)
-    rows, lean = rows[known], forecast.lean[known].astype(float)
-    moves = closes[rows + horizon] / closes[rows] - 1
+    rows, lean, baseline = rows[known], forecast.lean[known].astype(float), baseline[known]
+    moves = forward_moves(bars, horizon)[rows]
     moved, signed = moves != 0, np.sign(lean) * moves
     if not moved.any():
-        return {"forecasts": {"direction_accuracy": None}}
-    right = (lean > 0) == (moves > 0)
-    clear = moved & ~_spans_rollover(times[rows], times[rows + horizon])
-    low, high = accuracy_interval(right[moved], horizon)
+        return {"forecasts": {}}
+    right, clear = (lean > 0) == (moves > 0), ~_spans_rollover(times[rows], times[rows + horizon])
     sizes = forecast.expected if forecast.magnitude is None else forecast.magnitude
     bins = _confidence_bins(np.abs(lean[moved]), right[moved], forecast.probability is not None)
     errors = [
         abs(one["stated"] - one["accuracy"]) * one["count"] for one in bins if one["stated"] is not None
     ]
+    off_rollover = rank_figures(
+        *(_rank_products(one[clear], moves[clear]) for one in (lean, baseline)), horizon
+    )
     figures = {
         "direction_accuracy": float(right[moved].mean()),
-        "accuracy_low": low,
-        "accuracy_high": high,
-        "majority_accuracy": float(max((moves > 0).sum(), (moves < 0).sum()) / moved.sum()),
-        "accuracy_off_rollover": float(right[clear].mean()) if clear.any() else None,
+        **dict(zip(("accuracy_low", "accuracy_high"), interval(right[moved], horizon), strict=True)),
+        "baseline_accuracy": accuracy(baseline, moves),
+        "majority_accuracy": majority_accuracy(moves),
+        "accuracy_off_rollover": accuracy(lean[clear], moves[clear]),
+        **rank_figures(_rank_products(lean, moves), _rank_products(baseline, moves), horizon),
+        **{f"{name}_off_rollover": value for name, value in off_rollover.items()},
         "magnitude_mae": float(np.abs(np.abs(sizes[known]) - np.abs(moves)).mean()) if sized else None,
         "directional_return": float(signed.mean()),
         "forecast_sharpe_proxy": sharpe_proxy(signed),
@@ -60,29 +69,53 @@ def score_forecasts(
     return {"forecasts": figures, "confidence": bins}
 
 
-def accuracy_interval(right: Array, horizon: int, level: float = 0.95) -> tuple[float | None, float | None]:
-    """From the spread between blocks of forecasts. None when there are too few blocks to say."""
-    blocks = len(right) // (_BLOCK * horizon)
-    if blocks < 10:
+def accuracy(scores: Array, moves: Array) -> float | None:
+    moved = np.isfinite(scores) & (np.abs(moves) > 0)
+    return float(np.mean((scores[moved] > 0) == (moves[moved] > 0))) if moved.any() else None
+
+
+def majority_accuracy(moves: Array) -> float | None:
+    rises = accuracy(np.ones(moves.shape), moves)
+    return None if rises is None else max(rises, 1 - rises)
+
+
+def rank_figures(own: Array, baseline: Array, horizon: int) -> dict[str, float | None]:
+    """From each bar's part in the model's rank correlation with the moves, and in the baseline's."""
+    figures: dict[str, float | None] = {}
+    for name, parts in {"rank_ic": own, "baseline_rank_ic": baseline, "rank_ic_lead": own - baseline}.items():
+        known = parts[np.isfinite(parts)]
+        figures[name] = float(known.mean()) if len(known) else None
+        figures[f"{name}_low"], figures[f"{name}_high"] = interval(known, horizon)
+    return figures
+
+
+def interval(values: Array, horizon: int) -> tuple[float | None, float | None]:
+    """95%, for the mean, from the spread between blocks of bars. None when there are too few blocks to say."""
+    blocks = max(len(values) // (_BLOCK * horizon), _FEWEST_BLOCKS)
+    if len(values) < blocks * _SHORTEST_BLOCK * horizon:
         return None, None
-    means = np.array([part.mean() for part in np.array_split(right, blocks)])
-    z = NormalDist().inv_cdf((1 + level) / 2)
+    means = np.array([part.mean() for part in np.array_split(values, blocks)])
+    z = NormalDist().inv_cdf(0.975)
     t = z + (z**3 + z) / (4 * (blocks - 1))  # Student's, to first order
     margin = t * means.std(ddof=1) / np.sqrt(blocks)
-    return max(float(right.mean() - margin), 0.0), min(float(right.mean() + margin), 1.0)
+    return max(float(values.mean() - margin), -1.0), min(float(values.mean() + margin), 1.0)
 
 
-def information_coefficients(expected: Array, realised: Array) -> dict[str, float | None]:
-    """The mean over bars of the correlation across symbols, of values and of ranks. Both are [bars, symbols]."""
-    known = np.isfinite(expected) & np.isfinite(realised)
-    enough = known.sum(1) >= 3
-    ours, theirs = (pd.DataFrame(np.where(known, values, np.nan)[enough]) for values in (expected, realised))
+def _rank_products(scores: Array, moves: Array) -> Array:
+    """Their mean is Spearman's correlation, which is taken to be zero for a constant."""
+    ranks = pd.DataFrame({"scores": scores, "moves": moves}).rank()
+    return ((ranks - ranks.mean()) / ranks.std(ddof=0).replace(0, 1)).prod(axis=1, skipna=False).to_numpy()
+
+
+def correlations_across(scores: Array, moves: Array, ranked: bool) -> Array:
+    """For each bar that has three symbols or more, the correlation across them. Both are [bars, symbols]."""
+    known = np.isfinite(scores) & np.isfinite(moves)
+    known &= known.sum(1, keepdims=True) >= 3
+    ours, theirs = (pd.DataFrame(np.where(known, values, np.nan)) for values in (scores, moves))
+    if ranked:
+        ours, theirs = ours.rank(axis=1), theirs.rank(axis=1)
     with np.errstate(invalid="ignore", divide="ignore"):
-        means = {
-            "ic": ours.corrwith(theirs, axis=1).mean(),
-            "rank_ic": ours.rank(axis=1).corrwith(theirs.rank(axis=1), axis=1).mean(),
-        }
-    return {name: None if pd.isna(mean) else float(mean) for name, mean in means.items()}
+        return ours.corrwith(theirs, axis=1).to_numpy()
 
 
 def _spans_rollover(starts: Array, ends: Array) -> Array:

@@ -1,5 +1,6 @@
 """Trained models on disk: `<models>/<model>/<symbol>/<version>/`. Nothing is pickled."""
 
+import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from backtest.folders import draft_folder, publish, safe_name
 from backtest.learning.fingerprint import first_difference
 from backtest.learning.samples import Scaler
 
-FORMAT = 1
+FORMAT = 2  # 1 has no baseline, and its actors clear their memories by the clock
 _CARD = "model.json"
 
 
@@ -27,6 +28,7 @@ class Card:
     scaler: Scaler
     constants: dict[str, Any]  # measured on the training period, before training
     learned: dict[str, Any]  # what training chose and measured
+    format: int = FORMAT
 
 
 class Untrained(Exception):
@@ -75,7 +77,6 @@ def newest_version(versions: Path, wanted: dict[str, Any], within: tuple[int, in
 def save_model(folder: Path, card: Card, files: Mapping[str, bytes]) -> bool:
     """False if the folder was already taken."""
     record = {
-        "format": FORMAT,
         **asdict(card),
         "files": {name: _digest(content) for name, content in files.items()},
     }
@@ -96,21 +97,21 @@ def load_model(folder: Path) -> tuple[Card, dict[str, bytes]]:
     try:
         record = json.loads((folder / _CARD).read_bytes())
         stored_format, checksum = record["format"], record.pop("sha256", None)
-        if stored_format == FORMAT and checksum == _hash(record):
+        if stored_format in range(1, FORMAT + 1) and checksum == _hash(record):
             files = {name: (folder / safe_name(name)).read_bytes() for name in record["files"]}
     except OSError as error:
         raise refusal(folder, f"{Path(error.filename).name} cannot be read ({error.strerror})") from None
     except (ValueError, KeyError, TypeError):
         raise refusal(folder, f"{_CARD} is damaged") from None
-    if stored_format != FORMAT:
-        raise refusal(folder, f"it has format {stored_format}, and this release reads format {FORMAT}")
+    if stored_format not in range(1, FORMAT + 1):
+        raise refusal(folder, f"it has format {stored_format}, and this release reads up to format {FORMAT}")
     if checksum != _hash(record):
         raise refusal(folder, f"{_CARD} is damaged or was edited (its checksum differs)")
     for name, content in files.items():
         if record["files"][name] != _digest(content):
             raise refusal(folder, f"{name} is damaged or belongs to another model (its checksum differs)")
-    scaler = Scaler(**record["scaler"])
-    return Card(record["settings"], record["features"], scaler, record["constants"], record["learned"]), files
+    fields = {field.name: record[field.name] for field in dataclasses.fields(Card)}
+    return Card(**fields | {"scaler": Scaler(**record["scaler"])}), files
 
 
 def refusal(folder: Path, reason: str) -> InputError:

@@ -8,20 +8,36 @@ from collections.abc import Callable
 from typing import Any
 
 import loky
+import numpy as np
 
 from backtest.jit import Array
 
+Rows = tuple[Array, Array]  # inputs and targets
+_LEAST_ROUNDS = 20
 
-def fit_trees(inputs: Array, targets: Array, params: dict[str, Any], rounds: int) -> bytes:
-    """The model in XGBoost's own JSON."""
-    return in_worker(_fit, inputs, targets, params, rounds)
+
+def fit_trees(taught: Rows, held_out: Rows, params: dict[str, Any], rounds: int) -> bytes:
+    """The model in XGBoost's own JSON, with as many of the `rounds` as did best on the held-out rows."""
+    return in_worker(_fit, taught, held_out, params, rounds)
 
 
 def in_worker(function: Callable[..., Any], *arguments: Any) -> Any:
     return loky.get_reusable_executor(max_workers=1).submit(function, *arguments).result()
 
 
-def _fit(inputs: Array, targets: Array, params: dict[str, Any], rounds: int) -> bytes:
+def _fit(taught: Rows, held_out: Rows, params: dict[str, Any], rounds: int) -> bytes:
     import xgboost
 
-    return bytes(xgboost.train(params, xgboost.QuantileDMatrix(inputs, targets), rounds).save_raw("json"))
+    curves: dict[str, Any] = {}
+    judged = [(xgboost.DMatrix(*held_out), "held_out")]
+    trees = xgboost.train(
+        params,
+        xgboost.QuantileDMatrix(*taught),
+        rounds,
+        evals=judged,
+        evals_result=curves,
+        verbose_eval=False,
+    )
+    (losses,) = curves["held_out"].values()
+    least = min(_LEAST_ROUNDS, rounds)
+    return bytes(trees[: least + int(np.argmin(losses[least - 1 :]))].save_raw("json"))

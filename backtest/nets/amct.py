@@ -6,7 +6,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from backtest.nets.blocks import Pool, Residual, RunningNorm, action_layer, norm, uniform
+from backtest.nets.blocks import (
+    Centre,
+    Pool,
+    Residual,
+    Shortcut,
+    action_layer,
+    at_zero,
+    norm,
+    uniform,
+    window_norm,
+)
 from backtest.nets.relative_attention import RelativeCrossAttention, RelativeSelfAttention
 
 _TEMPERATURE = 0.1
@@ -54,6 +64,7 @@ class AmctNet(nn.Module):
     """It has no memory between bars, so `scan` passes its latents on."""
 
     scan_size = act_size = 0
+    proposes = False
 
     def __init__(
         self,
@@ -68,7 +79,7 @@ class AmctNet(nn.Module):
         super().__init__()
         self.weights, self.as_paper, self.kernel = weights, as_paper, 3 if window > 10 else 2
         motifs, hidden = 2 * window - 3 * (self.kernel - 1), sizes.hidden
-        self.normalise = RunningNorm(window, features)
+        self.normalise = window_norm(window, features)
         self.short, self.long = (nn.Conv1d(features, features, self.kernel) for _ in range(2))
         self.properties = nn.Parameter(torch.randn(1, sizes.properties, features))
         self.atom_layers, self.motif_layers, self.property_layers = (
@@ -79,14 +90,15 @@ class AmctNet(nn.Module):
             Projection(n, window, features) for n in (motifs, sizes.properties)
         )
         self.pool, self.summarise = Pool(3, features, 4 * features), nn.Linear(window * features, hidden)
-        self.direction, self.read_account = nn.Linear(hidden, 2), nn.Linear(account_size, 32)
+        self.centre = Centre(window * features)
+        self.direction, self.read_account = at_zero(nn.Linear(hidden, 2)), nn.Linear(account_size, 32)
         self.actor = nn.Sequential(
             nn.Linear(hidden + 32, hidden),
             nn.LeakyReLU(),
             *(part for _ in range(2) for part in (nn.Linear(hidden, hidden), nn.Sigmoid())),
             nn.Linear(hidden, 12),
         )
-        self.output = action_layer()
+        self.output, self.shortcut = action_layer(), Shortcut(account_size)
 
     def encode(self, windows: Tensor) -> Tensor:  # [batch, window, features] -> [batch, 2 + hidden]
         atoms = x = self.normalise(windows.flip(1))
@@ -108,8 +120,12 @@ class AmctNet(nn.Module):
                     sum(map(_crowding, contrasted), x.new_zeros(())),
                 )
             self.penalty = self.weights[0] * alignment + self.weights[1] * contrast
-        summary = self.summarise(self.pool(torch.stack(views, 2)).flatten(1))
+        summary = self.summarise(self.centre(self.pool(torch.stack(views, 2)).flatten(1)))
         return torch.cat([self.direction(summary), summary], -1)
+
+    def policy(self) -> nn.Module:
+        """The layers of `act`."""
+        return nn.ModuleList([self.read_account, self.actor, self.output, self.shortcut])
 
     def scan(self, latents: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         return latents, state
@@ -119,7 +135,8 @@ class AmctNet(nn.Module):
         action, log_variance = self.actor(seen).chunk(2, -1)
         if self.training:
             action = action + torch.randn_like(action) * (log_variance / 2).exp()
-        return torch.cat([latents[..., :2], self.output(action.unflatten(-1, (2, 3))).flatten(-2)], -1), state
+        logits = self.output(action.unflatten(-1, (2, 3))).flatten(-2) + self.shortcut(account)
+        return torch.cat([latents[..., :2], logits], -1), state
 
 
 def _crowding(tokens: Tensor) -> Tensor:

@@ -6,6 +6,8 @@ from torch.nn import functional as F
 
 EPSILON = 1e-5
 GELU_SLOPE = 1.702
+_SHORTCUT_GAIN = 10  # Adam moves a weight by about the learning rate a step, and these have far to go
+_HALF_GAIN_AGE = 2  # bars
 
 
 def norm(x: Tensor) -> Tensor:
@@ -42,7 +44,7 @@ def action_layer() -> nn.Linear:
     """To the logits of a side's volume, target and stop. Adam would need 10,000 steps to find their usual level."""
     layer = nn.Linear(3, 3)
     with torch.no_grad():
-        layer.bias.copy_(torch.tensor([0.4, 0.03, 0.03]).logit())
+        layer.bias.copy_(torch.tensor([0.8, 0.02, 0.02]).logit())
     return layer
 
 
@@ -86,6 +88,54 @@ class RunningNorm(nn.Module):
         rate = (len(samples) / self.seen.clamp(max=self.span)).clamp(max=1)
         self.mean.lerp_(samples.mean(0), rate)
         self.variance.lerp_((samples - self.mean).square().mean(0), rate)
+
+
+class Centre(nn.Module):
+    """Subtracts a running mean. What all windows share would otherwise saturate the layers that follow."""
+
+    mean: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("batches", torch.zeros(()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training:
+            self.get_buffer("batches").add_(1)
+            self.mean.lerp_(
+                x.detach().flatten(0, -2).mean(0), (1 / self.get_buffer("batches")).clamp(min=0.02)
+            )
+        return x - self.mean
+
+
+class Shortcut(nn.Linear):
+    """From the account straight to the action's logits. Through the layers between, it is learned only by luck."""
+
+    def __init__(self, account_size: int) -> None:
+        super().__init__(account_size, 6, bias=False)
+        at_zero(self)
+
+    def forward(self, account: Tensor) -> Tensor:
+        return _SHORTCUT_GAIN * super().forward(account)
+
+
+def window_norm(window: int, features: int) -> RunningNorm:
+    """For windows with the newest bar first. Its gains start out fading with age, and are then learned.
+
+    With equal gains, a weak signal in the newest bars is lost among a thousand inputs of noise.
+    """
+    layer = RunningNorm(window, features)
+    with torch.no_grad():
+        layer.scale.div_(1 + torch.arange(window)[:, None] / _HALF_GAIN_AGE)
+    return layer
+
+
+def at_zero(layer: nn.Linear) -> nn.Linear:
+    """A last layer that starts with no opinion. A random one would be larger than any that prices can teach."""
+    for weights in layer.parameters():
+        nn.init.zeros_(weights)
+    return layer
 
 
 class Residual(nn.Module):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from backtest.nets.blocks import RunningNorm, action_layer
+from backtest.nets.blocks import Centre, RunningNorm, Shortcut, action_layer, at_zero, window_norm
 from backtest.nets.duet_block import DuetBlock, channel_mask
 from backtest.nets.risk_manager import RiskManager
 
@@ -30,24 +30,20 @@ class DuetSizes:
     risk_key_width: int = 64
 
 
-def _decision_layers(inputs: int, hidden: int, outputs: int) -> list[nn.Module]:
-    return [
-        nn.Linear(inputs, hidden),
-        nn.Tanh(),
-        nn.Linear(hidden, hidden),
-        nn.Tanh(),
-        nn.Linear(hidden, outputs),
-    ]
+def _hidden_layers(inputs: int, hidden: int) -> list[nn.Module]:
+    return [nn.Linear(inputs, hidden), nn.Tanh(), nn.Linear(hidden, hidden), nn.Tanh()]
 
 
 class DuetNet(nn.Module):
     """A latent is the logits of (buy, sell) and then the proposed action. So is the result of `act`."""
 
+    proposes = True
+
     def __init__(
         self, window: int, features: int, account_size: int, sizes: DuetSizes, norm_actions: bool = True
     ) -> None:
         super().__init__()
-        self.normalise = RunningNorm(window, features)
+        self.normalise = window_norm(window, features)
         self.blocks = nn.Sequential(
             *(
                 DuetBlock(window // phase, sizes.experts, sizes.top_experts, sizes.heads, sizes.key_width)
@@ -56,9 +52,12 @@ class DuetNet(nn.Module):
         )
         self.merge = nn.Sequential(nn.Linear(_GROUP * features, features), nn.Softplus())
         summary = window // _GROUP * features
-        self.direction = nn.Sequential(*_decision_layers(summary, sizes.hidden, 2))
+        self.centre = Centre(summary)
+        self.direction = nn.Sequential(
+            *_hidden_layers(summary, sizes.hidden), at_zero(nn.Linear(sizes.hidden, 2))
+        )
         self.propose = nn.Sequential(
-            *_decision_layers(summary, sizes.hidden, 6), nn.Softplus(), RunningNorm(6)
+            *_hidden_layers(summary, sizes.hidden), nn.Linear(sizes.hidden, 6), nn.Softplus(), RunningNorm(6)
         )
         self.risk = RiskManager(
             account_size,
@@ -68,15 +67,20 @@ class DuetNet(nn.Module):
             sizes.risk_key_width,
             norm_actions,
         )
-        self.output = action_layer()
+        self.output, self.shortcut = action_layer(), Shortcut(account_size)
         self.scan_size = self.risk.action_memory.state_size
         self.act_size = self.risk.account_memory.state_size
 
     def encode(self, windows: Tensor) -> Tensor:  # [batch, window, features], oldest bar first -> [batch, 8]
         x = self.normalise(windows.flip(1))
         x = self._blocks_in_slices(x) if x.is_cpu and x.requires_grad else self.blocks(x)
-        summary = self.merge(x.reshape(len(x), -1, _GROUP * x.shape[2])).flatten(1)
-        return torch.cat([self.direction(summary), self.propose(summary)], -1)
+        summary = self.centre(self.merge(x.reshape(len(x), -1, _GROUP * x.shape[2])).flatten(1))
+        # Sizes of moves are easy to foresee, so their gradient would drown the direction's in the blocks.
+        return torch.cat([self.direction(summary), self.propose(summary.detach())], -1)
+
+    def policy(self) -> nn.Module:
+        """The layers of `scan` and `act`."""
+        return nn.ModuleList([self.risk, self.output, self.shortcut])
 
     def _blocks_in_slices(self, x: Tensor) -> Tensor:
         """A slice fits a processor's cache. Gradients need 0.8 MB a window, so a large batch computes it again."""
@@ -99,4 +103,4 @@ class DuetNet(nn.Module):
     def act(self, latents: Tensor, account: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         direction, proposal = latents.split([2, 6], -1)
         action, state = self.risk(proposal.unflatten(-1, (2, 3)), account, state)
-        return torch.cat([direction, self.output(action).flatten(2)], -1), state
+        return torch.cat([direction, self.output(action).flatten(2) + self.shortcut(account)], -1), state

@@ -17,6 +17,7 @@ class Experts(nn.Module):
         super().__init__()
         self.count, self.top = count, top
         self.gate, self.noise = nn.Linear(length, count), nn.Linear(length, count)
+        nn.init.constant_(self.noise.bias, -5)  # the usual start would route a weak signal at random
         self.first = nn.Linear(length, count * length)
         self.second = uniform(length, count * length, fan_in=length)
         self.second_bias = uniform(length, count, fan_in=length)

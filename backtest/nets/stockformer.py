@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from backtest.nets.blocks import Centre, at_zero
+
 STEPS = 2  # periods forecast
 Map = Callable[[Tensor], Tensor]
 
@@ -141,8 +143,14 @@ class StockformerNet(nn.Module):
             for depth in range(layers)
         )
         self.low_ahead, self.high_ahead = nn.Linear(window, STEPS), nn.Linear(window, STEPS)
-        self.fuse = Attention(width)
+        self.centre_low, self.centre_high, self.fuse = Centre(width), Centre(width), Attention(width)
         self.returns, self.trend = two_layers(width, width, 1), two_layers(width, width, 2)
+        for part in (self.embed_slot, self.returns, self.trend):
+            at_zero(part[-1])
+        with torch.no_grad():  # weights of random sign would cancel a trend
+            recency = 1 / (1 + torch.arange(window).flip(0) / 4)
+            for project in (self.low_ahead, self.high_ahead):
+                at_zero(project).weight.add_(recency / recency.norm())
 
     def forward(self, x: Tensor, slots: Tensor, present: Tensor) -> Tensor:
         """x [batch, nodes, window, 1 + factors], slots [batch, window], present [batch, nodes].
@@ -168,8 +176,11 @@ class StockformerNet(nn.Module):
             ahead.append(self.following[ahead[-1]])
         when = self.embed_slot(self.slots[torch.stack(ahead[1:], 1)])[:, None]
         low, high = (
-            project.weight @ band + project.bias[:, None]
-            for project, band in ((self.low_ahead, low), (self.high_ahead, high))
+            centre(project.weight @ band) + project.bias[:, None]
+            for centre, project, band in (
+                (self.centre_low, self.low_ahead, low),
+                (self.centre_high, self.high_ahead, high),
+            )
         )
         streams = torch.stack(
             [self.fuse(low + when, (high + when).relu(), self.past[:STEPS, :STEPS]), low], -2
@@ -183,7 +194,6 @@ def multitask_loss(outputs: Tensor, returns: Tensor, low_band: Tensor) -> Tensor
     outputs, returns = outputs[known], returns[known]
     errors = (outputs[..., 0] - torch.stack([returns, returns @ low_band.T], -1)).abs().sum(-1)
     moved = returns != 0
-    trends = F.cross_entropy(
-        outputs[..., 1:].flatten(0, 2), (returns > 0).long()[..., None].expand(-1, -1, 2).flatten()
-    )
-    return (errors * moved).sum() / moved.sum().clamp(min=1) + 2 * trends
+    leans, rose = outputs[..., 2] - outputs[..., 1], (returns > 0).float()[..., None].expand(-1, -1, 2)
+    trends = F.binary_cross_entropy_with_logits(leans, rose, reduction="none").sum(-1)
+    return ((errors + trends) * moved).sum() / moved.sum().clamp(min=1)  # a return of zero is no fall

@@ -22,8 +22,8 @@ class Amct(ActorStrategy):
     properties: int = AmctSizes.properties
     hidden: int = AmctSizes.hidden
     losses: Literal["article", "paper"] = "article"
-    alignment: float = 1.0  # the weights of those two losses
-    contrast: float = 0.01
+    alignment: float = 0.01  # the weights of those two losses. At 1 it is cheapest to ignore the bars
+    contrast: float = 0.0001
 
     _PRESETS = "amct"
     _POSITIVE = (*ActorStrategy._POSITIVE, *_SIZES)

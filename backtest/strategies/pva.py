@@ -12,7 +12,6 @@ from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.features import variation_features
 from backtest.learning.forecaster import Lesson
-from backtest.learning.labels import too_short
 from backtest.learning.neural import NeuralStrategy
 from backtest.learning.scores import Forecast
 from backtest.learning.windows import Windows
@@ -20,9 +19,6 @@ from backtest.settings import parse
 from backtest.strategies.pva_model import PVAConfig, PVAModel, PVASizes
 
 _FULL = PVASizes()
-_ENCODERS_SHARE = (
-    0.6  # of the training rows. The trees get the rest, whose labels the encoder has not memorised
-)
 
 
 class Pva(NeuralStrategy):
@@ -78,18 +74,13 @@ class Pva(NeuralStrategy):
 
     def _learn(self, lesson: Lesson) -> dict[str, Any]:
         rows, held_out, returns = lesson.split.train, lesson.split.validation, lesson.labels[:, 0]
-        cut = int(len(rows) * _ENCODERS_SHARE)
         if len(returns) < self.min_train_size:
             raise InputError(
                 f"train: its {len(returns):,} bars are fewer than `min_train_size`, {self.min_train_size:,}."
             )
-        if cut <= self.horizon:
-            raise too_short(len(returns))
         windows = Windows(lesson.features, self.window, self._device)
-        self._model.learn_encoder(
-            windows, returns, rows[: cut - self.horizon], held_out, self._schedule(lesson)
-        )
-        self._model.learn_trees(windows, returns, rows[cut:], held_out, lesson.progress)
+        self._model.learn_encoder(windows, returns, rows, held_out, self._schedule(lesson))
+        self._model.learn_trees(windows, returns, rows, held_out, lesson.progress)
         return self._model.learned
 
     def _forward(self, windows: Tensor) -> Tensor:

@@ -25,12 +25,14 @@ from backtest.learning.store import Card
 from backtest.learning.trainer import History, Schedule, train_on_rows
 from backtest.learning.trees import fit_trees
 from backtest.learning.windows import INFERENCE_BATCH, Samples, infer
+from backtest.nets.blocks import at_zero
 from backtest.nets.forest import Forest
 from backtest.nets.pva import PvaEncoder
 from backtest.settings import Section
 
 _HEADS = {"direction.json": "binary:logistic", "magnitude.json": "reg:squarederror"}
 _TREE_PARAMS = {"max_depth", "subsample", "colsample_bytree", "reg_alpha", "reg_lambda"}
+_LEAST_LEAF = 0.01  # of the rows. Labels overlap, so a leaf of a few dozen is one lucky hour
 _SHARPNESS = np.geomspace(0.01, 3, 80)  # factors on the direction's logit, from which calibration picks
 
 
@@ -151,10 +153,13 @@ class PVAModel:
             head = (
                 nn.Linear(config.d_model, config.input_features)
                 if reconstructs
-                else nn.Linear(2 * config.d_model, 1)
+                else at_zero(nn.Linear(2 * config.d_model, 1))
             )
         network = nn.ModuleList([self.encoder, head]).to(self.device)
-        targets = torch.tensor(returns / _unit(returns[rows]), dtype=torch.float32, device=self.device)
+        squashed = np.tanh(
+            2 * returns / _unit(returns[rows])
+        )  # or a few busy hours would be all that it learns
+        targets = torch.tensor(squashed, dtype=torch.float32, device=self.device)
 
         def loss(rows: Array) -> Tensor:
             batch = windows[rows]
@@ -177,13 +182,16 @@ class PVAModel:
             "seed": config.seed,
         }
         params |= {"tree_method": "hist", "device": str(self.device) if self.device.type == "cuda" else "cpu"}
-        moved = returns[rows] != 0  # counting these as falls would teach a lean that is not there
-        if not moved.any():
+        params["min_child_weight"] = _LEAST_LEAF * len(rows)
+        if not returns[rows].any():
             raise InputError("Every training return is zero, so there is no direction to learn.")
-        lessons = (seen[moved], returns[rows][moved] > 0), (seen, np.abs(returns[rows]) / unit)
-        for (name, objective), (inputs, targets) in zip(_HEADS.items(), lessons, strict=True):
+        sets = (seen, returns[rows]), (unseen, returns[held_out])
+        # Counting a return of zero as a fall would teach a lean that is not there.
+        directions = [(x[y != 0], y[y != 0] > 0) for x, y in sets]
+        sizes = [(x, np.abs(y) / unit) for x, y in sets]
+        for (name, objective), (taught, judged) in zip(_HEADS.items(), (directions, sizes), strict=True):
             self.trees[name] = fit_trees(
-                inputs, targets, params | {"objective": objective}, config.n_estimators
+                taught, judged, params | {"objective": objective}, config.n_estimators
             )
         self._plant()
         held = torch.from_numpy(unseen).to(self.device)

@@ -27,6 +27,8 @@ from backtest.learning.trainer import Schedule
 from backtest.nets.stockformer import STEPS, Graphs, StockformerNet, multitask_loss
 from backtest.nets.wavelets import legendre_bands, sym2_bands
 
+_SLOT_SCALE = 0.1  # at full size it soon memorises which hours of the week happened to rise
+
 
 class Stockformer(NeuralStrategy):
     """It forecasts the next two periods of `horizon` bars, and trades on the first."""
@@ -128,7 +130,7 @@ class Stockformer(NeuralStrategy):
         places, following = slot_graph(_slots(torch.tensor(slots)).numpy(), self.horizon, self.width)
         graphs = {
             "nodes": struc2vec(correlation_graph(series), self.width),
-            "slots": places,
+            "slots": places * _SLOT_SCALE,
             "following": following,
         }
         for name, table in graphs.items():
@@ -136,7 +138,7 @@ class Stockformer(NeuralStrategy):
         return super()._learn(lesson)
 
     def _schedule(self, lesson: Lesson) -> Schedule:
-        return replace(super()._schedule(lesson), clip=0.5, decay_after=20)
+        return replace(super()._schedule(lesson), clip=0.5)
 
 
 class StockformerPanel(Stockformer, PanelStrategy):

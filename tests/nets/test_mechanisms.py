@@ -18,7 +18,7 @@ def seed():
 
 
 def teach(network, loss, draw, steps, rate=0.01):
-    train(network, loss, lambda _: [draw() for _ in range(steps)], [draw()], Schedule("Test", 1, rate, 1))
+    train(network, loss, lambda *_: [draw() for _ in range(steps)], [draw()], Schedule("Test", 1, rate, 1))
 
 
 def test_act_takes_fewer_steps_as_pondering_costs_more():
