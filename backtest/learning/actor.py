@@ -83,7 +83,7 @@ class ActorStrategy(NeuralStrategy):
         "sequence_epoch_size",
         "max_points",
     )
-    _OF_THE_RULE = ()
+    _OF_THE_RULE = ("lots",)
     _OUTPUTS = "The logits of (buy, sell), and then what step.onnx needs."
     _WITHOUT = ("full_confidence", "threshold", "hold", "sl_points", "tp_points")  # the network sets its own
     _rule: OrderRule
@@ -110,7 +110,9 @@ class ActorStrategy(NeuralStrategy):
         network, constants = self._network, self._constants
         scanned, acted = state.split([network.scan_size, network.act_size], -1)
         latents, scanned = network.scan(latents, scanned)
-        seen = account_features(account, self.lots, constants["money_unit"], constants.get("deposit"))
+        lots = self._rule.max_lots
+        unit = constants["money_unit"] * lots / constants["lots"]
+        seen = account_features(account, lots, unit, constants.get("deposit"))
         logits, acted = network.act(latents, seen, acted)
         return logits, torch.cat([scanned, acted], -1)
 
@@ -120,9 +122,13 @@ class ActorStrategy(NeuralStrategy):
             raise too_short(len(bars))
         ranges = average_true_range(bars)
         atr = max(float(np.nanmedian(ranges)), point)
-        money_unit = 10 * atr * self.lots * stage.lot_value(self._symbol) / stage.terms.account.deposit
+        lots = (
+            10 * stage.instruments[self._symbol].min_lots
+        )  # its own size, so that one model serves any `lots`
+        money_unit = 10 * atr * lots * stage.lot_value(self._symbol) / stage.terms.account.deposit
         return {
             "point": point,
+            "lots": lots,
             "money_unit": money_unit,
             "max_points": self.max_points or round(100 * atr / point),
             "deposit": stage.terms.account.deposit,
@@ -136,7 +142,29 @@ class ActorStrategy(NeuralStrategy):
 
     def _restore(self, files: Mapping[str, bytes]) -> None:
         super()._restore(files)
-        self._rule = stored_rule(self._card.learned["rule"])
+        self._constants = {
+            "lots": self._card.learned["rule"]["max_lots"]
+        } | self._constants  # as format 1 has it
+
+    def _player(self, stage: Stage, runtime: Runtime) -> Player:
+        self._take_rule()
+        return super()._player(stage, runtime)
+
+    def _step(self, inputs: Tensor, account: Statement, state: Tensor) -> tuple[Tensor, Tensor]:
+        self._take_rule()
+        return super()._step(inputs, account, state)
+
+    def _take_rule(self) -> None:
+        self._rule = stored_rule(self._card.learned["rule"] | {"max_lots": self.lots})
+
+    def _untuned_rule(self, stage: Stage, lots: float) -> OrderRule:
+        terms = stage.instruments[self._symbol]
+        limits = lots, self._constants["max_points"], terms.min_lots, terms.stops_level
+        return (
+            ConvictionRule(*limits, self._constants["usual_move"])
+            if self.rule == "tuned"
+            else ArticleRule(*limits)
+        )
 
     def _step_inputs(self, stage: Stage, rows: Array) -> tuple[Array, Array]:
         """Memories carry over, except in models of format 1, which were trained to have them cleared."""
@@ -176,10 +204,7 @@ class ActorStrategy(NeuralStrategy):
         starts = [self._sequence_starts(rows, len(lesson.labels)) for rows in lesson.split[:2]]
         labels = torch.tensor(lesson.labels, dtype=torch.float32, device=self._device)
         windows = Windows(lesson.features, self.window, self._device)
-        terms = lesson.stage.instruments[self._symbol]
-        limits = self.lots, self._constants["max_points"], terms.min_lots, terms.stops_level
-        tuned = ConvictionRule(*limits, self._constants["usual_move"])
-        self._rule = tuned if self.rule == "tuned" else ArticleRule(*limits)
+        self._rule = self._untuned_rule(lesson.stage, self._constants["lots"])
         history = self._train_encoder(lesson, windows, labels)
         return {"history": history + self._train_policy(lesson, windows, labels, *starts)}
 
@@ -272,13 +297,14 @@ class ActorStrategy(NeuralStrategy):
 
     def _validate(self, stage: Stage, runtime: Runtime) -> dict[str, Any]:
         def attempt(rule: OrderRule) -> Metrics:
-            self._rule = rule
+            self._card.learned["rule"] = asdict(rule)
             return measure(self._trade({self._symbol: self}, stage, runtime), stage)
 
         self._outputs(stage, runtime)
+        self._rule = rule = self._untuned_rule(stage, self.lots)
         rule, metrics, tried = (
-            tune_rule(self._rule, self._conviction(), attempt, runtime.progress)
-            if isinstance(self._rule, ConvictionRule)
-            else (self._rule, attempt(self._rule), 1)
+            tune_rule(rule, self._conviction(), attempt, runtime.progress)
+            if isinstance(rule, ConvictionRule)
+            else (rule, attempt(rule), 1)
         )
         return {"rule": asdict(rule), "validation": self._validation_figures(stage, metrics, tried)}

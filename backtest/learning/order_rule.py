@@ -45,7 +45,7 @@ class ConvictionRule:
         opened = conviction.sign() * (conviction.abs() > self.threshold)
         side = torch.where(kept, held.sign(), opened)
         volume, target, stop = torch.where(side > 0, action[1:4], action[4:7])
-        lots = (self.max_lots * volume / _FULL_VOLUME).clamp(max=self.max_lots).clamp(min=self.min_lots)
+        lots = (self.max_lots * volume / _FULL_VOLUME).clamp(min=self.min_lots).clamp(max=self.max_lots)
         lots = torch.where(kept & ((lots - held.abs()).abs() < _BAND * self.max_lots), held.abs(), lots)
         nearest = (self.floor * torch.maximum(atr, account.spread)).clamp(min=2 * self.stops_level + 2)
         return torch.stack(
