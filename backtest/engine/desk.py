@@ -19,12 +19,14 @@ _BY_BAR = itemgetter(0)
 
 
 class Desk:
-    def __init__(self, stage: Stage, on_deals: Callable[[int], None]) -> None:
-        """`on_deals` is told the row of the first new deal."""
+    def __init__(
+        self, stage: Stage, on_deals: Callable[[int], None], sent: list[tuple[Any, ...]] | None
+    ) -> None:
+        """`on_deals` is told the row of the first new deal. Every instruction is added to `sent`, if given."""
         self.stage, self.book = stage, stage.open_book()
         self.marks, self.exposures = logs(self.book)[2], holdings(self.book)[2]
         self.quiet = -1  # until this bar opens, nothing changes but the marks, which are written ahead
-        self._on_deals = on_deals
+        self._on_deals, self._sent = on_deals, sent
         self._unsent: list[tuple[Any, ...]] = []
         self._deal_count = 0
         self._holdings: tuple[Array, Array, Array] | None = None
@@ -36,6 +38,8 @@ class Desk:
         """`instruction` has the fields of INSTRUCTION, in their order."""
         insort(self._unsent, instruction, key=_BY_BAR)
         self.quiet = min(self.quiet, instruction[0])
+        if self._sent is not None:
+            self._sent.append(instruction)
 
     def catch_up(self, bar: int) -> None:
         unsent = self._unsent

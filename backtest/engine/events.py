@@ -1,7 +1,7 @@
 """Call `on_bar` at the close of every bar."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,16 @@ class Handlers(NamedTuple):
     on_fill: Callable[[Context, Fill], None] | None
 
 
-def trade_bar_by_bar(stage: Stage, handlers: Sequence[Handlers]) -> Ledger:
-    """`handlers` are in the order of the stage's symbols."""
+def trade_bar_by_bar(
+    stage: Stage,
+    handlers: Sequence[Handlers],
+    sent: list[tuple[Any, ...]] | None = None,
+    until: int | None = None,
+) -> Ledger:
+    """`handlers` are in the order of the stage's symbols. Every instruction is added to `sent`, if given.
+
+    Bars that open at the time `until` or later are not decided on.
+    """
 
     def note_deals(first: int) -> None:
         for number, ctx in enumerate(contexts):
@@ -32,7 +40,7 @@ def trade_bar_by_bar(stage: Stage, handlers: Sequence[Handlers]) -> Ledger:
                 unheard[number] += ctx._fills_from(first)
 
     stage.require_aligned_bars()
-    desk = Desk(stage, note_deals)
+    desk = Desk(stage, note_deals, sent)
     longs, shorts = desk.exposures["long_volume"].data, desk.exposures["short_volume"].data
     volumes = [0] * len(handlers)
     contexts = [
@@ -41,7 +49,11 @@ def trade_bar_by_bar(stage: Stage, handlers: Sequence[Handlers]) -> Ledger:
     for ctx, own in zip(contexts, handlers, strict=True):
         end_at_cursor(own.strategy, own.kept, ctx)
     unheard: list[list[Fill]] = [[] for _ in contexts]
-    for number, start, stop in take_turns([np.asarray(ctx._next_bars) for ctx in contexts]):
+    turns = [np.asarray(ctx._next_bars) for ctx in contexts]
+    if until is not None:
+        ends = [np.searchsorted(ctx._times[ctx._first :], until) for ctx in contexts]
+        turns = [bars[:end] for bars, end in zip(turns, ends, strict=True)]
+    for number, start, stop in take_turns(turns):
         ctx, fills, (*_, on_bar, on_fill) = contexts[number], unheard[number], handlers[number]
         try:
             for ctx.index, bar in enumerate(ctx._next_bars[start:stop], ctx._first + start):  # noqa: B020

@@ -1,59 +1,263 @@
-"""Catch a computation that reads later bars: cut the bars short, and see whether its past changes."""
+"""Catch a computation that reads later bars: give it another future, and see whether its past changes.
 
-from collections.abc import Callable, Mapping
+A probe is always compared with a call on as many bars with the same past, so causal code gives the same values,
+however long its memory. Short stretches find suspects cheaply, and only a probe of all the bars convicts.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from backtest.data.clock import micros
+from backtest.engine.probe import MIRROR, WARM_UP, Probe
+from backtest.engine.snapshot import Snapshot, mark_random_numbers
 from backtest.errors import InputError
 from backtest.jit import Array
 
-Outputs = Mapping[str, Array]
-_CHANGES = 20
+Outputs = dict[str, Array]
+Kind = tuple[str, int] | None  # the rows at which an output changes to a value of this sign; or any row
+
+_CUT_OVER, _AHEAD = 4500, 1500  # in a stretch, the bars that follow the warm-up, and those after the last cut
+_STRETCH = WARM_UP + _CUT_OVER + _AHEAD
+_SPACING, _JUST_BEFORE = 128, 8  # the bars between cuts, and those before each cut that are compared
+_SHOCKS = (MIRROR, -1, 1)  # a jump goes against the output's change, or with it
+_FEWEST_TRIALS, _MOST_TRIALS, _MOST_LONG_PROBES, _REPEATS = 6, 24, 6, 4
+
+
+class Trial(NamedTuple):
+    kind: Kind
+    cut: int  # the last of its cuts
+    shock: int
+
+
+def checked_call(
+    strategy: Any,
+    call: Callable[[Any, pd.DataFrame], Outputs],
+    bars: pd.DataFrame,
+    method: str,
+    first: int,
+    check: bool,
+) -> Outputs:
+    """`call(strategy, bars)`, once fresh copies of the strategy have shown that it reads no later bar."""
+    if not check:
+        return call(strategy, bars)
+    snapshot = Snapshot(strategy)
+    whole, what = call(strategy, bars), f"{type(strategy).__name__}.{method}"
+    refuse_lookahead(lambda probe: call(snapshot.fresh(probe), probe.bars(bars)), bars, whole, what, first)
+    return whole
 
 
 def refuse_lookahead(
-    compute: Callable[[pd.DataFrame], Outputs], bars: pd.DataFrame, whole: Outputs, what: str
+    compute: Callable[[Probe], Outputs],
+    bars: pd.DataFrame,
+    whole: Outputs,
+    what: str,
+    first: int,
+    most_trials: int = _MOST_TRIALS,
 ) -> None:
-    """`whole` is `compute(bars)`. A leak raises an error that names the first bar and output to change."""
-    for kept in _cuts(whole, len(bars)):
-        try:
-            outputs = compute(bars.iloc[:kept])
-        except Exception as error:
-            error.add_note(
-                f"(The look-ahead check gave {what} only the first {kept:,} bars. It should use those it is given.)"
+    """`whole` is what the real bars gave, and rows before `first` are never traded. A leak raises an error."""
+    rewind = mark_random_numbers()
+    try:
+        with np.errstate(all="ignore"):
+            _Check(compute, bars, whole, what, first).run(most_trials)
+    finally:
+        rewind()
+
+
+class _Check:
+    def __init__(
+        self, compute: Callable[[Probe], Outputs], bars: pd.DataFrame, whole: Outputs, what: str, first: int
+    ) -> None:
+        self.compute, self.whole, self.what, self.index = compute, whole, what, bars.index
+        self.closes, self.all = bars["close"].to_numpy(), Probe.unchanged(micros(bars.index), 0, len(bars))
+        # Filling in an indicator's first few values earns nothing, so they are let off.
+        self.first = max(first, min(100, len(bars) // 20))
+        self.first_cut = max(first, min(500, len(bars) // 4)) + 1
+        self.noise: dict[str, float] = {}  # how far each output differs between calls that should agree
+        self.failure: Exception | None = None
+        self.answered = False
+
+    def run(self, most_trials: int) -> None:
+        long_probes = 0
+        for trial in self._trials(most_trials):
+            if len(self.index) <= 2 * _STRETCH:
+                self._convict(self._search(self._comb(trial, self.all, self.whole), self.whole))
+                continue
+            # A stretch that gives other values than the whole did may hide a leak from far ahead.
+            probe = self._doubt_after_stretch(trial, must_match=long_probes < 2)
+            if probe and long_probes < _MOST_LONG_PROBES:
+                long_probes += 1
+                self._convict(self._search(probe, self.whole, rounds=1))
+        if self.failure and not self.answered:
+            self.failure.add_note(
+                f"(The look-ahead check gave {self.what} bars with other prices. It should work on any bars.)"
             )
-            raise
-        for name, values in outputs.items():
-            if name in whole and (row := _first_difference(values, whole[name][:kept])) is not None:
-                raise InputError(
-                    f"Look-ahead in {what}: '{name}' at {bars.index[row]} is {whole[name][row]:g} with all the "
-                    f"bars, but {values[row]:g} when they end at {bars.index[kept - 1]}. "
-                    "A value may depend only on its own bar and earlier ones."
-                )
+            raise self.failure
+
+    def _trials(self, most: int) -> Iterator[Trial]:
+        """A rare leak shows only where an output changes. Each kind of change meets each shock, across the period."""
+        if self.first_cut >= len(self.index):
+            return
+        yield Trial(None, self.first_cut, -1)
+        kinds = list(_changes(self.whole, self.first_cut - 1, len(self.index) - 1).items())
+        count = min(max(len(_SHOCKS) * len(kinds), _FEWEST_TRIALS), most)
+        for number in range(count):
+            turn, place = divmod(number, len(kinds))
+            kind, rows = kinds[place]
+            cut = rows[int((number + 0.7) / count * len(rows))] + 1
+            yield Trial(kind, int(cut), _SHOCKS[(turn + place) % len(_SHOCKS)])
+
+    def _doubt_after_stretch(self, trial: Trial, must_match: bool) -> Probe | None:
+        """Try a short stretch. If that does not settle it, returns the probe of all the bars that will."""
+        stop = min(trial.cut + _AHEAD, len(self.index))
+        stretch = Probe.unchanged(self.all.times, max(stop - _STRETCH, 0), stop)
+        real = self._call(stretch)
+        if real and (comb := self._comb(trial, stretch, real)):
+            if suspect := self._search(comb, real):
+                return self.all.cut_at(suspect.cuts, suspect.shocks)
+            if self.answered and (not must_match or self._matches_whole(comb, real)):
+                return None
+        comb = self._comb(trial, self.all, self.whole)
+        return comb and self.all.cut_at(comb.cuts[-1:], comb.shocks[-1:])
+
+    def _comb(self, trial: Trial, stretch: Probe, real: Outputs) -> Probe | None:
+        """Many cuts in one probe, each just after a change of the trial's kind."""
+        start, low = stretch.start, max(self.first_cut, trial.cut - _CUT_OVER) - 1
+        if trial.kind is None:
+            rows = np.arange(low, trial.cut)
+        elif trial.kind[0] in real:
+            rows = start + _changed_rows(real[trial.kind[0]], low - start, trial.cut - start)
+            rows = rows[np.sign(real[trial.kind[0]][rows - start]) == trial.kind[1]]
+        else:
+            return None
+        spacing, chosen = min(max(len(self.index) // 20, 3 * _JUST_BEFORE), _SPACING), []
+        while len(rows):
+            chosen.append(rows[-1])
+            rows = rows[: rows.searchsorted(rows[-1] - spacing, "right")]
+        rows = np.array(chosen[::-1], int)
+        if trial.kind is None:  # then the change is that of the price
+            change = self.closes[np.minimum(rows + 2 * spacing, len(self.index) - 1)] - self.closes[rows // 2]
+        else:
+            values = real[trial.kind[0]]
+            change = values[rows - start] - np.nan_to_num(values[rows - start - 1])
+        return stretch.cut_at(rows + 1, np.where(change < 0, -1, 1) * trial.shock) if chosen else None
+
+    def _search(self, probe: Probe | None, real: Outputs, rounds: int = 4) -> Probe | None:
+        """A probe that changes a value before its first cut, if one is found.
+
+        A change just before a later cut may only be the memory of an earlier one, so those are tried farther apart.
+        """
+        for _ in range(rounds):
+            if not probe or not (outputs := self._call(probe)):
+                break
+            self.answered = True
+            if self._leaks(probe, outputs, real):
+                return probe
+            before = probe.cuts[1:, None] - probe.start - 1 - np.arange(_JUST_BEFORE)
+            changed = np.zeros(before.shape, bool)
+            for name in outputs.keys() & real.keys():
+                changed |= self._differ(name, outputs[name][before], real[name][before])
+            suspects = 1 + np.flatnonzero(changed.any(1))[::3]
+            probe = probe.cut_at(probe.cuts[suspects], probe.shocks[suspects]) if len(suspects) else None
+        return None
+
+    def _convict(self, probe: Probe | None) -> None:
+        """Raises, unless the same values also change by rounding or by chance."""
+        if not probe:
+            return
+        control, rows = replace(probe, ends=probe.cuts), slice(self.first, probe.cuts[0])
+        real = self._call(replace(control, nudge=1)) or {}
+        leaks = {name: np.arange(rows.start, rows.stop) for name in real}
+        for nudge in range(2, 2 + _REPEATS):
+            for name, values in (self._call(replace(control, nudge=nudge)) or {}).items():
+                if name in real:
+                    self.noise[name] = max(self.noise.get(name, 0), _gap(values[rows], real[name][rows]))
+            outputs = self._call(replace(probe, nudge=nudge)) or {}
+            if not (leaks := _in_both(self._leaks(probe, outputs, real), leaks)):
+                return
+        name, found = next(iter(leaks.items()))
+        raise InputError(
+            f"Look-ahead in {self.what}: '{name}' at {self.index[found[-1]]} is {real[name][found[-1]]:g}, "
+            f"but {outputs[name][found[-1]]:g} when the bars from {self.index[probe.cuts[0]]} on are changed. "
+            "A value may depend only on its own bar and earlier ones."
+        )
+
+    def _leaks(self, probe: Probe, outputs: Outputs, real: Outputs) -> dict[str, Array]:
+        """For each output that changed before the first cut, the rows where it did."""
+        low = max(self.first, probe.start)
+        rows = slice(low - probe.start, probe.cuts[0] - probe.start)
+        return {
+            name: low + np.flatnonzero(changed)
+            for name, values in outputs.items()
+            if name in real and (changed := self._differ(name, values[rows], real[name][rows])).any()
+        }
+
+    def _matches_whole(self, comb: Probe, real: Outputs) -> bool:
+        """All but a few ties, which round otherwise in a sum that starts elsewhere."""
+        low, high = max(self.first, comb.cuts[-1] - _CUT_OVER), comb.cuts[-1]
+        low = max(low, comb.start + WARM_UP) if comb.start else low
+        for name in real.keys() & self.whole.keys():
+            values, whole = real[name][low - comb.start : high - comb.start], self.whole[name][low:high]
+            differing = np.count_nonzero(self._differ(name, values, whole))
+            if differing and differing > len(_changed_rows(whole, 1, len(whole))) // 10:
+                return False
+        return True
+
+    def _differ(self, name: str, values: Array, real: Array) -> Array:
+        """Float32 and running sums round differently with other bars. The shocks are far larger than that."""
+        differ = _unequal(values, real)
+        if differ.any() and len(finite := real[np.isfinite(real)]):
+            allowed = 1e-4 * finite.std() + 1e-6 * np.abs(finite).mean() + 10 * self.noise.get(name, 0)
+            differ &= ~(np.abs(values - real) <= allowed)
+        return differ & (self.noise.get(name, 0) < np.inf)
+
+    def _call(self, probe: Probe) -> Outputs | None:
+        """Causal code may fail on a short stretch, or on odd prices."""
+        try:
+            return self.compute(probe)
+        except Exception as error:
+            self.failure = error
+            return None
 
 
-def _cuts(outputs: Outputs, length: int) -> list[int]:
-    """Lengths that end on a bar where an output changes, and just before: a rare leak shows only there."""
-    shortest = min(500, length // 4) + 1  # honest code may fail on a very short history
-    cuts = {length // 2, length - 1}
-    for values in outputs.values():
-        changes = shortest + np.flatnonzero(_differ(values[shortest:], values[shortest - 1 : -1]))
-        if len(changes) > length // 2:  # any cut will do, so all such outputs share some that are cheap
-            changes = np.geomspace(shortest, length - 1, _CHANGES).astype(int)
-        elif len(changes) > _CHANGES:
-            # From the first to the last, but mostly early, where a cut costs little.
-            gaps = np.geomspace(1, len(changes) - _CHANGES + 1, _CHANGES).round().astype(int) - 1
-            changes = changes[np.arange(_CHANGES) + gaps]
-        cuts.update(changes.tolist(), (changes + 1).tolist())
-    return sorted(cut for cut in cuts if 0 < cut < length)
+def _changes(outputs: Outputs, low: int, high: int) -> dict[Kind, Array]:
+    """The rows of each kind, rarest first. For an output that changes at most rows, any row will do."""
+    kinds: dict[Kind, Array] = {}
+    anywhere = False
+    for name, values in outputs.items():
+        rows = _changed_rows(values, low, high)
+        if len(rows) > (high - low) * 0.75:
+            anywhere = True
+            continue
+        signs = np.sign(values[rows])
+        kinds |= {(name, sign): found for sign in (1, -1, 0) if len(found := rows[signs == sign])}
+    if anywhere or not kinds:
+        kinds[None] = np.arange(low, high)
+    return dict(sorted(kinds.items(), key=lambda kind: len(kind[1])))
 
 
-def _differ(one: Array, other: Array) -> Array:
-    return (one != other) & ~(np.isnan(one) & np.isnan(other))
+def _changed_rows(values: Array, low: int, high: int) -> Array:
+    low = max(low, 1)
+    if not values.strides[0] or high <= low:  # one number for all bars
+        return np.zeros(0, int)
+    rows = low + np.flatnonzero(values[low:high] != values[low - 1 : high - 1])
+    return rows[~np.isnan(values[rows])]
 
 
-def _first_difference(cut: Array, whole: Array) -> int | None:
-    rows = np.flatnonzero(_differ(cut, whole))
-    rows = rows[~np.isclose(cut[rows], whole[rows], rtol=1e-6, atol=1e-12)]
-    return int(rows[0]) if len(rows) else None
+def _unequal(one: Array, other: Array) -> Array:
+    unequal = one != other
+    return unequal & ~(np.isnan(one) & np.isnan(other)) if unequal.any() else unequal
+
+
+def _gap(one: Array, other: Array) -> float:
+    return float(
+        np.nan_to_num(np.abs(one - other)[_unequal(one, other)], nan=np.inf, posinf=np.inf).max(initial=0)
+    )
+
+
+def _in_both(leaks: Outputs, earlier: Outputs) -> Outputs:
+    both = {name: np.intersect1d(rows, earlier[name]) for name, rows in leaks.items() if name in earlier}
+    return {name: rows for name, rows in both.items() if len(rows)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar, Self, dataclass_transform, get_origin, get_type_hints
 
 import pandas as pd
@@ -11,10 +11,10 @@ from pydantic import create_model
 from backtest.broker.ledger import Ledger
 from backtest.broker.records import in_order
 from backtest.data.clock import micros
-from backtest.engine.columns import as_columns, bar_by_bar, kept_columns
 from backtest.engine.context import Context, Fill
-from backtest.engine.events import Handlers, trade_bar_by_bar
-from backtest.engine.lookahead import refuse_lookahead
+from backtest.engine.lookahead import checked_call
+from backtest.engine.prepared import trade_prepared
+from backtest.engine.probe import Probe
 from backtest.engine.runtime import Runtime
 from backtest.engine.signals import Signals, signal_columns, signal_instructions
 from backtest.engine.stage import Stage
@@ -36,6 +36,7 @@ class Strategy:
     _from_preset: tuple[str, ...] = ()
     _symbol: str = ""
     _stage: Stage | None = None
+    _probe: Probe | None = None  # on a copy that the look-ahead check is trying
 
     def __init__(self, **params: Any) -> None:
         vars(self).update(parse(_parameters(type(self)), params, "params"))
@@ -70,9 +71,11 @@ class Strategy:
         """
         if self._stage is None:
             raise InputError("`other` works only while the strategy is being run.")
-        others, closed = self._stage.closed_bars(
-            self._symbol, micros(bars.index), symbol or self._symbol, timeframe
+        closed_bars = partial(
+            self._stage.closed_bars, self._symbol, symbol=symbol or self._symbol, timeframe=timeframe
         )
+        times = micros(bars.index)
+        others, closed = self._probe.others(closed_bars, times) if self._probe else closed_bars(times)
         others = others.iloc[: closed[-1]]
         values = others if then is None else then(others)
         values = (
@@ -138,62 +141,21 @@ class Strategy:
             return stage.finish(stage.open_book(whole_curve=runtime.whole_curve), in_order(wishes))
         if cls.signals is not Strategy.signals:
             raise InputError(f"{cls.__name__} has both `signals` and `on_bar`. Keep one.")
-        hears_fills = cls.on_fill is not Strategy.on_fill
-        handlers = [
-            Handlers(
-                own,
-                *own._indicators(stage.bars[symbol], runtime),
-                own.on_bar,
-                own.on_fill if hears_fills else None,
-            )
-            for symbol, own in copies.items()
-        ]
-        return trade_bar_by_bar(stage, handlers)
+        return trade_prepared(copies, stage, runtime.check and cls.prepare is not Strategy.prepare)
 
-    def _indicators(self, bars: pd.DataFrame, runtime: Runtime) -> tuple[dict[str, Array], list[str]]:
-        """Arrays that `prepare` keeps on the strategy are checked for look-ahead along with those it returns."""
-        if type(self).prepare is Strategy.prepare:
-            return {}, []
-        what, unprepared = f"{type(self).__name__}.prepare", self._for_symbol(self._symbol)
-
-        def prepare(strategy: Strategy, bars: pd.DataFrame) -> dict[str, Array]:
-            returned = strategy.prepare(extended := bars.copy(deep=False))
-            added = extended.drop(columns=bars.columns, errors="ignore")
-            tables = [
-                table for table in (added if len(added.columns) else None, returned) if table is not None
-            ]
-            return {
-                name: column for table in tables for name, column in as_columns(table, bars, what).items()
-            }
-
-        def everything(bars: pd.DataFrame) -> dict[str, Array]:
-            fresh = unprepared._for_symbol(self._symbol)
-            return prepare(fresh, bars) | kept_columns(vars(fresh), bars)
-
-        before, columns = dict(vars(self)), prepare(self, bars)
-        if runtime.check:
-            refuse_lookahead(everything, bars, columns | kept_columns(vars(self), bars), what)
-        return columns, [
-            name for name, value in bar_by_bar(vars(self), bars).items() if value is not before.get(name)
-        ]
+    @classmethod
+    def _hears_fills(cls) -> bool:
+        return cls.on_fill is not Strategy.on_fill
 
     def _instructions(self, stage: Stage, symbol: str, runtime: Runtime) -> Array:
-        return self._checked_instructions(self.signals, stage, symbol, runtime, "signals")
-
-    def _checked_instructions(
-        self,
-        signals: Callable[[pd.DataFrame], Signals],
-        stage: Stage,
-        symbol: str,
-        runtime: Runtime,
-        method: str,
-    ) -> Array:
-        def compute(bars: pd.DataFrame) -> dict[str, Array]:
-            return signal_columns(signals(bars.copy(deep=False)), bars)
-
-        columns = compute(stage.bars[symbol])
-        if runtime.check:
-            refuse_lookahead(compute, stage.bars[symbol], columns, f"{type(self).__name__}.{method}")
+        columns = checked_call(
+            self,
+            lambda own, bars: signal_columns(own.signals(bars.copy(deep=False)), bars),
+            stage.bars[symbol],
+            "signals",
+            stage.first_row(symbol),
+            runtime.check,
+        )
         return signal_instructions(columns, stage, symbol)
 
     def _diagnostics(self) -> dict[str, Any]:

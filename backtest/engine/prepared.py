@@ -1,0 +1,142 @@
+"""Trade with `on_bar`, and check what `prepare` hands it: its columns, and whatever else it keeps."""
+
+import pickle
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.broker.ledger import Ledger
+from backtest.broker.records import INSTRUCTION
+from backtest.data.clock import micros
+from backtest.engine.columns import as_columns, bar_by_bar, kept_columns
+from backtest.engine.events import Handlers, trade_bar_by_bar
+from backtest.engine.lookahead import Outputs, refuse_lookahead
+from backtest.engine.probe import Probe
+from backtest.engine.snapshot import Snapshot
+from backtest.engine.stage import Stage
+from backtest.jit import Array
+
+_ORDER_TRIALS = 8  # each steps through thousands of bars in Python
+_TERMS = [
+    name for name in INSTRUCTION.names or () if name not in ("bar", "lots", "risk", "ticket", "expires")
+]
+
+
+def trade_prepared(copies: Mapping[str, Any], stage: Stage, check: bool) -> Ledger:
+    """The real run comes first, so that no probe can leave anything in a module for it to read."""
+    if not check:
+        return trade_bar_by_bar(stage, [_prepare(own, stage.bars[name]) for name, own in copies.items()])
+    snapshots, handlers, columns, states = {}, [], {}, {}
+    for symbol, own in copies.items():
+        bars, snapshots[symbol] = stage.bars[symbol], Snapshot(own)
+        handlers.append(_prepare(own, bars))
+        columns[symbol] = {name: values.copy() for name, values in _columns(handlers[-1], bars).items()}
+        states[symbol] = _other_state(own, bars)
+    sent: list[tuple[Any, ...]] = []
+    ledger = trade_bar_by_bar(stage, handlers, sent)
+    what = f"{type(handlers[0].strategy).__name__}.prepare"
+    keeps_more = [
+        _check_columns(snapshots[name], columns[name], states[name], stage, name, what) for name in copies
+    ]
+    if any(keeps_more):
+        lead = max(stage.symbols, key=lambda symbol: len(stage.bars[symbol]) - stage.first_row(symbol))
+        compute = partial(_orders_of_probe, snapshots, stage, lead)
+        orders = _order_columns(sent, stage, lead)
+        refuse_lookahead(compute, stage.bars[lead], orders, what, stage.first_row(lead), _ORDER_TRIALS)
+    return ledger
+
+
+def _prepare(own: Any, bars: pd.DataFrame) -> Handlers:
+    before, what = dict(vars(own)), f"{type(own).__name__}.prepare"
+    returned = own.prepare(extended := bars.copy(deep=False))
+    own._probe = None
+    tables = (
+        []
+        if extended.columns.equals(bars.columns)
+        else [extended.drop(columns=bars.columns, errors="ignore")]
+    )
+    tables = [table for table in tables if len(table.columns)] + ([] if returned is None else [returned])
+    indicators = {name: column for table in tables for name, column in as_columns(table, bars, what).items()}
+    kept = [name for name, value in bar_by_bar(vars(own), bars).items() if value is not before.get(name)]
+    return Handlers(own, indicators, kept, own.on_bar, own.on_fill if own._hears_fills() else None)
+
+
+def _columns(handlers: Handlers, bars: pd.DataFrame) -> dict[str, Array]:
+    kept = {name: vars(handlers.strategy)[name] for name in handlers.kept}
+    return handlers.indicators | kept_columns(kept, bars)
+
+
+def _other_state(own: Any, bars: pd.DataFrame) -> object:
+    """What the strategy and its class hold besides columns of numbers, in a form that can be compared."""
+    of_class = {
+        name: value for name, value in vars(type(own)).items() if isinstance(value, dict | list | set)
+    }
+    state = {name: value for name, value in (of_class | vars(own)).items() if not name.startswith("__")}
+    for name, value in bar_by_bar(state, bars).items():
+        if np.ndim(value) <= 2 and all(
+            kind.kind in "biuf" for kind in pd.DataFrame(value, copy=False).dtypes
+        ):
+            del state[name]
+    try:
+        return pickle.dumps(state | {"_stage": None, "_probe": None})
+    except Exception:
+        return object()
+
+
+def _check_columns(
+    snapshot: Snapshot, whole: Outputs, state: object, stage: Stage, symbol: str, what: str
+) -> bool:
+    """Returns whether `prepare` keeps anything else that depends on the bars."""
+    keeps_more = False
+
+    def compute(probe: Probe) -> Outputs:
+        nonlocal keeps_more
+        own, bars = snapshot.fresh(probe), probe.bars(stage.bars[symbol])
+        handlers = _prepare(own, bars)
+        keeps_more = keeps_more or _other_state(own, bars) != state
+        return _columns(handlers, bars)
+
+    refuse_lookahead(compute, stage.bars[symbol], whole, what, stage.first_row(symbol))
+    return keeps_more
+
+
+def _orders_of_probe(snapshots: Mapping[str, Snapshot], stage: Stage, lead: str, probe: Probe) -> Outputs:
+    """`prepare` gets the probe's bars, and `on_bar` then trades the real ones up to the last cut."""
+    start, end, until = probe.openings(np.array([probe.start, probe.stop, probe.cuts[-1]])).tolist()
+    whole = probe.stop - probe.start == len(probe.times)
+    part, handlers = stage if whole else _part(stage, start if probe.start else -end, end), []
+    for symbol in part.symbols:
+        own = probe.carried_to(micros(stage.bars[symbol].index))
+        handlers.append(_prepare(snapshots[symbol].fresh(own), own.bars(stage.bars[symbol])))
+    sent: list[tuple[Any, ...]] = []
+    trade_bar_by_bar(part, handlers, sent, until)
+    return _order_columns(sent, part, lead)
+
+
+def _part(stage: Stage, start: int, end: int) -> Stage:
+    """From and up to these times. Symbols that are only read keep their past."""
+    finest = {}
+    for symbol, bars in stage.finest.items():
+        low, high = micros(bars.index).searchsorted([start, end])
+        if high > (low := low if symbol in stage.symbols else 0):
+            finest[symbol] = bars.iloc[low:high]
+    symbols = [symbol for symbol in stage.symbols if symbol in finest]
+    return Stage(finest, symbols, max(stage.start, start), stage.timeframe, stage.terms)
+
+
+def _order_columns(sent: list[tuple[Any, ...]], stage: Stage, lead: str) -> dict[str, Array]:
+    """For each bar of `lead`, sums over the orders sent by its close; NaN where there were none."""
+    orders, first, length = np.array(sent, INSTRUCTION), stage.first_row(lead), len(stage.bars[lead])
+    rows = first + stage.fill_bars(lead, np.arange(first, length)).searchsorted(orders["bar"])
+    sums = {
+        "order_lots": orders["lots"] * np.where(orders["risk"] > 0, orders["risk"], 1),
+        "order_terms": sum(orders[name] * (1.0 + place) for place, name in enumerate(_TERMS)),
+    }
+    any_sent = np.bincount(rows, minlength=length)[:length] > 0
+    return {
+        name: np.where(any_sent, np.bincount(rows, values, length)[:length], np.nan)
+        for name, values in sums.items()
+    }

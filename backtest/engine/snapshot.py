@@ -1,0 +1,50 @@
+"""A strategy as it was before a call, so that each probe starts from there and leaves nothing behind."""
+
+import random
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from copy import copy, deepcopy
+from typing import Any
+
+import numpy as np
+
+from backtest.engine.probe import Probe
+
+
+class Snapshot:
+    def __init__(self, strategy: Any) -> None:
+        self._strategy, self._rewind = _independent(strategy), mark_random_numbers()
+
+    def fresh(self, probe: Probe) -> Any:
+        """A copy whose `other` gives the probe's bars, and which draws the random numbers that the first call drew."""
+        own = _independent(self._strategy)
+        own._probe = probe
+        self._rewind()
+        return own
+
+
+def mark_random_numbers() -> Callable[[], None]:
+    """Returns what puts the global generators back where they are now. Unseeded models draw from them."""
+    python, numpy = random.getstate(), np.random.get_state(legacy=False)  # noqa: NPY002
+    generator = getattr(sys.modules.get("torch"), "default_generator", None)
+    torch = generator and generator.get_state()
+
+    def rewind() -> None:
+        random.setstate(python)
+        np.random.set_state(numpy)  # noqa: NPY002
+        if generator:
+            generator.set_state(torch)
+
+    return rewind
+
+
+def _independent(strategy: Any) -> Any:
+    own = copy(strategy)
+    copied = {id(strategy): own, id(strategy._stage): strategy._stage}
+    for name, value in vars(strategy).items():
+        # A stored model and its samples are large, and no method that is probed changes them.
+        if not (strategy._STORED and name.startswith("_")) or isinstance(value, dict | list | set):
+            with suppress(Exception):  # what cannot be copied, such as an open session, is shared
+                vars(own)[name] = deepcopy(value, copied)
+    return own
