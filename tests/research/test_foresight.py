@@ -1,5 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 from backtest import Signals, Strategy, run, simulate_bars
 from backtest.research.foresight import suspected_leak
@@ -34,3 +36,58 @@ def test_a_planted_edge_passes(edge, timeframe):
     bars = simulate_bars(end="2024-02-01", edge=edge)
     bars["momentum"] = bars.close.diff(60) * np.sign(edge or 1)
     assert screen(lambda bars: bars.momentum, bars, data={"timeframe": timeframe}) is None
+
+
+def test_a_next_bar_column_is_named_even_beside_a_planted_edge():
+    bars = simulate_bars(end="2024-01-13", edge=0.15)
+    bars["target"] = bars.close.shift(-1)
+    assert "The column 'target'" in screen(lambda bars: bars.target - bars.close, bars)
+
+
+def test_a_rare_leak_shows_in_the_entries():
+    bars = simulate_bars(end="2024-03-01")
+    once_a_day = (bars.index.hour == 9) & (bars.index.minute == 0)
+    table = (bars.close.shift(-30) - bars.close).where(once_a_day).ffill(limit=200).fillna(0)
+    assert "the next 30 bars right 100% of the time" in screen(lambda bars: table[bars.index], bars)
+
+
+def days(seed, length, sharpe=0.0, persistence=0.0):
+    """Daily bars whose `signal` earns this annual Sharpe ratio."""
+    random = np.random.default_rng(seed)
+    signal = lfilter([1], [1, -persistence], random.normal(size=length))
+    moves = random.normal(size=length) + np.sign(np.roll(signal, 1)) * sharpe / 260**0.5
+    closes = np.exp(0.003 * moves.cumsum()).round(5)
+    opens = np.append(1.0, closes[:-1])
+    prices = {
+        "open": opens,
+        "high": np.maximum(opens, closes),
+        "low": np.minimum(opens, closes),
+        "close": closes,
+    }
+    return pd.DataFrame(prices | {"signal": signal}, pd.bdate_range("2010-01-04", periods=length, tz="UTC"))
+
+
+@pytest.mark.parametrize("length", [300, 2500])
+@pytest.mark.parametrize("persistence", [0, 0.9, 0.98])
+def test_real_signals_pass(length, persistence):
+    for seed, sharpe in enumerate((2, 3, 5, 5)):
+        assert screen(lambda bars: bars.signal, days(seed, length, sharpe, persistence), "EURUSD") is None
+
+
+WEAK_LEAKS = {
+    "follows later prices": lambda close: close.rolling(41, center=True).mean(),
+    "the rest of the month": lambda close: close.resample("MS").transform("last"),
+}
+
+
+@pytest.mark.parametrize("finding", WEAK_LEAKS)
+@pytest.mark.parametrize("as_column", [True, False])
+def test_a_leak_that_earns_no_more_than_a_real_signal_shows_in_its_shape(finding, as_column):
+    bars = days(0, 2500)
+    table = WEAK_LEAKS[finding](bars.close)
+    found = screen(
+        lambda bars: table[bars.index] - bars.close,
+        bars.assign(signal=table) if as_column else bars,
+        "EURUSD",
+    )
+    assert found.startswith("The column 'signal'" if as_column else "The strategy") and finding in found
