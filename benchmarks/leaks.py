@@ -102,7 +102,7 @@ def vectorised(signals):
 
 def stepped(prepare, read):
     def on_bar(self, ctx):
-        ctx.target(0.1 * np.sign(np.nan_to_num(read(self, ctx))))
+        ctx.target(0.1 * np.sign(np.nan_to_num(float(read(self, ctx)))))
 
     return type("Stepped", (Strategy,), {"prepare": prepare, "on_bar": on_bar})
 

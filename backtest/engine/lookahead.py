@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data.clock import micros
-from backtest.engine.probe import MIRROR, WARM_UP, Probe
+from backtest.engine.probe import GAP, JUMP, MIRROR, WARM_UP, Probe
 from backtest.engine.snapshot import Snapshot, mark_random_numbers
 from backtest.errors import InputError
 from backtest.jit import Array
@@ -22,8 +22,9 @@ Kind = tuple[str, int] | None  # the rows at which an output changes to a value 
 
 _CUT_OVER, _AHEAD = 4500, 1500  # in a stretch, the bars that follow the warm-up, and those after the last cut
 _STRETCH = WARM_UP + _CUT_OVER + _AHEAD
-_SPACING, _JUST_BEFORE = 128, 8  # the bars between cuts, and those before each cut that are compared
-_SHOCKS = (MIRROR, -1, 1)  # a jump goes against the output's change, or with it
+_CLOSEST, _USUAL, _FARTHEST = 24, 128, 512  # bars between cuts
+_JUST_BEFORE = 8  # the bars before each cut that are compared
+_SHOCKS = (MIRROR, -JUMP, GAP)  # the jump goes against the output's change, and the gap with it
 _FEWEST_TRIALS, _MOST_TRIALS, _MOST_LONG_PROBES, _REPEATS = 6, 24, 6, 4
 
 
@@ -76,6 +77,7 @@ class _Check:
         # Filling in an indicator's first few values earns nothing, so they are let off.
         self.first = max(first, min(100, len(bars) // 20))
         self.first_cut = max(first, min(500, len(bars) // 4)) + 1
+        self.closest, self.spacing = _CLOSEST, min(max(len(bars) // 20, _CLOSEST), _USUAL)
         self.noise: dict[str, float] = {}  # how far each output differs between calls that should agree
         self.failure: Exception | None = None
         self.answered = False
@@ -101,13 +103,13 @@ class _Check:
         """A rare leak shows only where an output changes. Each kind of change meets each shock, across the period."""
         if self.first_cut >= len(self.index):
             return
-        yield Trial(None, self.first_cut, -1)
+        yield Trial(None, self.first_cut, -JUMP)
         kinds = list(_changes(self.whole, self.first_cut - 1, len(self.index) - 1).items())
         count = min(max(len(_SHOCKS) * len(kinds), _FEWEST_TRIALS), most)
         for number in range(count):
             turn, place = divmod(number, len(kinds))
             kind, rows = kinds[place]
-            cut = rows[int((number + 0.7) / count * len(rows))] + 1
+            cut = rows[int(((number + 0.7) / count) ** 0.7 * len(rows))] + 1
             yield Trial(kind, int(cut), _SHOCKS[(turn + place) % len(_SHOCKS)])
 
     def _doubt_after_stretch(self, trial: Trial, must_match: bool) -> Probe | None:
@@ -133,13 +135,13 @@ class _Check:
             rows = rows[np.sign(real[trial.kind[0]][rows - start]) == trial.kind[1]]
         else:
             return None
-        spacing, chosen = min(max(len(self.index) // 20, 3 * _JUST_BEFORE), _SPACING), []
+        chosen = []
         while len(rows):
             chosen.append(rows[-1])
-            rows = rows[: rows.searchsorted(rows[-1] - spacing, "right")]
+            rows = rows[: rows.searchsorted(rows[-1] - self.spacing, "right")]
         rows = np.array(chosen[::-1], int)
         if trial.kind is None:  # then the change is that of the price
-            change = self.closes[np.minimum(rows + 2 * spacing, len(self.index) - 1)] - self.closes[rows // 2]
+            change = self.closes[np.minimum(rows + 2 * _USUAL, len(self.index) - 1)] - self.closes[rows // 2]
         else:
             values = real[trial.kind[0]]
             change = values[rows - start] - np.nan_to_num(values[rows - start - 1])
@@ -161,8 +163,16 @@ class _Check:
             for name in outputs.keys() & real.keys():
                 changed |= self._differ(name, outputs[name][before], real[name][before])
             suspects = 1 + np.flatnonzero(changed.any(1))[::3]
+            self._adapt_spacing(changed.any(1))
             probe = probe.cut_at(probe.cuts[suspects], probe.shocks[suspects]) if len(suspects) else None
         return None
+
+    def _adapt_spacing(self, suspects: Array) -> None:
+        """Cuts come closer from trial to trial, until the code's memory reaches from one to the next."""
+        if len(suspects) > 3 and suspects.mean() > 0.3:
+            self.closest = self.spacing = min(self.spacing * 2, _FARTHEST)
+        elif len(suspects) > 3:
+            self.spacing = max(self.spacing // 2, self.closest)
 
     def _convict(self, probe: Probe | None) -> None:
         """Raises, unless the same values also change by rounding or by chance."""

@@ -15,7 +15,7 @@ from backtest.engine.columns import as_columns, bar_by_bar, kept_columns
 from backtest.engine.events import Handlers, trade_bar_by_bar
 from backtest.engine.lookahead import Outputs, refuse_lookahead
 from backtest.engine.probe import Probe
-from backtest.engine.snapshot import Snapshot
+from backtest.engine.snapshot import Snapshot, class_state
 from backtest.engine.stage import Stage
 from backtest.jit import Array
 
@@ -29,19 +29,21 @@ def trade_prepared(copies: Mapping[str, Any], stage: Stage, check: bool) -> Ledg
     """The real run comes first, so that no probe can leave anything in a module for it to read."""
     if not check:
         return trade_bar_by_bar(stage, [_prepare(own, stage.bars[name]) for name, own in copies.items()])
-    snapshots, handlers, columns, states = {}, [], {}, {}
+    snapshots, handlers, columns, states, stateless = {}, [], {}, {}, True
     for symbol, own in copies.items():
         bars, snapshots[symbol] = stage.bars[symbol], Snapshot(own)
+        before = _other_state(own, bars)
         handlers.append(_prepare(own, bars))
         columns[symbol] = {name: values.copy() for name, values in _columns(handlers[-1], bars).items()}
         states[symbol] = _other_state(own, bars)
+        stateless &= states[symbol] == before
     sent: list[tuple[Any, ...]] = []
-    ledger = trade_bar_by_bar(stage, handlers, sent)
+    ledger = trade_bar_by_bar(stage, handlers, None if stateless else sent)
     what = f"{type(handlers[0].strategy).__name__}.prepare"
     keeps_more = [
         _check_columns(snapshots[name], columns[name], states[name], stage, name, what) for name in copies
     ]
-    if any(keeps_more):
+    if any(keeps_more) and not stateless:
         lead = max(stage.symbols, key=lambda symbol: len(stage.bars[symbol]) - stage.first_row(symbol))
         compute = partial(_orders_of_probe, snapshots, stage, lead)
         orders = _order_columns(sent, stage, lead)
@@ -71,17 +73,14 @@ def _columns(handlers: Handlers, bars: pd.DataFrame) -> dict[str, Array]:
 
 def _other_state(own: Any, bars: pd.DataFrame) -> object:
     """What the strategy and its class hold besides columns of numbers, in a form that can be compared."""
-    of_class = {
-        name: value for name, value in vars(type(own)).items() if isinstance(value, dict | list | set)
-    }
-    state = {name: value for name, value in (of_class | vars(own)).items() if not name.startswith("__")}
+    state = class_state(own) | vars(own)
     for name, value in bar_by_bar(state, bars).items():
         if np.ndim(value) <= 2 and all(
             kind.kind in "biuf" for kind in pd.DataFrame(value, copy=False).dtypes
         ):
             del state[name]
     try:
-        return pickle.dumps(state | {"_stage": None, "_probe": None})
+        return pickle.dumps(sorted((state | {"_stage": None, "_probe": None}).items()))
     except Exception:
         return object()
 
@@ -107,10 +106,14 @@ def _orders_of_probe(snapshots: Mapping[str, Snapshot], stage: Stage, lead: str,
     """`prepare` gets the probe's bars, and `on_bar` then trades the real ones up to the last cut."""
     start, end, until = probe.openings(np.array([probe.start, probe.stop, probe.cuts[-1]])).tolist()
     whole = probe.stop - probe.start == len(probe.times)
-    part, handlers = stage if whole else _part(stage, start if probe.start else -end, end), []
+    part = stage if whole else _part(stage, start if probe.start else -end, end)
+    handlers: list[Handlers] = []
     for symbol in part.symbols:
-        own = probe.carried_to(micros(stage.bars[symbol].index))
-        handlers.append(_prepare(snapshots[symbol].fresh(own), own.bars(stage.bars[symbol])))
+        carried = probe.carried_to(micros(stage.bars[symbol].index))
+        own = snapshots[symbol].fresh(carried)
+        if handlers:  # the symbols' copies share what they shared in the real run
+            vars(own).update({name: vars(handlers[0].strategy)[name] for name in snapshots[symbol].shared})
+        handlers.append(_prepare(own, carried.bars(stage.bars[symbol])))
     sent: list[tuple[Any, ...]] = []
     trade_bar_by_bar(part, handlers, sent, until)
     return _order_columns(sent, part, lead)

@@ -12,7 +12,8 @@ from backtest.data.check import PRICES
 from backtest.data.clock import micros
 from backtest.jit import Array, kernel, lean_kernel
 
-MIRROR = 0  # a shock is this, or +1 or -1 for a jump up or down
+# The shocks. A jump is half a gap and half the first bar's body. Both it and a gap are signed.
+MIRROR, JUMP, GAP = 0, 1, 2
 WARM_UP = 2000  # bars
 _WILDER, _CALMER = 8.0, 0.25  # mirrored moves, and those after a jump, as multiples of the real ones
 
@@ -113,11 +114,11 @@ def _change_prices(
     lowest, highest = _extremes(closes)
     jump = min(max(2 * (highest / lowest - 1), 0.01), 1.0)
     for number in range(len(cuts) - 1, -1, -1):  # backwards, so that each starts from a real close
-        cut, shift = cuts[number], shocks[number] * jump
+        cut, shift = cuts[number], np.sign(shocks[number]) * jump
         last = closes[max(cut - 1, 0)]
         gain = -_WILDER if shocks[number] == MIRROR else _CALMER
         for row in range(cut, ends[number]):
-            gap = shift / 2 if row == cut else shift  # the other half is the first bar's body
+            gap = shift / 2 if row == cut and abs(shocks[number]) == JUMP else shift
             opening, close = _moved(opens[row], last, gain, gap), _moved(closes[row], last, gain, shift)
             one, other = _moved(highs[row], last, gain, shift), _moved(lows[row], last, gain, shift)
             opens[row], closes[row] = opening, close

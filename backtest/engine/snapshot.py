@@ -14,14 +14,27 @@ from backtest.engine.probe import Probe
 
 class Snapshot:
     def __init__(self, strategy: Any) -> None:
-        self._strategy, self._rewind = _independent(strategy), mark_random_numbers()
+        own, shared = copy(strategy), class_state(strategy)
+        vars(own).update(shared)
+        self.shared = list(shared)  # each copy has its own of these too
+        self._strategy, self._rewind = _independent(own, strategy), mark_random_numbers()
 
     def fresh(self, probe: Probe) -> Any:
         """A copy whose `other` gives the probe's bars, and which draws the random numbers that the first call drew."""
-        own = _independent(self._strategy)
+        own = _independent(self._strategy, self._strategy)
         own._probe = probe
         self._rewind()
         return own
+
+
+def class_state(strategy: Any) -> dict[str, Any]:
+    """The dicts, lists and sets that a strategy shares with others of its class."""
+    return {
+        name: value
+        for cls in reversed(type(strategy).__mro__[:-1])
+        for name, value in vars(cls).items()
+        if isinstance(value, dict | list | set) and not name.startswith("__") and name not in vars(strategy)
+    }
 
 
 def mark_random_numbers() -> Callable[[], None]:
@@ -39,9 +52,10 @@ def mark_random_numbers() -> Callable[[], None]:
     return rewind
 
 
-def _independent(strategy: Any) -> Any:
+def _independent(strategy: Any, original: Any) -> Any:
+    """What refers to `original`, as its bound methods do, refers to the copy instead."""
     own = copy(strategy)
-    copied = {id(strategy): own, id(strategy._stage): strategy._stage}
+    copied = {id(original): own, id(strategy._stage): strategy._stage}
     for name, value in vars(strategy).items():
         # A stored model and its samples are large, and no method that is probed changes them.
         if not (strategy._STORED and name.startswith("_")) or isinstance(value, dict | list | set):

@@ -281,3 +281,29 @@ def test_the_check_reads_a_fraction_of_a_long_history():
 
     assert not refused(as_signals(cross), simulate_bars(end="2025-01-01"))
     assert len(lengths) <= 20 and sum(lengths[1:]) < lengths[0] / 2
+
+
+@pytest.mark.parametrize("shift", [0, -1])
+def test_probes_get_their_own_copy_of_what_the_class_holds(bars, shift):
+    class Pair(Strategy):
+        moves = {}  # noqa: RUF012
+
+        def prepare(self, bars):
+            self.moves.setdefault(self.symbol, bars.close.diff().shift(shift).fillna(0).to_numpy())
+
+        def on_bar(self, ctx):
+            if ctx.symbol == "EURUSD" and ctx.index % 20 == 0:
+                ctx.target(0.1 * np.sign(self.moves["GBPUSD"][ctx.index]))
+
+    assert refused(Pair, {"EURUSD": bars, "GBPUSD": bars}) == bool(shift)
+    np.testing.assert_array_equal(Pair.moves["EURUSD"], bars.close.diff().shift(shift).fillna(0))
+
+
+def test_code_that_fails_on_every_probe_is_not_passed_unchecked(bars):
+    def fussy(given):
+        assert given.close.equals(bars.close)
+        return given.close > 1
+
+    with pytest.raises(AssertionError) as failure:
+        run(as_signals(fussy), {"SYNTH": bars})
+    assert "The look-ahead check gave Leaky.signals" in failure.value.__notes__[0]

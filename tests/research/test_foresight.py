@@ -91,3 +91,24 @@ def test_a_leak_that_earns_no_more_than_a_real_signal_shows_in_its_shape(finding
         "EURUSD",
     )
     assert found.startswith("The column 'signal'" if as_column else "The strategy") and finding in found
+
+
+def test_the_rollover_dip_is_not_called_a_leak():
+    bars = simulate_bars(end="2024-04-01")
+    minute = (local := bars.index.tz_convert("America/New_York")).hour * 60 + local.minute
+    bars[["open", "high", "low", "close"]] -= 5e-4 * np.c_[minute // 20 == 17 * 3]
+    short = pd.Series(-1.0 * (minute >= 16 * 60 + 55) * (minute < 17 * 60 + 5), bars.index)
+    assert screen(lambda bars: short[bars.index], bars, "EURUSD") is None
+
+
+def test_a_leak_withholds_the_verdict_until_the_data_is_trusted():
+    bars = simulate_bars(end="2024-02-01")
+    bars["later"] = bars.close.shift(-60)
+
+    class Peeks(Strategy):
+        def signals(self, bars):
+            return Signals(entries=np.sign(bars.later - bars.close), lots=0.1, max_bars=60)
+
+    verdict = run(Peeks, {"SYNTH": bars}).luck()["verdict"]
+    assert not verdict["favourable"] and "The column 'later'" in verdict["reason"]
+    assert run(Peeks, {"SYNTH": bars}, trust_data=True).luck()["verdict"]["favourable"]
