@@ -25,7 +25,7 @@ _STRETCH = WARM_UP + _CUT_OVER + _AHEAD
 _CLOSEST, _USUAL, _FARTHEST = 24, 128, 512  # bars between cuts
 _JUST_BEFORE = 8  # the bars before each cut that are compared
 _SHOCKS = (MIRROR, -JUMP, GAP)  # the jump goes against the output's change, and the gap with it
-_FEWEST_TRIALS, _MOST_TRIALS, _MOST_LONG_PROBES, _REPEATS = 6, 24, 6, 4
+_FEWEST_TRIALS, _MOST_TRIALS, _MOST_DOUBTS, _REPEATS = 6, 24, 6, 4
 
 
 class Trial(NamedTuple):
@@ -83,15 +83,14 @@ class _Check:
         self.answered = False
 
     def run(self, most_trials: int) -> None:
-        long_probes = 0
+        doubtful = 0
         for trial in self._trials(most_trials):
             if len(self.index) <= 2 * _STRETCH:
                 self._convict(self._search(self._comb(trial, self.all, self.whole), self.whole))
                 continue
-            # A stretch that gives other values than the whole did may hide a leak from far ahead.
-            probe = self._doubt_after_stretch(trial, must_match=long_probes < 2)
-            if probe and long_probes < _MOST_LONG_PROBES:
-                long_probes += 1
+            probes = self._doubts_after_stretch(trial, doubtful)
+            doubtful += bool(probes)
+            for probe in probes if doubtful <= _MOST_DOUBTS else ():
                 self._convict(self._search(probe, self.whole, rounds=1))
         if self.failure and not self.answered:
             self.failure.add_note(
@@ -112,18 +111,25 @@ class _Check:
             cut = rows[int(((number + 0.7) / count) ** 0.7 * len(rows))] + 1
             yield Trial(kind, int(cut), _SHOCKS[(turn + place) % len(_SHOCKS)])
 
-    def _doubt_after_stretch(self, trial: Trial, must_match: bool) -> Probe | None:
-        """Try a short stretch. If that does not settle it, returns the probe of all the bars that will."""
+    def _doubts_after_stretch(self, trial: Trial, doubtful: int) -> list[Probe]:
+        """Try a short stretch. If that does not settle it, returns the probes of all the bars that will.
+
+        A leak from beyond the stretch shows as values unlike the whole's, unless signals are too rare to tell.
+        Long memory shows the same way, so only the first such doubts are followed up.
+        """
         stop = min(trial.cut + _AHEAD, len(self.index))
-        stretch = Probe.unchanged(self.all.times, max(stop - _STRETCH, 0), stop)
+        stretch, probes = Probe.unchanged(self.all.times, max(stop - _STRETCH, 0), stop), []
         real = self._call(stretch)
         if real and (comb := self._comb(trial, stretch, real)):
             if suspect := self._search(comb, real):
-                return self.all.cut_at(suspect.cuts, suspect.shocks)
-            if self.answered and (not must_match or self._matches_whole(comb, real)):
-                return None
-        comb = self._comb(trial, self.all, self.whole)
-        return comb and self.all.cut_at(comb.cuts[-1:], comb.shocks[-1:])
+                probes.append(self.all.cut_at(suspect.cuts, suspect.shocks))
+            elif self.answered:
+                too_rare = doubtful < 1 and trial.kind and len(comb.cuts) < 3
+                if not too_rare and (doubtful >= 2 or self._matches_whole(comb, real)):
+                    return []
+        if comb := self._comb(trial, self.all, self.whole):  # its signals may not be the stretch's
+            probes.append(self.all.cut_at(comb.cuts[-1:], comb.shocks[-1:]))
+        return probes
 
     def _comb(self, trial: Trial, stretch: Probe, real: Outputs) -> Probe | None:
         """Many cuts in one probe, each just after a change of the trial's kind."""
@@ -162,16 +168,17 @@ class _Check:
             changed = np.zeros(before.shape, bool)
             for name in outputs.keys() & real.keys():
                 changed |= self._differ(name, outputs[name][before], real[name][before])
-            suspects = 1 + np.flatnonzero(changed.any(1))[::3]
-            self._adapt_spacing(changed.any(1))
-            probe = probe.cut_at(probe.cuts[suspects], probe.shocks[suspects]) if len(suspects) else None
+            suspects = 1 + np.flatnonzero(changed.any(1))
+            self._adapt_spacing(len(changed), len(suspects))
+            kept = suspects[::3]
+            probe = probe.cut_at(probe.cuts[kept], probe.shocks[kept]) if len(kept) else None
         return None
 
-    def _adapt_spacing(self, suspects: Array) -> None:
+    def _adapt_spacing(self, cuts: int, suspects: int) -> None:
         """Cuts come closer from trial to trial, until the code's memory reaches from one to the next."""
-        if len(suspects) > 3 and suspects.mean() > 0.3:
+        if cuts > 3 and suspects > 0.3 * cuts:
             self.closest = self.spacing = min(self.spacing * 2, _FARTHEST)
-        elif len(suspects) > 3:
+        elif cuts > 3:
             self.spacing = max(self.spacing // 2, self.closest)
 
     def _convict(self, probe: Probe | None) -> None:

@@ -55,12 +55,8 @@ def _prepare(own: Any, bars: pd.DataFrame) -> Handlers:
     before, what = dict(vars(own)), f"{type(own).__name__}.prepare"
     returned = own.prepare(extended := bars.copy(deep=False))
     own._probe = None
-    tables = (
-        []
-        if extended.columns.equals(bars.columns)
-        else [extended.drop(columns=bars.columns, errors="ignore")]
-    )
-    tables = [table for table in tables if len(table.columns)] + ([] if returned is None else [returned])
+    added = [name for name in extended if name not in bars]
+    tables = ([extended[added]] if added else []) + ([] if returned is None else [returned])
     indicators = {name: column for table in tables for name, column in as_columns(table, bars, what).items()}
     kept = [name for name, value in bar_by_bar(vars(own), bars).items() if value is not before.get(name)]
     return Handlers(own, indicators, kept, own.on_bar, own.on_fill if own._hears_fills() else None)
@@ -75,9 +71,7 @@ def _other_state(own: Any, bars: pd.DataFrame) -> object:
     """What the strategy and its class hold besides columns of numbers, in a form that can be compared."""
     state = class_state(own) | vars(own)
     for name, value in bar_by_bar(state, bars).items():
-        if np.ndim(value) <= 2 and all(
-            kind.kind in "biuf" for kind in pd.DataFrame(value, copy=False).dtypes
-        ):
+        if np.ndim(value) <= 2 and {kind.kind for kind in pd.DataFrame(value).dtypes} <= set("biuf"):
             del state[name]
     try:
         return pickle.dumps(sorted((state | {"_stage": None, "_probe": None}).items()))
@@ -106,7 +100,7 @@ def _orders_of_probe(snapshots: Mapping[str, Snapshot], stage: Stage, lead: str,
     """`prepare` gets the probe's bars, and `on_bar` then trades the real ones up to the last cut."""
     start, end, until = probe.openings(np.array([probe.start, probe.stop, probe.cuts[-1]])).tolist()
     whole = probe.stop - probe.start == len(probe.times)
-    part = stage if whole else _part(stage, start if probe.start else -end, end)
+    part = stage if whole else _part(stage, start if probe.start else None, end)
     handlers: list[Handlers] = []
     for symbol in part.symbols:
         carried = probe.carried_to(micros(stage.bars[symbol].index))
@@ -119,15 +113,16 @@ def _orders_of_probe(snapshots: Mapping[str, Snapshot], stage: Stage, lead: str,
     return _order_columns(sent, part, lead)
 
 
-def _part(stage: Stage, start: int, end: int) -> Stage:
+def _part(stage: Stage, start: int | None, end: int) -> Stage:
     """From and up to these times. Symbols that are only read keep their past."""
     finest = {}
     for symbol, bars in stage.finest.items():
-        low, high = micros(bars.index).searchsorted([start, end])
-        if high > (low := low if symbol in stage.symbols else 0):
+        times = micros(bars.index)
+        low = times.searchsorted(start) if start is not None and symbol in stage.symbols else 0
+        if (high := times.searchsorted(end)) > low:
             finest[symbol] = bars.iloc[low:high]
     symbols = [symbol for symbol in stage.symbols if symbol in finest]
-    return Stage(finest, symbols, max(stage.start, start), stage.timeframe, stage.terms)
+    return Stage(finest, symbols, max(stage.start, start or stage.start), stage.timeframe, stage.terms)
 
 
 def _order_columns(sent: list[tuple[Any, ...]], stage: Stage, lead: str) -> dict[str, Array]:
