@@ -27,7 +27,7 @@ class Replay:
         self._parts = [(own, part.logs, recorded_instructions(own.market, part.logs)) for own, part in parts]
         self._markets, self._fills = [own.market for own, _ in parts], stage.terms.fills
         self._profit = self._send(self._markets, self._fills)[0]
-        self.error = round(self._profit - float(ledger.profits.sum()), 2)
+        self.error = round(self._profit - float(ledger.profits.sum()), 2) + 0.0  # never -0.0
 
     def under_fills(self) -> dict[str, float]:
         return {
