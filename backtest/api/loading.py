@@ -6,19 +6,24 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from backtest.api.user_modules import UserModules
 from backtest.engine.strategy import Strategy
 from backtest.errors import InputError, suggest
 from backtest.strategies import BUILT_IN
 
 
-def find_strategy(name: str, folder: Path) -> type[Strategy]:
-    """`name` is a built-in, `file.py:Class` in `folder`, or `package.module:Class`."""
+def find_strategy(name: str, folder: Path, fresh: bool = False) -> type[Strategy]:
+    """`name` is a built-in, `file.py:Class` in `folder`, or `package.module:Class`.
+
+    With `fresh`, the user's modules are imported anew, as a new process would.
+    """
     source, _, class_name = BUILT_IN.get(name.lower(), name).rpartition(":")
     if not source:
         raise InputError(
             f"strategy: '{name}' is not built in. {suggest(name, BUILT_IN)} Name your own as `file.py:Class`."
         )
-    module = _load_file(beside(folder, source)) if source.endswith(".py") else _import(source, folder)
+    is_file = source.endswith(".py")
+    module = _load_file(beside(folder, source), fresh) if is_file else _import(source, folder, fresh)
     found = {
         key: cls for key, cls in vars(module).items() if isinstance(cls, type) and issubclass(cls, Strategy)
     }
@@ -36,21 +41,23 @@ def beside(folder: Path, name: str | Path) -> Path:
     return path if path.exists() and not (folder / path).exists() else folder / path
 
 
-def _load_file(path: Path) -> ModuleType:
+def _load_file(path: Path, fresh: bool) -> ModuleType:
     if not path.is_file():
         raise InputError(f"strategy: there is no file {path}.")
     # Under a name of its own, so that a file called `signal.py` displaces nothing.
     module = ModuleType(f"{path.stem}_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:8]}")
-    module.__file__ = str(path)
+    modules = UserModules.of(path.parent, fresh)
+    vars(module).update(__file__=str(modules.folder / path.name), __builtins__=modules.builtins)
     sys.modules[module.__name__] = module
-    _let_import_from(path.parent)
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 
 
-def _import(name: str, folder: Path) -> ModuleType:
-    _let_import_from(folder)
-    _let_import_from(Path())
+def _import(name: str, folder: Path, fresh: bool) -> ModuleType:
+    if not name.startswith("backtest."):
+        UserModules.of(folder, fresh)
+        if str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -59,8 +66,3 @@ def _import(name: str, folder: Path) -> ModuleType:
         raise InputError(
             f"strategy: there is no module {name}. A file is named as `file.py:Class`."
         ) from None
-
-
-def _let_import_from(folder: Path) -> None:
-    if str(folder.resolve()) not in sys.path:
-        sys.path.append(str(folder.resolve()))

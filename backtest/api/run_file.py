@@ -26,7 +26,7 @@ def read_run_file(path: Path, changes: Sequence[str] = (), data: Path | None = N
     if data is not None:
         assign(values, "data.path", str(data))
     job = parse(Job, values)
-    strategy = find_strategy(job.strategy, folder)(**job.params)
+    strategy = find_strategy(job.strategy, folder, fresh=True)(**job.params)
     for name, value in params_of(strategy).items():
         if isinstance(value, Path) and (found := beside(folder, value)).exists():
             setattr(strategy, name, found)

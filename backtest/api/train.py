@@ -1,6 +1,7 @@
 """Train and store a model, without testing it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from backtest.api.run import Setting, load_job_bars, make_job
 from backtest.data.sources import Dataset
 from backtest.engine.strategy import Strategy
 from backtest.errors import InputError
+from backtest.learning.reuse import StoredStrategy
 from backtest.learning.store import load_model, name_model
 
 
@@ -58,7 +60,8 @@ def train_models(
             raise nothing_stored
         if job.version:
             folder = Path(model["folder"])
-            name_model(folder.with_name(job.version), *load_model(folder))
+            assert isinstance(copy, StoredStrategy)
+            name_model(folder.with_name(job.version), replace(copy._card, choices=[]), load_model(folder)[1])
             model["folder"] = str(folder.with_name(job.version))
         models[name] = model
     return models

@@ -166,6 +166,8 @@ def _compare(expected: Ledger, found: Ledger, outputs: Array, exported: Array) -
 
 def _describe(model: NeuralStrategy, stage: Stage, graphs: dict[str, Any]) -> dict[str, Any]:
     learned = model._card.learned
+    if "rule" in learned:  # a named model may have been trained with other lots
+        learned = learned | {"rule": learned["rule"] | {"max_lots": model.lots}}
     return {
         "format": FORMAT,
         "package": __version__,

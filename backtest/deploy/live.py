@@ -22,7 +22,6 @@ from backtest.engine.strategy import Strategy
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster
-from backtest.learning.store import newest_version, versions_folder
 
 Account = Mapping[str, Any] | None
 
@@ -39,12 +38,13 @@ class _Decider:
             raise InputError("Live decides for one symbol. Make one for each, and name it in `data.symbols`.")
         self._setting, (self._symbol,) = Setting(job, dataset), dataset.traded
         self._model: Any = strategy._for_symbol(self._symbol)
-        timeframe, runtime = self._setting.timeframe, self._setting.runtime
-        versions = versions_folder(runtime.models, type(strategy).__name__, self._symbol)
-        wanted = self._model._identity(timeframe) | {"seed": job.seed}
-        version = job.version or newest_version(versions, wanted, span_of(job.train))
-        self._runtime = replace(runtime, version=version, check=False)
-        self._folder = self._model._open_version(timeframe, self._runtime)["folder"]
+        self._runtime = replace(self._setting.runtime, check=False)
+        if job.version:
+            opened = self._model._open_version(self._setting.timeframe, self._runtime)
+        else:
+            stage = self._setting.stage(whole := span_of(Period()), whole.start)
+            opened = self._model._open_latest(stage, span_of(job.train), job.params, self._runtime)
+        self._folder = opened["folder"]
         self._outputs: list[Array] = []  # one for each bar decided on
         self._start = int(micros(dataset.bars[self._symbol].index)[-1]) + 1
         self._stepping = None
@@ -123,14 +123,16 @@ class _Decider:
 class Live(_Decider):
     """`strategy` is a run file or what `run` takes. `history` warms it up, and is not decided on.
 
-    It uses the model that `version` names, or else the one with these parameters whose training ends latest.
+    It uses the model that `version` names, or else the latest that was trained with these settings and this code.
     """
 
     def __init__(self, strategy: Any, history: Mapping[str, pd.DataFrame], **sections: Any) -> None:
+        stated = {}
         if isinstance(strategy, Path | str) and str(strategy).endswith((".yaml", ".yml")):
             strategy, job = read_run_file(Path(strategy))
-            sections = dict(job) | {"params": {}} | sections
+            stated, sections = job.params, dict(job) | {"params": {}} | sections
         instance, job = make_job(strategy, sections)
+        job = job.model_copy(update={"params": stated | job.params})
         super().__init__(job, instance, load_job_bars(job, history))
 
     def feed(self, bars: Any, account: Account = None) -> dict[str, Any] | None:

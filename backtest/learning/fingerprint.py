@@ -8,40 +8,56 @@ from typing import Any
 
 import numpy as np
 
+from backtest.broker.terms import Terms
 from backtest.data.clock import micros, timeframe_name
 from backtest.engine.stage import Stage
-from backtest.jit import Array
-from backtest.learning.user_code import UserCode
+from backtest.errors import is_users_file
+from backtest.jit import Array, source_digest
+from backtest.learning.imports import module_file
+from backtest.learning.opened_files import file_digest
 from backtest.version import __version__
 
 
-def describe_training(
-    stage: Stage, symbols: list[str], seed: int, samples: Iterable[Array], parts: list[object]
-) -> dict[str, Any]:
-    """`samples` are the features and labels themselves, which covers whatever code helped to make them.
-
-    `parts` are the strategy, the model, and whatever that is built from.
-    """
-    frames, terms = [stage.finest[symbol] for symbol in symbols], stage.terms
-    code = UserCode(dict.fromkeys(map(type, parts)))
+def describe_training(stage: Stage, symbols: list[str], samples: Iterable[Array]) -> dict[str, Any]:
+    """`samples` are the features and labels themselves, which covers whatever helped to make them."""
+    frames = [stage.finest[symbol] for symbol in symbols]
     first, last = min(bars.index[0] for bars in frames), max(bars.index[-1] for bars in frames)
-    columns = [bars[name] for bars in frames for name in bars.select_dtypes("number")]
+    context = [bars for symbol, bars in sorted(stage.finest.items()) if symbol not in stage.symbols]
+    columns = [bars[name] for bars in frames + context for name in bars.select_dtypes("number")]
     return {
-        "seed": seed,
         "train": {
             "first_bar": first.isoformat(),
             "last_bar": last.isoformat(),
             "rows": sum(map(len, frames)),
         },
+        "samples": _digest([*samples, *columns, *(micros(bars.index) for bars in frames)]),
+    }
+
+
+def describe_terms(terms: Terms, symbols: list[str]) -> dict[str, Any]:
+    return {
         "instruments": {symbol: dict(terms.instruments[symbol]) for symbol in symbols},
         "costs": {symbol: terms.costs.given_for(symbol) for symbol in symbols},
         "account": dict(terms.account),
         "rules": dict(terms.rules),
         "fills": terms.fills.name.lower(),
-        "package": __version__,
-        "samples": _digest([*samples, *columns, *(micros(bars.index) for bars in frames)]),
-        "source": _digest([_text(parts[1]).encode(), *sorted(code.parts)]),
     }
+
+
+def describe_libraries(strategy: object, parts: list[object]) -> dict[str, Any]:
+    """Our own code, and the installed code behind `parts`: the model and whatever it is built from."""
+    modules = {base.__module__ for part in (strategy, *parts) for base in type(part).__mro__}
+    ours = [source_digest(name) for name in sorted(modules) if name.startswith("backtest.")]
+    files = [module_file(name) for name in sorted(modules) if not name.startswith(("backtest.", "torch."))]
+    installed = [file_digest(file) for file in files if file and not is_users_file(file)]
+    return {"package": __version__, "source": _digest([repr([_text(parts[0]), ours, installed]).encode()])}
+
+
+def given_weights(network: Any, reseeded: Any) -> str:
+    """A digest of the initial weights that two seeds agree on: those that were loaded or set, and not drawn."""
+    others = reseeded.state_dict()
+    same = [x for name, x in network.state_dict().items() if name in others and x.equal(others[name])]
+    return _digest(x.detach().cpu().double().numpy() for x in same)
 
 
 def identify(strategy: object, params: Mapping[str, Any], symbol: str, timeframe: int) -> dict[str, Any]:
@@ -54,13 +70,15 @@ def identify(strategy: object, params: Mapping[str, Any], symbol: str, timeframe
     }
 
 
-def first_difference(stored: dict[str, Any], wanted: dict[str, Any], ignored: Iterable[str]) -> str | None:
+def differences(stored: dict[str, Any], wanted: dict[str, Any], ignored: Iterable[str] = ()) -> list[str]:
     """In words. A setting that only one of them has, being from another release, is no difference."""
     ours, theirs = (one["params"] | one | {"params": None} for one in (stored, as_stored(wanted)))
     names = sorted(ours.keys() & theirs.keys() - set(ignored))
-    return next(
-        (f"{name} {ours[name]}, not {theirs[name]}" for name in names if ours[name] != theirs[name]), None
-    )
+    return [
+        f"other {name}" if isinstance(ours[name], dict) else f"{name} {ours[name]}, not {theirs[name]}"
+        for name in names
+        if ours[name] != theirs[name]
+    ]
 
 
 def as_stored(values: dict[str, Any]) -> dict[str, Any]:

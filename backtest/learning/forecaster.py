@@ -1,4 +1,4 @@
-"""The one pipeline from bars to orders for any model: features, labels, scaling, storage and the rule."""
+"""The one pipeline from bars to orders for any model: features, labels, scaling and the rule."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,29 +14,18 @@ from backtest.engine.metrics import Metrics, measure
 from backtest.engine.runtime import Progress, Runtime
 from backtest.engine.signals import Signals
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.baseline import baseline_scores, fit_baseline
 from backtest.learning.checked import checked_decisions, checked_features
 from backtest.learning.features import candle_features
-from backtest.learning.fingerprint import as_stored, describe_training, first_difference, identify
 from backtest.learning.labels import Labels, Split, forward_returns, label_ends, purged_split
 from backtest.learning.presets import find_preset
+from backtest.learning.reuse import StoredStrategy, TrainingSet
 from backtest.learning.samples import Scaler, Table, whole_runs
 from backtest.learning.scores import Forecast, forward_moves, score_forecasts
-from backtest.learning.store import (
-    Card,
-    Untrained,
-    find_version,
-    load_model,
-    model_folder,
-    refusal,
-    save_model,
-    versions_folder,
-)
+from backtest.learning.store import Card
 from backtest.learning.thresholds import most_profitable, thresholds_among
-from backtest.learning.user_code import UserCode
 
 _HEADLINES = (
     "direction_accuracy",
@@ -67,7 +56,7 @@ class Lesson:
     folder: Path  # where the model will be stored
 
 
-class Forecaster(Strategy):
+class Forecaster(StoredStrategy):
     """Replace `features`, `labels`, `forecast` or `decide` where the defaults do not fit."""
 
     window: int = 64  # bars that the model sees
@@ -84,8 +73,6 @@ class Forecaster(Strategy):
     sl_points: int | None = None
     tp_points: int | None = None
 
-    rule_params: ClassVar[tuple[str, ...]] = ()  # your parameters that only `decide` reads
-    _STORED = True
     _PRESETS: ClassVar[str] = ""  # its section of the presets, if it has a `preset`
     _POSITIVE: ClassVar[tuple[str, ...]] = (
         "window",
@@ -104,7 +91,6 @@ class Forecaster(Strategy):
         "sl_points",
         "tp_points",
     )
-    _AFTER_TRAINING: ClassVar[tuple[str, ...]] = ()  # parameters that a stored model does not depend on
     _UNSCALED: ClassVar[tuple[str, ...]] = ()  # features
 
     def __init__(self, **params: Any) -> None:
@@ -161,10 +147,6 @@ class Forecaster(Strategy):
 
     # What a kind of model supplies.
 
-    def _build(self, shape: tuple[int, ...], runtime: Runtime) -> list[object]:
-        """Make the untrained model for rows of features of this shape. Returns it, followed by its parts."""
-        raise NotImplementedError
-
     def _learn(self, lesson: Lesson) -> dict[str, Any]:
         """Train the model. What is returned is stored with it."""
         raise NotImplementedError
@@ -173,29 +155,16 @@ class Forecaster(Strategy):
         """[rows, outputs], from the windows of scaled features that end at `rows`."""
         raise NotImplementedError
 
-    def _files(self) -> dict[str, bytes]:
-        """The trained model, or nothing if it cannot be stored without pickling."""
-        raise NotImplementedError
-
-    def _restore(self, files: Mapping[str, bytes]) -> None:
-        """Raises ValueError if the files do not fit the model."""
-        raise NotImplementedError
-
     def _measure(self, stage: Stage) -> dict[str, Any]:
         """Constants of the training period that `labels` or the model need."""
         return {}
 
     # The pipeline.
 
-    _device: Any = "cpu"
     _seen: tuple[Stage, Array, Array] | None = None
     _wishes: dict[str, int] | None = None  # how many bars wanted a trade, and why others did not
 
-    def _learns(self) -> bool:
-        return True
-
-    def _train(self, stage: Stage, symbol: str, runtime: Runtime) -> dict[str, Any]:
-        super()._train(stage, symbol, runtime)
+    def _training_set(self, stage: Stage, runtime: Runtime) -> TrainingSet:
         table, self._constants = self._table(stage, runtime), self._measure(stage)
         known = np.isfinite(table.values).reshape(-1, len(table.names)).any(0)
         if not known.all() and len(table.index) > self.window:
@@ -203,79 +172,34 @@ class Forecaster(Strategy):
                 f"The feature '{table.names[known.argmin()]}' is NaN or infinite on every training bar."
             )
         labels, ends = self._targets(stage, table)
-        split = purged_split(table.index, ends, table.whole, self.validation)
-        parts = [self, *self._build(table.values.shape[1:], runtime)]
-        samples = [np.array(table.names), table.values, labels, split.train]
-        described = describe_training(stage, self._traded(stage), runtime.seed, samples, parts)
-        settings = as_stored(self._identity(stage.timeframe) | described)
-        folder = model_folder(runtime.models, settings)
-        reused = folder.exists()
-        if not reused and runtime.only_stored:
-            raise Untrained(folder, settings)
-        runtime.progress.note(f"{'Using' if reused else 'Training'} {folder} on {self._device}")
-        if not reused:
-            scaler = Scaler.fit(table.values[: split.boundary], np.isin(table.names, self._UNSCALED))
-            lesson = Lesson(
-                stage, scaler(table.values), labels, split, runtime.seed, runtime.progress, folder
-            )
-            self._card = Card(settings, table.names, scaler, self._constants, self._learn(lesson))
-            self._card.learned["baseline"] = self._fit_baseline(lesson)
-            held_out = stage.part(self._traded(stage), table.index[split.boundary])
-            self._card.learned.update(self._validate(held_out, replace(runtime, check=False)))
-            if not (files := self._files()):
-                runtime.progress.note("This model cannot be stored without pickling, so each run trains it.")
-                return {"folder": None, "reused": False, "device": str(self._device), **self._card.learned}
-            save_model(folder, self._card, files)
-            for checkpoint in folder.parent.glob(f".{folder.name}-*"):
-                checkpoint.unlink(missing_ok=True)
-        # Read back even when just trained, so that a first run and its repeats cannot differ.
-        card, files = load_model(folder)
-        if differing := [key for key in settings if card.settings.get(key) != settings[key]]:
-            raise refusal(folder, f"it was trained with other {', '.join(differing)}")
-        return self._adopt(folder, card, files) | {"reused": reused}
-
-    def _version_period(self, symbol: str, runtime: Runtime) -> tuple[str, str]:
-        folder = self._version_folder(symbol, runtime)
-        if not (period := load_model(folder)[0].settings.get("train")):
-            raise InputError(
-                f"The model in {folder} was fitted on arrays, so a test could not avoid its dates."
-            )
-        return period["first_bar"], period["last_bar"]
-
-    def _open_version(self, timeframe: int, runtime: Runtime) -> dict[str, Any]:
-        folder = self._version_folder(self._symbol, runtime)
-        card, files = load_model(folder)
-        if difference := first_difference(card.settings, self._identity(timeframe), self._of_the_rule()):
-            raise InputError(f"The model in {folder} was trained with {difference}.")
-        self._constants = card.constants
-        self._build((len(card.features),), runtime)
-        runtime.progress.note(f"Using {folder} on {self._device}")
-        return self._adopt(folder, card, files) | {"reused": True}
-
-    def _version_folder(self, symbol: str, runtime: Runtime) -> Path:
-        return find_version(
-            versions_folder(runtime.models, type(self).__name__, symbol), str(runtime.version)
+        return TrainingSet(
+            stage, table, labels, purged_split(table.index, ends, table.whole, self.validation)
         )
 
-    def _adopt(self, folder: Path, card: Card, files: Mapping[str, bytes]) -> dict[str, Any]:
-        self._card, self._seen = card, None
-        try:
-            self._restore(files)
-        except ValueError as error:
-            raise refusal(folder, str(error)) from None
-        return {"folder": str(folder), "device": str(self._device), **card.learned}
+    def _fit_model(self, rows: TrainingSet, runtime: Runtime, folder: Path) -> tuple[Scaler, dict[str, Any]]:
+        stage, table, labels, split = rows
+        scaler = Scaler.fit(table.values[: split.boundary], np.isin(table.names, self._UNSCALED))
+        lesson = Lesson(stage, scaler(table.values), labels, split, runtime.seed, runtime.progress, folder)
+        return scaler, self._learn(lesson) | {"baseline": self._fit_baseline(lesson)}
 
-    def _identity(self, timeframe: int) -> dict[str, Any]:
-        params = {name: value for name, value in params_of(self).items() if name not in self._AFTER_TRAINING}
-        return identify(self, params, self._symbol, timeframe)
+    def _choose(self, rows: TrainingSet, runtime: Runtime) -> dict[str, Any]:
+        held_out = rows.stage.part(self._traded(rows.stage), rows.table.index[rows.split.boundary])
+        chosen = self._validate(held_out, replace(runtime, check=False))
+        self._seen = None
+        return chosen
+
+    def _adopt(self, folder: Path, card: Card, files: Mapping[str, bytes]) -> None:
+        if self.threshold is not None:
+            card = replace(card, learned=card.learned | {"threshold": self.threshold})
+        super()._adopt(folder, card, files)
+
+    def _needs_choice(self) -> bool:
+        return "rule" in self._card.learned or (self.threshold is None and self._uses_threshold())
 
     @classmethod
     def _steps(cls) -> bool:
         """Whether it sees its account."""
         return False
-
-    def _traded(self, stage: Stage) -> list[str]:
-        return [self._symbol]
 
     def _table(self, stage: Stage, runtime: Runtime) -> Table:
         return self._table_of(stage.bars[self._symbol], runtime)
@@ -375,14 +299,6 @@ class Forecaster(Strategy):
             {"threshold": len(rows) - wanted} if self._uses_threshold() else {}
         )
         return instructions
-
-    def _of_the_rule(self) -> set[str]:
-        """The parameters that a trained model can be given other values of: those that only `decide` reads."""
-        own = (vars(cls).items() for cls in type(self).__mro__ if not cls.__module__.startswith("backtest."))
-        methods = [
-            member for members in own for name, member in members if name not in ("decide", "rule_params")
-        ]
-        return {*self.rule_params, *self._OF_THE_RULE} - UserCode(methods).names
 
     def _forecasts(self) -> bool:
         """Whether the outputs are known to say something about the direction."""

@@ -1,10 +1,10 @@
 """Trained models on disk: `<models>/<model>/<symbol>/<version>/`. Nothing is pickled."""
 
-import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,11 @@ import pandas as pd
 
 from backtest.errors import InputError, suggest
 from backtest.folders import draft_folder, publish, safe_name
-from backtest.learning.fingerprint import first_difference
 from backtest.learning.samples import Scaler
 
-FORMAT = 2  # 1 has no baseline, and its actors clear their memories by the clock
+FORMAT = (
+    2  # 1 has no baseline and no record of the user's code, and its actors clear their memories by the clock
+)
 _CARD = "model.json"
 
 
@@ -29,6 +30,17 @@ class Card:
     constants: dict[str, Any]  # measured on the training period, before training
     learned: dict[str, Any]  # what training chose and measured
     format: int = FORMAT
+    opened: dict[str, str] = field(default_factory=dict)  # a digest of each file that the user's code read
+    rule: dict[str, Any] = field(default_factory=dict)  # the rule's parameters, for which `learned` chose
+    # For other such parameters, the `rule` and what it changes in `learned`. Each is a file beside the card.
+    choices: list[dict[str, Any]] = field(default_factory=list)
+
+    def for_rule(self, rule: dict[str, Any]) -> "Card | None":
+        """With what the held-out bars chose for these parameters, if they were ever traded with them."""
+        if rule == self.rule:
+            return self
+        found = next((one for one in self.choices if one["rule"] == rule), None)
+        return None if found is None else replace(self, rule=rule, learned=self.learned | found["learned"])
 
 
 class Untrained(Exception):
@@ -44,6 +56,11 @@ def model_folder(models: Path, settings: dict[str, Any]) -> Path:
     return versions_folder(models, settings["strategy"], settings["symbol"]) / _hash(settings)[:12]
 
 
+def with_files(folder: Path, opened: dict[str, str]) -> Path:
+    """Which files the code reads is known only after training, so they add an ending to the version."""
+    return folder.with_name(f"{folder.name}-{_hash(opened)[:6]}") if opened else folder
+
+
 def find_version(versions: Path, version: str) -> Path:
     if not (versions / version).is_dir():
         known = sorted(folder.name for folder in versions.glob("[!.]*"))
@@ -53,25 +70,23 @@ def find_version(versions: Path, version: str) -> Path:
     return versions / version
 
 
-def newest_version(versions: Path, wanted: dict[str, Any], within: tuple[int, int]) -> str:
-    """Of the models that agree with the `wanted` settings and were trained `within` these times.
+def models_within(versions: Path, within: tuple[int, int]) -> dict[Path, Card]:
+    """Those trained `within` these times, the best first.
 
-    The latest bar wins, and then the longest period: a walk-forward stores its folds' models here too.
+    The latest bar wins, then the longest period, since a walk-forward's folds are here too, and then the last used.
     """
-    ranked = []
-    for folder in versions.glob("[!.]*/"):
-        settings = load_model(folder)[0].settings
-        if "train" in settings and not first_difference(settings, wanted, ()):
-            first, last = (
-                pd.Timestamp(settings["train"][end]).value // 1000 for end in ("first_bar", "last_bar")
-            )
+    cards, ranks = {folder: load_model(folder)[0] for folder in versions.glob("[!.]*/")}, {}
+    for folder, card in cards.items():
+        if period := card.settings.get("train"):
+            first, last = (pd.Timestamp(period[end]).value // 1000 for end in ("first_bar", "last_bar"))
             if within[0] <= first and last < within[1]:
-                ranked.append((last, -first, folder.stat().st_mtime_ns, folder.name))
-    if not ranked:
-        raise InputError(
-            f"{versions} holds no model with these settings. Make one with `train`, or name a `version`."
-        )
-    return max(ranked)[-1]
+                ranks[folder] = last, -first, (folder / _CARD).stat().st_mtime_ns, folder.name
+    return {folder: cards[folder] for folder in sorted(ranks, key=ranks.__getitem__, reverse=True)}
+
+
+def mark_used(folder: Path) -> None:
+    with suppress(OSError):
+        (folder / _CARD).touch()
 
 
 def save_model(folder: Path, card: Card, files: Mapping[str, bytes]) -> bool:
@@ -80,17 +95,34 @@ def save_model(folder: Path, card: Card, files: Mapping[str, bytes]) -> bool:
         **asdict(card),
         "files": {name: _digest(content) for name, content in files.items()},
     }
+    del record["choices"]
     with draft_folder(folder.parent) as draft:
+        for choice in card.choices:
+            save_choice(draft, choice)
         for name, content in files.items():
             (draft / name).write_bytes(content)
         (draft / _CARD).write_text(json.dumps(record | {"sha256": _hash(record)}, indent=2), encoding="utf-8")
         return publish(draft, folder)
 
 
+def save_choice(folder: Path, choice: dict[str, Any]) -> None:
+    with draft_folder(folder.parent) as draft:
+        (file := draft / "choice").write_text(
+            json.dumps(choice | {"sha256": _hash(choice)}, indent=2), "utf-8"
+        )
+        file.replace(folder / f"choice-{_hash(choice['rule'])[:12]}.json")
+
+
 def name_model(folder: Path, card: Card, files: Mapping[str, bytes]) -> None:
     """Store a model under a name of the user's. A name is never given to a second model."""
-    if not save_model(folder, card, files) and load_model(folder)[1] != files:
+    if save_model(folder, card, files):
+        return
+    named, its_files = load_model(folder)
+    if its_files != files:
         raise InputError(f"version: {folder} holds another model. Choose a new name, or delete that folder.")
+    for choice in ({"rule": card.rule, "learned": card.learned}, *card.choices):
+        if named.for_rule(choice["rule"]) is None:
+            save_choice(folder, choice)
 
 
 def load_model(folder: Path) -> tuple[Card, dict[str, bytes]]:
@@ -110,8 +142,19 @@ def load_model(folder: Path) -> tuple[Card, dict[str, bytes]]:
     for name, content in files.items():
         if record["files"][name] != _digest(content):
             raise refusal(folder, f"{name} is damaged or belongs to another model (its checksum differs)")
-    fields = {field.name: record[field.name] for field in dataclasses.fields(Card)}
-    return Card(**fields | {"scaler": Scaler(**record["scaler"])}), files
+    del record["files"]
+    return Card(**record | {"scaler": Scaler(**record["scaler"])}, choices=_load_choices(folder)), files
+
+
+def _load_choices(folder: Path) -> list[dict[str, Any]]:
+    """A damaged one is left out, and so is made again."""
+    choices = []
+    for file in sorted(folder.glob("choice-*.json")):
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            choice = json.loads(file.read_bytes())
+            if choice.pop("sha256") == _hash(choice):
+                choices.append(choice)
+    return choices
 
 
 def refusal(folder: Path, reason: str) -> InputError:

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from backtest import InputError, run, train
-from backtest.learning import trainer
+from backtest.learning import store, trainer
 from tests.learning.small import Mine, market, trending
 
 
@@ -27,7 +27,7 @@ def test_a_repeat_reuses_the_model_and_gives_the_same_trades():
     ]
     card = json.loads((folder / "model.json").read_text())
     assert (card["format"], card["features"][0], card["settings"]["train"]["first_bar"][:10]) == (
-        1,
+        2,
         "return",
         "2024-03-04",
     )
@@ -76,7 +76,7 @@ def swap_for_another(folder):
         (lambda folder: (folder / "weights.safetensors").unlink(), "weights.safetensors cannot be read"),
         (lambda folder: (folder / "model.json").write_text("{"), "model.json is damaged"),
         (lambda folder: edit(folder / "model.json", '"return"', '"other"'), "was edited"),
-        (lambda folder: edit(folder / "model.json", '"format": 1', '"format": 2'), "format 2"),
+        (lambda folder: edit(folder / "model.json", '"format": 2', '"format": 3'), "format 3"),
         (swap_for_another, "trained with other seed"),
     ],
 )
@@ -106,18 +106,17 @@ def test_interrupted_training_leaves_no_model_and_resumes_to_the_same_weights(mo
     assert (folder / "weights.safetensors").read_bytes() == unbroken
 
 
-def test_the_slower_of_two_runs_takes_the_model_that_the_faster_stored():
-    class Overtaken(Mine):
-        def _files(self):
-            if not overtaken:
-                overtaken.append(True)
-                overtaken.append(run(Overtaken(epochs=1), market()))
-            return super()._files()
+def test_the_slower_of_two_runs_takes_the_model_that_the_faster_stored(monkeypatch):
+    def overtake(*arguments):
+        monkeypatch.setattr(store, "save_model", save_model)
+        faster.append(run(Mine(epochs=1), market()))
+        assert not save_model(*arguments)
 
-    overtaken = []
-    slower = run(Overtaken(epochs=1), market())
-    pd.testing.assert_frame_equal(slower.trades, overtaken[1].trades)
-    assert len(list(Path("nets/overtaken/SYNTH").iterdir())) == 1
+    faster, save_model = [], store.save_model
+    monkeypatch.setattr(store, "save_model", overtake)
+    slower = run(Mine(epochs=1), market())
+    pd.testing.assert_frame_equal(slower.trades, faster[0].trades)
+    assert len(list(Path("nets/mine/SYNTH").iterdir())) == 1
 
 
 def test_a_named_model_needs_no_training_bars_and_refuses_its_own_dates():
