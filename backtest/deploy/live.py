@@ -156,10 +156,8 @@ class Live(_Decider):
 
 
 def predict(job: Job, strategy: Strategy, dataset: Dataset, account: Account) -> list[dict[str, Any] | None]:
-    return [
-        _Decider(job, strategy, replace(dataset, traded=[symbol])).newest(account)
-        for symbol in dataset.traded
-    ]
+    deciders = [_Decider(job, strategy, replace(dataset, traded=[symbol])) for symbol in dataset.traded]
+    return [decider.newest(account) for decider in deciders]
 
 
 def _plain(values: Mapping[str, Any]) -> dict[str, float | None]:

@@ -58,6 +58,12 @@ class OpenedFiles:
                 self.add(value)
                 self.add(self.folder / value)
 
+    def pass_on(self, digests: Mapping[str, str]) -> None:
+        """Whatever uses a stored model, such as a sweep, depends on the files that its training read."""
+        for files in list(_watching):
+            for name in digests:
+                files.add(self._path(name))
+
     def changed(self, digests: Mapping[str, str]) -> list[str]:
         """Those of these files that are now different."""
         return [str(self._path(name)) for name in digests if file_digest(self._path(name)) != digests[name]]
@@ -114,7 +120,9 @@ def _called_by_user(frame: FrameType | None) -> bool:
     users = False
     while frame:
         names = frame.f_globals
-        if str(names.get("__name__")).startswith("backtest."):
+        if (module := str(names.get("__name__"))) == "linecache":
+            return False  # a warning quotes a line of source
+        if module.startswith("backtest."):
             if users:
                 return True
         elif "__file__" not in names or is_users_file(names["__file__"]):

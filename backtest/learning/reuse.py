@@ -165,6 +165,7 @@ class StoredStrategy(Strategy):
             with suppress(InputError, OSError):  # a store that cannot be written still serves a run
                 store.save_choice(folder, {"rule": rule, "learned": chosen})
         store.mark_used(folder)
+        opened.pass_on(card.opened)
         return self._describe(folder, reused)
 
     def _build_and_describe(

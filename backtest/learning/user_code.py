@@ -23,6 +23,8 @@ from backtest.learning.opened_files import portable_name
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 _OF_THE_ENGINE = ("_stage", "_symbol", "_from_preset", "_rule_names", "symbol", "point")
+_SCRIPT = ("__main__", "__mp_main__")
+_IMPORT_BY_NAME = {"import_module", "__import__"}
 _MOST_NAMED_KEYS = 50
 
 
@@ -103,6 +105,9 @@ class UserCode:
             ours = name.startswith("_") and not self._owns(self._class)
             if not (ours or (name in self._params and _is_plain(value))):
                 self._part(f"self.{name}", value)
+        if self.names & _IMPORT_BY_NAME:  # it could be any module, and one that is loaded is not opened again
+            files = (module_file(name) for name in list(sys.modules) if name not in _SCRIPT)
+            self.texts.update(Path(file) for file in files if file and is_users_file(file))
 
     def _unique(self, label: str) -> str:
         self._labels[label] += 1
@@ -218,12 +223,12 @@ class UserCode:
                 used[step.argval] = space[step.argval]
         if names & {"environ", "getenv"}:
             used |= {f"${name}": os.environ[name] for name in texts if name in os.environ}
-        self.texts.update(one for one in used.values() if isinstance(one, str | Path))
-        used |= self._import_for(function, texts if names & {"import_module", "__import__"} else None)
+        used |= self._import_for(function, texts if names & _IMPORT_BY_NAME else None)
         modules = [self._module(one, names) for one in used.values() if isinstance(one, ModuleType)]
         values = [
             one for one in used.items() if not (isinstance(one[1], ModuleType) or one[0].startswith("__"))
         ]
+        self.texts.update(value for _, value in values if isinstance(value, str | Path))
         if defaults := [
             one for one in (function.__defaults__, function.__kwdefaults__, vars(function)) if one
         ]:
@@ -261,7 +266,7 @@ class UserCode:
     def _add_source(self, space: Mapping[str, Any]) -> None:
         """A module's file, and those of all the user's modules that it imports."""
         file = space.get("__file__")
-        if not file or file in self._sources or space.get("__name__") in ("__main__", "__mp_main__"):
+        if not file or file in self._sources or space.get("__name__") in _SCRIPT:
             return
         self._sources.add(file)
         with suppress(OSError):

@@ -9,8 +9,9 @@ import yaml
 from backtest.deploy.graphs import open_graph
 from tests.learning.small import DUET, PVA, STOCKFORMER, trending
 
+TRADING_DUET = DUET | {"epochs": 2, "epoch_size": 2000, "learning_rate": 0.003}
 MODELS = {
-    "duet": ("duet", DUET),
+    "duet": ("duet", TRADING_DUET),
     "pva": ("pva", PVA),
     "stockformer": ("stockformer", STOCKFORMER),
     "a user's module": ("tests.learning.small:Mine", {"epochs": 1}),
@@ -46,9 +47,9 @@ def test_an_exported_model_makes_the_same_trades_and_its_reference_rows_can_be_r
     assert np.allclose(found[0], outputs.filter(like="output_").iloc[9], atol=1e-6)
     assert len(pd.read_csv("out/reference_orders.csv"))
     if name == "duet":
-        step, state = open_graph(Path("out/step.onnx").read_bytes()), None
+        step = open_graph(Path("out/step.onnx").read_bytes())
+        state = np.zeros(step.get_inputs()[2].shape, np.float32)
         for _, row in outputs.head(50).iterrows():
-            state = np.zeros(step.get_inputs()[2].shape, np.float32) if row["reset"] else state
             inputs, account = row.filter(regex="output_|extra_"), row[description["account"]]
             decision, state = step.run(
                 None,
@@ -63,8 +64,20 @@ def test_an_exported_model_makes_the_same_trades_and_its_reference_rows_can_be_r
 
 def test_a_run_folder_can_be_exported_and_nothing_is_overwritten(command):
     write_run_file(*MODELS["a user's module"])
-    command("run", "job.yaml", "--set", "params.window=9", "--out", "run")
+    command("train", "job.yaml", "--set", "params.window=9", "test.start=2024-03-08")
+    command(
+        "run",
+        "job.yaml",
+        "--set",
+        "params.window=9",
+        "params.threshold=3",
+        "test.start=2024-03-08",
+        "--out",
+        "run",
+    )
     assert command("export", "run", "--out", "out")[0] == 0
-    assert json.loads(Path("out/model.json").read_text())["params"]["window"] == 9
+    description = json.loads(Path("out/model.json").read_text())
+    assert (description["params"]["window"], description["rule"]["threshold"]) == (9, 3)
+    assert len(list(Path("nets/mine/SYNTH").iterdir())) == 1
     status, _, errors = command("export", "run", "--out", "out")
     assert (status, "not empty" in errors) == (2, True)
