@@ -2,6 +2,7 @@
 
 import builtins
 import sys
+import threading
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any, ClassVar
 
 from backtest.errors import is_users_file
 from backtest.learning.opened_files import OpenedFiles
+
+_SWITCHING = threading.Lock()
 
 
 class UserModules:
@@ -37,8 +40,11 @@ class UserModules:
         return own
 
     def activate(self) -> None:
-        if UserModules.active is self:
-            return
+        with _SWITCHING:
+            if UserModules.active is not self:
+                self._take_over()
+
+    def _take_over(self) -> None:
         if UserModules.active:
             UserModules.active._deactivate()
         UserModules.active, self._others_paths = self, set(sys.path)

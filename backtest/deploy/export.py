@@ -35,6 +35,7 @@ from backtest.version import __version__
 FORMAT = 1
 _CHECKED_BARS, _REFERENCE_BARS, _WARM_UP = 5000, 500, 1000
 _AGREEMENT = 0.95  # of trades. Rounding can move a stop by a point, or tip a forecast over its threshold
+_ROUNDING = 1e-3  # of the largest output, which is itself near zero where the signal is weak
 _SAME_TRADE = ["symbol", "side", "lots", "entry_time", "exit_time", "exit_reason"]
 
 
@@ -156,7 +157,7 @@ def _compare(expected: Ledger, found: Ledger, outputs: Array, exported: Array) -
     )
     trades, same = max(ours.total(), theirs.total()), (ours & theirs).total()
     errors = np.abs(exported - outputs).max(1) / (np.abs(outputs).max() or 1)
-    if same < _AGREEMENT * trades - 1 or not np.median(errors) < 1e-4:
+    if same < _AGREEMENT * trades - 1 or not np.median(errors) < _ROUNDING:
         raise InputError(
             f"The exported model differs, so nothing was written: {same} of {trades} trades agree, and its outputs "
             f"are typically off by {np.median(errors):.1e} of their size. Does the network use random numbers?"

@@ -272,8 +272,8 @@ class StoredStrategy(Strategy):
         edited = _differing(card.settings.get("code", {}), code.parts)
         # The first is the most exact: a value comes before the function that reads it.
         names = [name for name in (*code.parts, *sorted(edited)) if name in edited]
-        names.sort(key=lambda name: name.endswith(".py"))
-        changes = [f"another version of {name}" for name in (*opened.changed(card.opened), *names)]
+        names = sorted([*opened.changed(card.opened), *names], key=lambda name: name.endswith(".py"))
+        changes = [f"another version of {name}" for name in dict.fromkeys(names)]
         if changes := changes + differences(card.settings, wanted):
             return changes
         self._constants = card.constants

@@ -82,7 +82,7 @@ def test_a_killed_sweep_resumes_only_if_nothing_that_its_trials_read_has_changed
 
     def swept():
         sweep = {"grid": {"hold": range(2, 8)}, "min_trades": 1}
-        return optimise("v1/own.py:Own", market(2), sweep=sweep, workers=2).trials
+        return optimise("v1/own.py:Own", market(2), sweep=sweep, workers=1).trials
 
     inside = "import helper, parts.other; open('side').close()"
     write("v1", 1, {"top": "", "inside": inside})

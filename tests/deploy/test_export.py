@@ -9,9 +9,8 @@ import yaml
 from backtest.deploy.graphs import open_graph
 from tests.learning.small import DUET, PVA, STOCKFORMER, trending
 
-TRADING_DUET = DUET | {"epochs": 2, "epoch_size": 2000, "learning_rate": 0.003}
 MODELS = {
-    "duet": ("duet", TRADING_DUET),
+    "duet": ("duet", DUET),
     "pva": ("pva", PVA),
     "stockformer": ("stockformer", STOCKFORMER),
     "a user's module": ("tests.learning.small:Mine", {"epochs": 1}),
@@ -21,9 +20,8 @@ MODELS = {
 def write_run_file(strategy, params):
     trending(5).to_parquet("SYNTH.parquet")
     data = {"symbols": ["SYNTH"], "path": "SYNTH.parquet"}
-    Path("job.yaml").write_text(
-        yaml.safe_dump({"strategy": strategy, "params": params, "data": data, "costs": {"spread": 2}})
-    )
+    sections = {"data": data, "costs": {"spread": 2}, "test": {"start": "2024-03-07"}}
+    Path("job.yaml").write_text(yaml.safe_dump({"strategy": strategy, "params": params, **sections}))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -64,14 +62,13 @@ def test_an_exported_model_makes_the_same_trades_and_its_reference_rows_can_be_r
 
 def test_a_run_folder_can_be_exported_and_nothing_is_overwritten(command):
     write_run_file(*MODELS["a user's module"])
-    command("train", "job.yaml", "--set", "params.window=9", "test.start=2024-03-08")
+    command("train", "job.yaml", "--set", "params.window=9")
     command(
         "run",
         "job.yaml",
         "--set",
         "params.window=9",
         "params.threshold=3",
-        "test.start=2024-03-08",
         "--out",
         "run",
     )

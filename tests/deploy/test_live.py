@@ -8,10 +8,10 @@ from backtest import InputError, Live, run, train
 from backtest.api.run import Backtest, load_job_bars, make_job
 from backtest.broker.statement import Line
 from backtest.learning.closed_loop import trade_in_steps
-from tests.deploy.test_export import TRADING_DUET, write_run_file
-from tests.learning.small import Mine, market, trending
+from tests.deploy.test_export import write_run_file
+from tests.learning.small import DUET, Mine, market, trending
 
-START = "2024-03-07 20:10"
+START = "2024-03-07 00:00"
 SECTIONS = {"test": {"start": START}, "costs": {"spread": 2}}
 PAST, COMING = trending(4).loc[:START].iloc[:-1], trending(4).loc[START:].iloc[:50]
 
@@ -40,7 +40,7 @@ def test_a_forecaster_fed_bar_by_bar_decides_as_its_backtest_did():
 
 
 def test_so_does_duet_on_its_paper_account_or_on_the_one_given():
-    strategy, job = make_job("duet", SECTIONS | {"params": TRADING_DUET})
+    strategy, job = make_job("duet", SECTIONS | {"params": DUET})
     backtest = Backtest(job, strategy, load_job_bars(job, market(4)))
     player = backtest.fit(strategy).copies["SYNTH"]._player(backtest.testing, backtest.runtime)
     trade_in_steps(backtest.testing, [player])
@@ -54,7 +54,7 @@ def test_so_does_duet_on_its_paper_account_or_on_the_one_given():
 
 
 def test_predict_needs_only_recent_bars_and_reads_the_account(command):
-    write_run_file("duet", TRADING_DUET)
+    write_run_file("duet", DUET)
     trending(5).iloc[-400:].to_parquet("recent.parquet")
     status, _, errors = command("predict", "job.yaml", "--data", "recent.parquet")
     assert (status, "holds no model" in errors) == (2, True)

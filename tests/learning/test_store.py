@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -107,15 +108,13 @@ def test_interrupted_training_leaves_no_model_and_resumes_to_the_same_weights(mo
 
 
 def test_the_slower_of_two_runs_takes_the_model_that_the_faster_stored(monkeypatch):
-    def overtake(*arguments):
-        monkeypatch.setattr(store, "save_model", save_model)
-        faster.append(run(Mine(epochs=1), market()))
-        assert not save_model(*arguments)
+    def overtaken(folder, card, files):
+        assert save_model(folder, replace(card, learned=card.learned | {"by": "the faster"}), files)
+        return save_model(folder, card, files)
 
-    faster, save_model = [], store.save_model
-    monkeypatch.setattr(store, "save_model", overtake)
-    slower = run(Mine(epochs=1), market())
-    pd.testing.assert_frame_equal(slower.trades, faster[0].trades)
+    save_model = store.save_model
+    monkeypatch.setattr(store, "save_model", overtaken)
+    assert model_of(run(Mine(epochs=1), market()))["by"] == "the faster"
     assert len(list(Path("nets/mine/SYNTH").iterdir())) == 1
 
 
