@@ -179,7 +179,7 @@ class StoredStrategy(Strategy):
         elif hasattr(reseeded, "state_dict"):
             initial = given_weights(parts[0], reseeded)
         else:
-            initial = code.digest_of(parts)
+            initial = code.digest_of([parts[0], type(parts[-1])])
         return describe_libraries(self, parts) | {"initial": initial}
 
     # Without them.
