@@ -29,6 +29,8 @@ class EstimatorStrategy(Forecaster):
 
     window: int = 1
 
+    _HAS_WEIGHTS = False
+
     def estimator(self) -> Any:
         """An object with `fit` and `predict`. It is stored if it has `save_model` and `load_model`, as XGBoost's do."""
         raise InputError(f"{type(self).__name__} needs a method `estimator(self)`.")

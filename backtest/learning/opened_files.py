@@ -46,7 +46,7 @@ class OpenedFiles:
     def add(self, path: str | Path, writing: bool = False) -> None:
         if writing:
             self._written.add(Path(path).absolute())
-        elif (name := portable_name(path, self.folder)) not in self._read:
+        elif (name := portable_name(path, self.folder)) not in self._read and not _is_folder(path):
             self._read[name] = file_digest(path)
             if self.on_new:
                 self.on_new(self.digests)
@@ -64,9 +64,12 @@ class OpenedFiles:
             for name in digests:
                 files.add(self._path(name))
 
+    def current(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: file_digest(self._path(name)) for name in names}
+
     def changed(self, digests: Mapping[str, str]) -> list[str]:
         """Those of these files that are now different."""
-        return [str(self._path(name)) for name in digests if file_digest(self._path(name)) != digests[name]]
+        return [str(self._path(name)) for name, now in self.current(digests).items() if now != digests[name]]
 
     def _path(self, name: str) -> Path:
         return self.folder / name.removeprefix(_BESIDE) if name.startswith(_BESIDE) else Path(name)
@@ -87,6 +90,12 @@ def file_digest(path: str | Path) -> str:
             with Path(path).open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()[:16]
     return "absent"
+
+
+def _is_folder(path: str | Path) -> bool:
+    with suppress(OSError):  # such as a name that is too long
+        return Path(path).is_dir()
+    return False
 
 
 @cache

@@ -69,6 +69,7 @@ class StoredStrategy(Strategy):
     _STORED = True
     _OF_THE_RULE: ClassVar[tuple[str, ...]] = ()
     _AFTER_TRAINING: ClassVar[tuple[str, ...]] = ()  # other parameters that only `_restore` reads
+    _HAS_WEIGHTS: ClassVar[bool] = True  # before training
     _device: Any = "cpu"
     _card: Card
     _constants: dict[str, Any]
@@ -134,10 +135,13 @@ class StoredStrategy(Strategy):
         runtime: Runtime,
     ) -> dict[str, Any]:
         place, rule = store.model_folder(runtime.models, settings), self._rule_settings()
-        folder = _unchanged_model(place, opened)
+        # Models with these settings differ only in the files that their training read.
+        stored = {one: store.load_model(one)[0].opened for one in sorted(place.parent.glob(f"{place.name}*"))}
+        folder = next((one for one, read in stored.items() if not opened.changed(read)), None)
         reused = folder is not None
         if folder is None and runtime.only_stored:
-            raise store.Untrained(place, settings)
+            now = opened.current(name for read in stored.values() for name in read)
+            raise store.Untrained(store.with_files(place, now), settings)
         shown = folder or store.with_files(place, opened.digests)
         runtime.progress.note(f"{'Using' if reused else 'Training'} {shown} on {self._device}")
         if folder is None:
@@ -171,13 +175,12 @@ class StoredStrategy(Strategy):
     def _build_and_describe(
         self, shape: tuple[int, ...], code: UserCode, opened: OpenedFiles, runtime: Runtime
     ) -> dict[str, Any]:
-        reseeded = self._build(shape, replace(runtime, seed=runtime.seed ^ 1))[0] if code.parts else None
+        other_seed = replace(runtime, seed=runtime.seed ^ 1)
+        reseeded = self._build(shape, other_seed)[0] if code.parts and self._HAS_WEIGHTS else None
         parts = self._build(shape, runtime)
         code.allow_own_changes(opened.digests)
-        if reseeded is None:
-            initial = None
-        elif hasattr(reseeded, "state_dict"):
-            initial = given_weights(parts[0], reseeded)
+        if self._HAS_WEIGHTS:
+            initial = None if reseeded is None else given_weights(parts[0], reseeded)
         else:
             initial = code.digest_of([parts[0], type(parts[-1])])
         return describe_libraries(self, parts) | {"initial": initial}
@@ -339,14 +342,6 @@ class StoredStrategy(Strategy):
 
 def _differing(one: Mapping[str, Any], other: Mapping[str, Any]) -> set[str]:
     return {name for name in one.keys() | other.keys() if one.get(name) != other.get(name)}
-
-
-def _unchanged_model(place: Path, opened: OpenedFiles) -> Path | None:
-    """Of the models with these settings, one whose files are still as its training read them."""
-    for folder in sorted(place.parent.glob(f"{place.name}*")):
-        if not opened.changed(store.load_model(folder)[0].opened):
-            return folder
-    return None
 
 
 def _guard_checkpoints(place: Path, opened: OpenedFiles) -> Callable[[dict[str, str]], None]:

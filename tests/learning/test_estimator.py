@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
+from xgboost import XGBRegressor
 
-from backtest import EstimatorStrategy, run
+from backtest import EstimatorStrategy, InputError, Live, run, train
 from tests.learning.small import market
 
 ROOT = Path(__file__).parents[2]
@@ -37,3 +38,17 @@ assert first.metrics["profit_factor"] > 2 and "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
     assert len(list(Path("nets").rglob("estimator.json"))) == 1
+
+
+def test_a_stored_estimator_goes_stale_with_its_settings():
+    class Trees(EstimatorStrategy):
+        def estimator(self):
+            return XGBRegressor(**settings)
+
+    settings = {"n_estimators": 2, "max_depth": 2}
+    assert [train(Trees, market(2))["SYNTH"]["reused"] for _ in range(2)] == [False, True]
+    Live(Trees, market(2))
+    settings["max_depth"] = 3
+    with pytest.raises(InputError, match=r"another version of settings\.max_depth"):
+        Live(Trees, market(2))
+    assert not train(Trees, market(2))["SYNTH"]["reused"]
