@@ -238,12 +238,13 @@ class UserCode:
     def _import_for(self, function: FunctionType, texts: list[str] | None) -> dict[str, ModuleType]:
         """The user's modules that a function imports, now, so that it is the same whether or not it has run."""
         names, found = imported_names(function.__code__, function.__globals__.get("__package__")), {}
+        importer = function.__builtins__["__import__"]  # type: ignore[attr-defined]
         if texts is not None:
             names += [*texts, *(one for one in self._attributes.values() if isinstance(one, str))]
         for name in names:
             if self._is_users({"__name__": name, "__file__": module_file(name) or ""}):
                 with suppress(Exception):  # it is raised again if the function gets that far
-                    found[f"import {name}"] = function.__builtins__["__import__"](name, fromlist=["__name__"])
+                    found[f"import {name}"] = importer(name, fromlist=["__name__"])
         return found
 
     def _module(self, module: ModuleType, names: set[str] | None, above: tuple[object, ...] = ()) -> object:
