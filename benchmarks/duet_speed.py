@@ -6,7 +6,7 @@ python -m benchmarks.duet_speed EURUSD_M1.parquet
 import argparse
 import contextlib
 import tempfile
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import torch
 
@@ -52,10 +52,10 @@ class Timed(Duet):
     """Trains briefly: speed does not depend on what the weights are."""
 
     epochs: int = 1
-    epoch_size: int = 12_800  # the two phases in the proportion that the defaults give them
+    epoch_size: int = 16_000  # the two phases in the proportion that the defaults give them
     validation_size: int = 128
     sequence_epochs: int = 1
-    sequence_epoch_size: int = 4_800
+    sequence_epoch_size: int = 3_600
 
     def _learn(self, lesson):
         """Both phases, with the roll-outs through the broker."""
@@ -64,7 +64,7 @@ class Timed(Duet):
         return learned
 
     def _validate(self, stage, runtime):
-        return {}  # the rule stays untuned, so it trades all the time
+        return {"rule": asdict(self._untuned_rule(stage, self.lots))}  # so it trades all the time
 
     @classmethod
     def _trade(cls, copies, stage, runtime):

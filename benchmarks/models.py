@@ -26,7 +26,7 @@ class Stopwatch(Progress):
     def task(self, description, total):
         started = time.perf_counter()
         yield lambda amount: None
-        if description.startswith(("Training", "Encoder", "Single states")):
+        if description.startswith(("Training", "Encoder", "Direction")):
             self.seconds, self.batches = self.seconds + time.perf_counter() - started, self.batches + total
 
 
@@ -48,16 +48,12 @@ def measure(name):
     with tempfile.TemporaryDirectory() as models:
         backtest.runtime = replace(backtest.runtime, models=Path(models), progress=watch)
         strategy.__class__ = type(type(strategy).__name__, (type(strategy),), {"_trade": staticmethod(timed)})
-        metrics = backtest.run(strategy).metrics
+        backtest.run(strategy)
     cells = [
         f"{figures['parameters']:,}",
         f"{watch.batches * strategy.batch_size / watch.seconds:,.0f}",
         f"{figures['test']:,.0f}",
         f"{time.perf_counter() - started:.0f} s",
-        f"{metrics['direction_accuracy']:.1%}",
-        f"{metrics['trades']:,}",
-        f"{metrics['net_profit']:+,.0f}",
-        "" if metrics["profit_factor"] is None else f"{metrics['profit_factor']:.2f}",
     ]
     return f"| {name} | {' | '.join(cells)} |"
 
@@ -65,7 +61,6 @@ def measure(name):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", help="a run file's name, or recurrent:CELL")
-    print("| Run file | Parameters | Training, samples/s | Test, bars/s | Whole run ", end="")
-    print("| Accuracy | Trades | Net profit | Profit factor |")
+    print("| Run file | Parameters | Training, samples/s | Test, bars/s | Whole run |")
     for name in parser.parse_args().names:
         print(measure(name), flush=True)

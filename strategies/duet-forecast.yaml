@@ -1,6 +1,6 @@
 # DUET as its paper has it, forecasting the price's path. `preset: full` has the paper's sizes for ETTh1.
 strategy: duet-forecast
 params: {preset: small, horizon: 12}
-data: {symbols: [EURUSD], timeframe: M5, stand_in: SYNTH}
+data: {symbols: [EURUSD], timeframe: M5, stand_in: SYNTH, synth: {edge: 0.1}}
 train: {start: 2024-01-01, end: 2025-01-01}
 test: {start: 2025-01-01, end: 2025-03-01}

@@ -1,3 +1,3 @@
 strategy: hold.py:BuyAndHold
-data: {symbols: [EURUSD], timeframe: M1, stand_in: SYNTH}
+data: {symbols: [EURUSD], timeframe: M1, stand_in: SYNTH, synth: {edge: 0.1}}
 test: {start: 2025-01-01, end: 2025-03-01}

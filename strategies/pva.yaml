@@ -1,6 +1,6 @@
 # PVA: a transformer encoder that feeds two sets of boosted trees. `preset: full` has the specification's sizes.
 strategy: pva
 params: {preset: small, horizon: 12}
-data: {symbols: [EURUSD], timeframe: M5, stand_in: SYNTH}
+data: {symbols: [EURUSD], timeframe: M5, stand_in: SYNTH, synth: {edge: 0.1}}
 train: {start: 2024-01-01, end: 2025-01-01}
 test: {start: 2025-01-01, end: 2025-03-01}

@@ -33,6 +33,7 @@ from backtest.reports.figures import figures
 from backtest.reports.html import render
 from backtest.reports.record import Candles, RunRecord
 from backtest.research.luck import assess_luck
+from backtest.research.planted import planted_edge
 from backtest.research.ruin import is_ruined
 from backtest.research.verdict import judge
 from backtest.version import __version__
@@ -54,6 +55,7 @@ class Result:
     _folds: list[dict[str, Any]] = field(default_factory=list)
     _sweep: dict[str, Any] | None = None
     trials: pd.DataFrame | None = None  # of the sweep that chose it
+    _predictions: pd.DataFrame | None = None
     _checked_rerun: Callable[[], Metrics] | None = None  # of a run that skipped the look-ahead check
 
     @property
@@ -80,6 +82,12 @@ class Result:
     def deals(self) -> pd.DataFrame:
         """Every entry and exit, with the costs that it paid."""
         return self._ledger.deals
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        """A model's `score` at each bar, the `move` that followed, the `baseline`'s score, and the raw outputs."""
+        nothing = ["time", "symbol", "score", "move", "baseline"]
+        return pd.DataFrame(columns=nothing) if self._predictions is None else self._predictions
 
     @cached_property
     def daily(self) -> pd.DataFrame:
@@ -119,6 +127,7 @@ class Result:
     def description(self) -> dict[str, Any]:
         """What was run on which data, as `run.json` holds it."""
         testing, training = self._testing, self._training
+        synth = self._dataset.synth if SYMBOL in testing.symbols else None
         settings = self._job.model_dump()
         settings["data"]["symbols"] = testing.symbols
         settings["data"]["timeframe"] = timeframe_name(testing.timeframe)
@@ -127,6 +136,7 @@ class Result:
         description = {
             "format": FORMAT,
             "synthetic": SYMBOL in testing.symbols,
+            "planted": planted_edge(synth, self._ledger, testing) if synth and synth.edge else None,
             "stands_in_for": self._dataset.stands_in_for,
             "settings": settings,
             **self._as_fold(),
@@ -149,6 +159,7 @@ class Result:
         names = ("trades", "positions", "orders", "deals", "equity", "daily")
         tables = {name: getattr(self, name) for name in names}
         tables |= {} if self.trials is None else {"trials": self.trials}
+        tables |= {} if self._predictions is None else {"predictions": self._predictions}
         description = self.description | ({"command": _command(arguments)} if arguments else {})
         run = RunRecord(description, self.metrics, self.statistics, self.luck(), tables, self._candles())
         write_run_folder(Path(folder), run)

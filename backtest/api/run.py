@@ -5,7 +5,7 @@ from copy import copy as shallow_copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import pandas as pd
 
@@ -140,6 +140,11 @@ class Backtest(Setting):
         job = self.job.model_copy(update={"params": params_of(strategy)})
         record_variants([self.testing], [metrics], self._in_fold)
         result = Result(metrics, ledger, job, self.dataset, self.training, self.testing, models, diagnostics)
+        if forecasters := [own for own in copies.values() if own._STORED]:
+            tables = [cast(Any, own)._predictions() for own in forecasters]
+            result = replace(
+                result, _predictions=pd.concat(tables).sort_values("time", kind="stable", ignore_index=True)
+            )
         if job.check or models:  # checking a model would mean training it again
             return result
         return replace(result, _checked_rerun=partial(self._run_checked, shallow_copy(strategy)))
@@ -200,5 +205,6 @@ def check_symbols(job: Job, known: list[str]) -> None:
 
 
 def mean_figures(figures: list[dict[str, float | None]]) -> dict[str, float | None]:
-    known = {name: [value for one in figures if (value := one[name]) is not None] for name in figures[0]}
+    names = dict.fromkeys(name for one in figures for name in one)
+    known = {name: [value for one in figures if (value := one.get(name)) is not None] for name in names}
     return {name: sum(values) / len(values) if values else None for name, values in known.items()}

@@ -22,6 +22,7 @@ _FILES = (
     "metrics.json",
     "trades.csv",
     "trials.csv",  # of a sweep
+    "predictions.parquet",  # of a model
     "orders.parquet",
     "deals.parquet",
     "daily.parquet",
@@ -90,7 +91,7 @@ def write_run_folder(folder: Path, run: RunRecord) -> None:
             _as_text(run.tables[name]).to_csv(draft / f"{name}.csv", index=False)
         for name in ("equity", "daily"):
             run.tables[name].reset_index().to_parquet(draft / f"{name}.parquet", index=False)
-        for name in ("orders", "deals"):
+        for name in run.tables.keys() & {"orders", "deals", "predictions"}:
             run.tables[name].to_parquet(draft / f"{name}.parquet", index=False)
         if folder.exists() or not publish(draft, folder):
             _replace_files(folder, draft)

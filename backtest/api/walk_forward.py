@@ -16,7 +16,7 @@ from backtest.api.variants import record_variants
 from backtest.broker.rules import loss_in_cents
 from backtest.data.clock import day_ends, micros
 from backtest.data.sources import Dataset
-from backtest.engine.metrics import measure
+from backtest.engine.metrics import Metrics, measure
 from backtest.engine.stitch import stitch
 from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError
@@ -70,7 +70,7 @@ def walk(
     whole = Setting(job, dataset).stage(span.with_warm_up(), span.start)
     ledger = stitch([(result._testing, result._ledger) for result in results], whole)
     metrics = measure(ledger, whole)
-    metrics |= mean_figures(
+    metrics |= _pooled(
         [{name: value for name, value in result.metrics.items() if name not in metrics} for result in results]
     )
     record_variants([whole], [metrics])
@@ -79,7 +79,20 @@ def walk(
         for number, result in enumerate(results, 1)
     ]
     job = job.model_copy(update={"params": params_of(strategy)})
-    return Result(metrics, ledger, job, dataset, None, whole, {}, {}, described)
+    tables = [result.predictions.assign(fold=number) for number, result in enumerate(results, 1)]
+    predictions = pd.concat(tables, ignore_index=True) if strategy._STORED else None
+    return Result(metrics, ledger, job, dataset, None, whole, {}, {}, described, _predictions=predictions)
+
+
+def _pooled(folds: list[Metrics]) -> Metrics:
+    """The means of the folds' figures. Folds share no bars, so the interval of a mean is narrower than theirs."""
+    means = mean_figures(folds)
+    for name in [name.removesuffix("_low") for name in means if name.endswith("_low")]:
+        ends = np.array([[fold.get(f"{name}_{end}") for end in ("low", "high")] for fold in folds], float)
+        margin = np.linalg.norm(np.diff(ends) / 2) / len(folds)
+        for end, value in (("low", ends.mean() - margin), ("high", ends.mean() + margin)):
+            means[f"{name}_{end}"] = None if np.isnan(value) else float(value)
+    return means
 
 
 def plan_folds(job: Job, dataset: Dataset) -> list[tuple[Span, Span]]:

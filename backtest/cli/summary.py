@@ -7,6 +7,7 @@ from pathlib import Path
 from backtest.api.job import Job
 from backtest.api.result import Result
 from backtest.reports.figures import figures
+from backtest.reports.learning import model_sentences, planted_sentences
 from backtest.reports.wording import cautions, fold_rows, heading, periods, sweep_sentences
 
 _WORDS = ("Run", "Verdict", "Trained", "Tested", "Chosen")  # the columns that are not numbers
@@ -16,8 +17,9 @@ def print_stand_in(symbols: list[str], job: Job) -> None:
     if symbols:
         start, end = job.train.start or job.test.start, job.test.end or job.train.end
         first, last = (f"{time:%Y-%m-%d}" if time else "YYYY-MM-DD" for time in (start, end))
+        edge = " with a planted edge" if job.data.synth.edge else ""
         print(
-            f"No bars were found for {', '.join(symbols)}, so this run uses SYNTH, a simulated market.\n"
+            f"No bars were found for {', '.join(symbols)}, so this run uses SYNTH, a simulated market{edge}.\n"
             "For real bars, name a file with --data, or download them:\n"
             f"  python -m backtest data fetch {symbols[0]} --from {first} --to {last}",
             file=sys.stderr,
@@ -27,13 +29,14 @@ def print_stand_in(symbols: list[str], job: Job) -> None:
 def print_summary(result: Result, folder: Path) -> None:
     description, luck = result.description, result.luck()
     rows = figures(result.metrics, description["settings"]["account"]["currency"])
-    lines = [heading(description), *periods(description), ""]
+    lines = [heading(description), *planted_sentences(description, result.metrics), *periods(description), ""]
     if description["sweep"]:
         lines += [*sweep_sentences(description["sweep"]), ""]
     if description["folds"]:
         lines += [*table_lines(fold_rows(description["folds"])), ""]
     lines += [f"  {figure.label:<22}{figure.text:>16}" for figure in rows]
-    lines += ["", f"Verdict: {luck['verdict']['title']}. {luck['verdict']['reason']}"]
+    lines += ["", *model_sentences(description, result.metrics)]
+    lines += [f"Verdict: {luck['verdict']['title']}. {luck['verdict']['reason']}"]
     lines += [*cautions(description, result.metrics, luck), f"Report: {folder / 'report.html'}"]
     print("\n".join(lines))
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -70,6 +70,7 @@ class Dataset:
     files: dict[str, Path] = field(default_factory=dict)  # a folder, where there are several
     stands_in_for: list[str] = field(default_factory=list)
     notes: dict[str, list[Note]] = field(default_factory=dict)
+    synth: Synth | None = None  # if SYNTH's bars were simulated here
 
     def findings(self, symbol: str, calendar: Calendar, start: int, end: int) -> list[str]:
         """Holes in the bars from `start` up to `end`, and what was done to them. Twenty sentences at most."""
@@ -111,7 +112,9 @@ def load_dataset(data: Data, if_found: Iterable[str] = ()) -> Dataset:
     files = {symbol: found for symbol in real if (found := _locate(symbol, data))}
     missing = [symbol for symbol in real if symbol not in files]
     if missing and data.stand_in and not files:
-        return Dataset({SYMBOL: simulate_bars(**dict(data.synth))}, [SYMBOL], stands_in_for=missing)
+        return Dataset(
+            {SYMBOL: simulate_bars(**dict(data.synth))}, [SYMBOL], stands_in_for=missing, synth=data.synth
+        )
     if missing:
         raise InputError(
             f"There are no bars for {missing[0]} in {' or '.join(map(str, _default_folders()))}. Name a file "
@@ -119,10 +122,10 @@ def load_dataset(data: Data, if_found: Iterable[str] = ()) -> Dataset:
         )
     files |= {name: found for name in if_found if name not in files and (found := _nearby(name, data, files))}
     checked = load_symbols(files, {symbol: data.reading(symbol) for symbol in files})
-    if SYMBOL in wanted and SYMBOL not in files:
+    if simulated := SYMBOL in wanted and SYMBOL not in files:
         checked[SYMBOL] = Checked(simulate_bars(**dict(data.synth)), [])
     places = {name: Path(os.path.commonpath(paths)) for name, paths in files.items()}
-    return _dataset(checked, data.symbols, places)
+    return replace(_dataset(checked, data.symbols, places), synth=data.synth if simulated else None)
 
 
 def given_dataset(bars: Mapping[str, pd.DataFrame], data: Data) -> Dataset:

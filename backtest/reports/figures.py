@@ -19,12 +19,16 @@ _FORECASTS = {
     "direction_accuracy": ("Direction accuracy", "{:.1%}", "Forecasts with the right sign"),
     "accuracy_low": ("Accuracy, at least", "{:.1%}", "The low end of its 95% interval"),
     "accuracy_high": ("Accuracy, at most", "{:.1%}", "The high end of its 95% interval"),
-    "majority_accuracy": ("Majority baseline", "{:.1%}", "Always naming the commoner direction"),
+    "baseline_accuracy": ("Baseline accuracy", "{:.1%}", "A linear model of the newest bar"),
+    "majority_accuracy": ("Majority accuracy", "{:.1%}", "Always naming the commoner direction"),
     "accuracy_off_rollover": ("Accuracy off rollover", "{:.1%}", "Without 16:00 to 18:30 New York"),
-    "ic": ("IC", "{:.3f}", "Correlation with outcomes"),
-    "rank_ic": ("Rank IC", "{:.3f}", "The same, of their ranks"),
-    "magnitude_mae": ("Magnitude MAE", "{:.3g}", "Mean error in size"),
-    "directional_return": ("Directional return", "{:+.3g}", "Of following the sign, before costs"),
+    "ic": ("IC", "{:.3f}", "Correlation with the moves"),
+    "rank_ic": ("Rank IC", "{:.3f}", "Rank correlation with the moves"),
+    "baseline_rank_ic": ("Baseline rank IC", "{:.3f}", "A linear model of the newest bar"),
+    "rank_ic_off_rollover": ("Rank IC off rollover", "{:.3f}", "Without 16:00 to 18:30 New York"),
+    "baseline_rank_ic_off_rollover": ("Baseline off rollover", "{:.3f}", "Its rank IC on the same bars"),
+    "magnitude_mae": ("Magnitude MAE", "{:,.2fbp}", "Mean error in size"),
+    "directional_return": ("Directional return", "{:+,.2fbp}", "Of following the sign, before costs"),
     "forecast_sharpe_proxy": ("Forecast Sharpe proxy", "{:.3f}", "Per forecast, before costs"),
     "calibration_error": ("Calibration error", "{:.3f}", "Stated confidence against accuracy"),
     "encoder_loss": ("Encoder loss", "{:.4g}", "On the held-out training bars"),
@@ -51,12 +55,14 @@ class Figure(NamedTuple):
 
 
 class _Formatter(Formatter):
-    """Shows None as n/a and zero without a sign, and knows `hms` for a number of seconds."""
+    """Shows None as n/a and zero without a sign, and knows `hms` for seconds and `bp` for basis points."""
 
     def format_field(self, value: Any, format_spec: str) -> str:
         # run.json spells out what is not finite.
         if value is None or value != value or value in ("NaN", "Infinity", "-Infinity"):
             return "n/a"
+        if format_spec.endswith("bp"):
+            return self.format_field(1e4 * value, format_spec.removesuffix("bp")) + " bp"
         if format_spec == "hms":
             return f"{value // 3600}:{value // 60 % 60:02}:{value % 60:02}"
         return format(abs(value), format_spec.lstrip("+")) if value == 0 else format(value, format_spec)

@@ -11,6 +11,7 @@ from backtest.reports.breakdowns import breakdowns, costs, rejections
 from backtest.reports.drawing import svg, wide_and_narrow
 from backtest.reports.figures import FORECAST_NAMES, figures
 from backtest.reports.html import render
+from backtest.reports.learning import model_sentences, planted_sentences
 from backtest.reports.metatrader_labels import labelled
 from backtest.reports.model_charts import model_charts
 from backtest.reports.record import RunRecord
@@ -29,6 +30,8 @@ def render_report(run: RunRecord) -> str:
         heading=wording.heading(description),
         periods=wording.periods(description),
         cautions=wording.cautions(description, run.metrics, run.luck),
+        planted=planted_sentences(description, run.metrics),
+        learned=model_sentences(description, run.metrics),
         folds=wording.fold_rows(description["folds"]),
         headline=[figure for figure in shown if figure.name not in FORECAST_NAMES],
         forecasts=[figure for figure in shown if figure.name in FORECAST_NAMES],

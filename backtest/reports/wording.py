@@ -100,8 +100,6 @@ def cautions(
     settings, spread = description["settings"], luck["spread"] or {}
     margin = spread.get("break_even_multiple") or 0
     findings = sum(len(bars.get("findings", ())) for bars in description["data"].values())
-    forecasts = [own.get("forecasts", {}) for own in description["diagnostics"].values()]
-    costs_beaten = [own["beat_cost"] for own in forecasts if "beat_cost" in own]
     reasons = ", ".join(reason.replace("_", " ") for reason in description["rejections"])
     rejected, ambiguous = metrics["rejected_orders"], metrics["ambiguous_trades"]
     wiped_out = metrics["net_profit"] <= -settings["account"]["deposit"]
@@ -115,9 +113,6 @@ def cautions(
         "The test period precedes the training period, so the model knew its future.": description[
             "test_precedes_training"
         ],
-        "No forecast was as large as the cost of a trade.": costs_beaten
-        and not any(costs_beaten)
-        and not metrics["trades"],
         "The look-ahead check was off.": not settings["check"] and not checked_later,
         "The data is trusted, so it was not screened for leaks.": settings.get("trust_data"),
         "Its size grows with losses, as in a grid or a martingale. One long losing run can take the account.": (

@@ -3,13 +3,15 @@ import pytest
 
 from backtest.learning.graphs import slot_graph, struc2vec
 from backtest.learning.panel import top_k_with_dropout
-from backtest.learning.scores import Forecast, accuracy_interval, information_coefficients, score_forecasts
+from backtest.learning.scores import Forecast, correlations_across, interval, score_forecasts
 from tests.scenes import candles
 
 
 def test_the_figures_of_four_forecasts():
     bars = candles(100, 110, 99, 99, 108.9, start="2024-01-09 18:30", step="1h")  # from 13:30 New York
-    scores = score_forecasts(Forecast(np.array([0.1, 0.2, 0.1, -0.1, 9])), bars, np.arange(5), 1)["forecasts"]
+    forecast, baseline = Forecast(np.array([0.1, 0.2, 0.1, -0.1, 9])), np.array([2, -1, 0, 1, 9])
+    scores = score_forecasts(forecast, baseline, bars, np.arange(5), 1)["forecasts"]
+    assert scores["baseline_accuracy"] == 1
     assert scores["direction_accuracy"] == pytest.approx(1 / 3)
     assert scores["majority_accuracy"] == pytest.approx(2 / 3)
     assert scores["accuracy_off_rollover"] == 0.5
@@ -22,7 +24,7 @@ def test_the_interval_allows_for_overlapping_labels():
     for _ in range(200):
         walk = random.standard_normal(6024).cumsum()
         right = (walk[12:-12] > walk[:-24]) == (walk[24:] > walk[12:-12])
-        low, high = accuracy_interval(right, 12)
+        low, high = interval(right, 12)
         covered += low < 0.5 < high
         naive += abs(right.mean() - 0.5) < 1.96 * 0.5 / np.sqrt(len(right))
     assert covered > 180 > 140 > naive
@@ -31,8 +33,9 @@ def test_the_interval_allows_for_overlapping_labels():
 def test_information_coefficients():
     expected = np.array([[1, 2, 3, np.nan], [1, 2, 3, 4], [np.nan, np.nan, 1, 2]])
     realised = np.array([[1, 2, 30, 4], [1, 2, 3, 4], [4, 3, 2, 1.0]])
-    figures = information_coefficients(expected, realised)
-    assert figures == pytest.approx({"ic": (np.corrcoef([1, 2, 3], [1, 2, 30])[0, 1] + 1) / 2, "rank_ic": 1})
+    linear = [np.corrcoef([1, 2, 3], [1, 2, 30])[0, 1], 1, np.nan]
+    assert np.allclose(correlations_across(expected, realised, ranked=False), linear, equal_nan=True)
+    assert np.allclose(correlations_across(expected, realised, ranked=True), [1, 1, np.nan], equal_nan=True)
 
 
 def test_top_k_replaces_only_the_worst_few():

@@ -5,16 +5,16 @@ import pandas as pd
 import pytest
 import torch
 
-from backtest import InputError, run
+from backtest import InputError, run, train
 from backtest.api.run import Backtest, load_job_bars, make_job
-from backtest.learning import actor
+from backtest.broker.statement import Line
 from backtest.learning.account_features import account_features
 from backtest.learning.closed_loop import Statement, trade_in_steps
-from backtest.learning.order_rule import OrderRule, probabilities
+from backtest.learning.order_rule import ArticleRule, ConvictionRule, probabilities
 from backtest.learning.windows import Windows
 from backtest.strategies.duet import Duet
 from benchmarks.literal_duet import make_literal
-from tests.learning.small import DUET, market, trending
+from tests.learning.small import AMCT, DUET, market, trending
 
 
 def trained(params, bars, **sections):
@@ -33,38 +33,61 @@ def test_the_fast_path_equals_the_literal_network_stepped_bar_by_bar():
     ledger = trade_in_steps(backtest.testing, [player])
     steps, (features, rows) = player.steps, duet._scaled
     assert len(ledger.trades)
-    assert steps.resets.sum() > 3
 
     network, windows, actions = (
         make_literal(deepcopy(duet._network)),
         Windows(features, 120, torch.device("cpu")),
         [],
     )
+    scanned, acted = torch.zeros(1, network.scan_size), torch.zeros(1, network.act_size)
     with torch.no_grad():
         for step in range(len(rows)):
-            if steps.resets[step]:
-                scanned, acted = torch.zeros(1, network.scan_size), torch.zeros(1, network.act_size)
             latent, scanned = network.scan(network.encode(windows[rows[step : step + 1]])[None], scanned)
-            seen = account_features(
-                Statement.of(torch.tensor(steps.statements[step])), duet.lots, duet._constants["money_unit"]
-            )
+            account = Statement.of(torch.tensor(steps.statements[step]))
+            seen = account_features(account, duet.lots, duet._constants["money_unit"], 10_000)
             logits, acted = network.act(latent, seen[None, None], acted)
             actions.append(probabilities(logits[0, 0]).numpy())
     assert np.abs(steps.decisions[:, 3:] - actions).max() < 1e-4
 
 
-def test_training_and_testing_read_the_same_account(monkeypatch):
+def test_training_reads_the_account_that_the_policy_itself_made():
     duet, backtest = trained(DUET, market(4), test={"start": "2024-03-07"})
     stage, runtime = backtest.testing, backtest.runtime
     player = duet._player(stage, runtime)
     trade_in_steps(stage, [player])
-    windows = Windows(duet._card.scaler(duet._table(stage, runtime).values), duet.window, duet._device)
-    (episodes,) = duet._roll_out(stage, windows, np.array([stage.first_row("SYNTH")]))
-    assert np.array_equal(episodes.statements[0], player.steps.statements[: duet.sequence])
+    rows, latents = (values[None, :200] for values in duet._outputs(stage, runtime))
+    (episodes,) = duet._roll_out(stage, rows, torch.tensor(latents), np.random.default_rng(0))
+    rolled, tested = episodes.statements[0].numpy(), player.steps.statements[:200]
+    assert tested[:, Line.LONG_PROFIT].any()
+    assert np.array_equal(rolled[:, Line.LONG_LOTS :], tested[:, Line.LONG_LOTS :])
+    assert np.ptp((rolled - tested)[:, : Line.LONG_LOTS]) < 0.01  # it starts ahead or behind
 
-    # And the teacher's labels do not reach it.
-    monkeypatch.setattr(actor, "teacher_labels", None)
-    assert torch.equal(duet._roll_out(stage, windows, episodes.rows[:, 0])[0].statements, episodes.statements)
+
+@pytest.mark.parametrize("model", ["duet", "amct"])
+def test_size_follows_the_account_and_trades_do_not_depend_on_where_memories_began(model):
+    params = (DUET if model == "duet" else AMCT) | {"sequence_epochs": 2, "sequence_epoch_size": 3000}
+    periods = {"train": {"end": "2024-03-12"}, "test": {"start": "2024-03-12"}}
+    train(model, market(), params=params, version="v1", **periods)
+
+    def positions(**sections):
+        return run(model, market(), params=params, version="v1", **periods | sections).positions
+
+    whole, later = positions(), positions(test={"start": "2024-03-12 00:07"})
+    same = ["side", "entry_time", "exit_time"]
+    assert len(whole) > 30
+    assert (
+        whole[same].tail(len(whole) - 3).values.tolist() == later[same].tail(len(whole) - 3).values.tolist()
+    )
+    behind, ahead = (positions(account={"deposit": deposit})["lots"][:10] for deposit in (8000, 11_000))
+    assert behind.max() <= 0.05
+    assert ahead.min() >= 0.09
+
+
+def test_the_articles_own_rule_runs_and_counts_its_vetoes():
+    result = run("duet", market(4), params=DUET | {"rule": "literal"})
+    wishes = result.description["diagnostics"]["SYNTH"]["wishes"]
+    assert wishes["wanted"] + wishes["veto"] + wishes["too_small"] == wishes["bars"]
+    assert min(wishes.values()) >= 0
 
 
 def test_it_runs_without_volume_on_two_symbols_and_repeats_exactly():
@@ -92,7 +115,7 @@ def decide(rule, lean=0.5, buy=(0.5, 0.2, 0.1), sell=(0.1, 0.9, 0.9), held=0.0):
 
 
 def test_the_literal_order_rule():
-    rule = OrderRule(max_lots=1, max_points=1000, min_lots=0.01, stops_level=0)
+    rule = ArticleRule(max_lots=1, max_points=1000, min_lots=0.01, stops_level=0)
     assert decide(rule) == [0.4, 100, 200]
     assert decide(rule, lean=-0.5, buy=(0.1, 0.9, 0.9), sell=(0.5, 0.2, 0.1)) == [-0.4, 100, 200]
     assert decide(rule, lean=-0.1) == [0, 100, 200]  # the direction model's veto
@@ -100,13 +123,25 @@ def test_the_literal_order_rule():
     assert decide(rule, buy=(0.105, 0.2, 0.1)) == [0, 100, 200]  # under the minimum lot
 
 
-def test_the_steadied_rule_floors_its_stops_and_resizes_only_beyond_a_band():
-    rule = OrderRule(1, 1000, 0.01, 0, floor=8, entry=0.3, band=0.25)
+def test_the_rule_of_format_1_floors_its_stops_and_resizes_only_beyond_a_band():
+    rule = ArticleRule(1, 1000, 0.01, 0, floor=8, entry=0.3, band=0.25)
     assert decide(rule, buy=(0.5, 0.022, 0.01)) == [0.4, 120, 120]
     assert decide(rule, held=0.5) == [0.5, 120, 200]
     assert decide(rule, held=0.9) == [0.4, 120, 200]
     assert decide(rule, lean=0.1) == [0, 120, 200]
     assert decide(rule, lean=0.1, held=0.3) == [0.3, 120, 200]
+
+
+def test_the_side_comes_from_the_direction_model_alone():
+    """At an ATR of 15 and a spread of 10, the conviction is three times the lean."""
+    rule = ConvictionRule(1, 1000, 0.01, 0, usual_move=2, threshold=0.6, exit=0.5, floor=4)
+    sizes = {"buy": (0.475, 0.2, 0.01), "sell": (0.99, 0.01, 0.3)}
+    assert decide(rule, lean=0.3, **sizes) == [0.5, 60, 200]
+    assert decide(rule, lean=-0.3, **sizes) == [-1, 300, 60]
+    assert decide(rule, lean=0.1, **sizes) == [0, 300, 60]
+    assert decide(rule, lean=-0.05, held=0.7, **sizes) == [0.7, 60, 200]
+    assert decide(rule, lean=-0.05, held=0.9, **sizes) == [0.5, 60, 200]
+    assert decide(rule, lean=-0.15, held=0.7, **sizes) == [0, 300, 60]
 
 
 @pytest.mark.parametrize(
