@@ -15,7 +15,6 @@ from backtest.engine.runtime import Progress, Runtime
 from backtest.learning.windows import INFERENCE_BATCH
 from backtest.pva import PVAConfig, PVAFeatureEngineer, PVAModel
 from backtest.strategies.stockformer import Stockformer, StockformerPanel
-from benchmarks.actor_edge import EDGE, EDGE_BARS
 from benchmarks.plain_forecasters import plain_pva, plain_stockformer
 from benchmarks.timing import best_time, peak_megabytes
 
@@ -27,7 +26,7 @@ def rate(function, windows):
 
 def pva():
     """The encoder is briefly trained and the trees fully, so that their directions mean something."""
-    bars = simulate_bars(end="2024-02-01", edge=EDGE, edge_bars=EDGE_BARS)
+    bars = simulate_bars(end="2024-02-01", edge=0.15)
     windows, returns = PVAFeatureEngineer().sequences(bars)
     first, second, held_out = (
         (windows[rows], returns[rows])

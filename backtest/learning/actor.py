@@ -16,6 +16,7 @@ from backtest.engine.runtime import Progress, Runtime
 from backtest.engine.stage import Stage
 from backtest.jit import Array
 from backtest.learning.account_features import account_features
+from backtest.learning.baseline import smoothed
 from backtest.learning.closed_loop import Player, Statement, Stepper, trade_in_steps
 from backtest.learning.features import average_true_range, indicator_features
 from backtest.learning.forecaster import Lesson
@@ -213,6 +214,8 @@ class ActorStrategy(NeuralStrategy):
         taught = actions[lesson.split.train]
         proposals = ((actions - taught.mean(0)) / taught.std(0).clamp(min=1e-6)).clamp(-3, 3)
 
+        leans = torch.tensor(smoothed(lesson.features, lesson.labels[:, 0], lesson.split.train)).to(labels)
+
         def loss(rows: Array) -> Tensor:
             latents = self._network.encode(windows[rows])
             if (
@@ -221,7 +224,7 @@ class ActorStrategy(NeuralStrategy):
                 self._network.penalty = _PROPOSAL_WEIGHT * nn.functional.mse_loss(
                     latents[:, 2:], proposals[rows]
                 )
-            return direction_loss(latents, labels[rows])
+            return direction_loss(latents, leans[rows])
 
         schedule = replace(self._schedule(lesson), name="Direction")
         return train_on_rows(self._network, loss, lesson.split.train, lesson.split.validation, schedule)

@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from backtest.nets.blocks import Centre, Shortcut
+from backtest.learning.migration import from_format_1
 
 
 @dataclass
@@ -31,14 +31,8 @@ def tensor_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = N
 
 
 def load_weights(network: nn.Module, content: bytes) -> None:
-    weights = safetensors.torch.load(content)
-    for name, module in network.named_modules():
-        if isinstance(module, Centre | Shortcut):  # format 1 has neither, and at zero they change nothing
-            weights = {
-                f"{name}.{key}": torch.zeros_like(x) for key, x in module.state_dict().items()
-            } | weights
     try:
-        network.load_state_dict(weights)
+        network.load_state_dict(from_format_1(safetensors.torch.load(content), network))
     except RuntimeError as error:
         raise ValueError(
             f"its weights do not fit the network ({str(error).splitlines()[-1].strip()})"

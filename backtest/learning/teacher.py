@@ -60,9 +60,9 @@ def _first_swing(path: Array, limit: float) -> tuple[int, int]:
     return (1, int(top)) if bottom == 0 or 0 < top < bottom else (-1, int(bottom))
 
 
-def direction_loss(latents: Tensor, labels: Tensor) -> Tensor:
+def direction_loss(latents: Tensor, leans: Tensor) -> Tensor:
     """`latents` start with the direction model's logits of (buy, sell)."""
-    return F.binary_cross_entropy_with_logits(latents[..., 0] - latents[..., 1], (1 + labels[..., 0]) / 2)
+    return F.binary_cross_entropy_with_logits(latents[..., 0] - latents[..., 1], (1 + leans) / 2)
 
 
 def teacher_actions(labels: Tensor, max_points: float) -> Tensor:

@@ -73,7 +73,7 @@ class Stockformer(NeuralStrategy):
         return Labels(pd.DataFrame(periods), horizon_ends(bars, STEPS * self.horizon))
 
     def network(self, features: int) -> nn.Module:
-        network = self._assemble(nodes=features - 1, factors=0)
+        network = self._assemble(nodes=features - 1, factors=features - 1)
         network.forecast_nodes = 1
         return network
 
@@ -117,7 +117,9 @@ class Stockformer(NeuralStrategy):
         return in_slices(self._apply, windows, values_each).flatten(1)
 
     def _apply(self, windows: Tensor) -> Tensor:
-        series = windows[..., :-1].mT[..., None]
+        features = windows[..., :-1]
+        factors = features[:, None].expand(-1, features.shape[2], -1, -1)  # each node has all of them
+        series = torch.cat([features.mT[..., None], factors], -1)
         everywhere = torch.ones(series.shape[:2], dtype=torch.bool, device=windows.device)
         return self._network(series, _slots(windows[..., -1]), everywhere)[:, 0]  # the return's own node
 
