@@ -5,7 +5,7 @@ import numpy as np
 from backtest.jit import Array
 
 _RIDGE = 1e-3  # for each row; it only steadies features that are nearly the same
-_TRUST = 0.35  # in the part of a label that the linear fit misses
+_TRUST = 0.4  # in the part of a label that the linear fit misses
 
 
 def fit_baseline(features: Array, moves: Array) -> list[float]:
@@ -13,18 +13,18 @@ def fit_baseline(features: Array, moves: Array) -> list[float]:
     return _least_squares(features, np.sign(moves))
 
 
-def smoothed(features: Array, signs: Array, rows: Array) -> Array:
+def smoothed(features: Array, labels: Array, rows: Array) -> Array:
     """Labels from -1 to 1, drawn towards a linear fit on the training `rows`. The later rows keep their own.
 
     The fit sees every row with a few weights, so it is far surer than a large network can be. What the fit misses is
     still taught, at a smaller size, and so is its noise.
     """
-    fitted, labels = (
-        baseline_scores(_least_squares(features[rows], signs[rows]), features[rows]),
-        signs.copy(),
+    fitted, smooth = (
+        baseline_scores(_least_squares(features[rows], labels[rows]), features[rows]),
+        labels.copy(),
     )
-    labels[rows] = _TRUST * signs[rows] + (1 - _TRUST) * fitted.clip(-1, 1)
-    return labels
+    smooth[rows] = _TRUST * labels[rows] + (1 - _TRUST) * fitted.clip(-1, 1)
+    return smooth
 
 
 def _least_squares(features: Array, targets: Array) -> list[float]:

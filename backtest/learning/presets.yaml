@@ -10,7 +10,7 @@ pva:
      learning_rate: 0.001, patience: 2}
 stockformer:
   full: {}
-  small: {width: 16, epochs: 4, epoch_size: 32000, validation_size: 6000, batch_size: 64, learning_rate: 0.003, patience: 2}
+  small: {width: 16, epochs: 3, epoch_size: 24000, validation_size: 4000, batch_size: 64, learning_rate: 0.002, patience: 2}
 stockformer-panel:
   full: {}
   small: {width: 16, epochs: 10, patience: 3}

@@ -188,12 +188,14 @@ class StockformerNet(nn.Module):
         return torch.cat([self.returns(streams), self.trend(streams)], -1)
 
 
-def multitask_loss(outputs: Tensor, returns: Tensor, low_band: Tensor) -> Tensor:
-    """outputs [..., STEPS, 2, 3]; returns [..., STEPS], NaN where unknown; `low_band` is a matrix over the steps."""
+def multitask_loss(outputs: Tensor, returns: Tensor, signs: Tensor, low_band: Tensor) -> Tensor:
+    """outputs [..., STEPS, 2, 3]; `returns` and their `signs` [..., STEPS], NaN where unknown.
+
+    `low_band` is a matrix over the steps. A sign may lie anywhere from -1 to 1.
+    """
     known = returns.isfinite().all(-1)
-    outputs, returns = outputs[known], returns[known]
-    errors = (outputs[..., 0] - torch.stack([returns, returns @ low_band.T], -1)).abs().sum(-1)
-    moved = returns != 0
-    leans, rose = outputs[..., 2] - outputs[..., 1], (returns > 0).float()[..., None].expand(-1, -1, 2)
-    trends = F.binary_cross_entropy_with_logits(leans, rose, reduction="none").sum(-1)
-    return ((errors + trends) * moved).sum() / moved.sum().clamp(min=1)  # a return of zero is no fall
+    outputs, returns, rises = outputs[known], returns[known], (1 + signs[known, :, None]) / 2
+    errors = (outputs[..., 0] - torch.stack([returns, returns @ low_band.T], -1)).abs()
+    leans = outputs[..., 2] - outputs[..., 1]
+    trends = F.binary_cross_entropy_with_logits(leans, rises.expand_as(leans), reduction="none")
+    return (errors + trends).sum() / max(returns.numel(), 1)

@@ -16,6 +16,7 @@ from backtest.engine.runtime import Progress
 from backtest.engine.stage import Stage
 from backtest.errors import InputError
 from backtest.jit import Array
+from backtest.learning.baseline import smoothed
 from backtest.learning.features import price_volume_features
 from backtest.learning.forecaster import Lesson
 from backtest.learning.graphs import SLOTS, correlation_graph, slot_graph, struc2vec, time_slots
@@ -78,8 +79,10 @@ class Stockformer(NeuralStrategy):
         return network
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        returns = labels.reshape(-1, STEPS) / self._constants["unit"]
-        return multitask_loss(outputs.reshape(-1, STEPS, 2, 3), returns, self._low_band.to(labels.device))
+        """`labels` are the returns, and then their signs."""
+        returns, signs = labels.reshape(-1, 2, STEPS).unbind(1)
+        unit, low_band = self._constants["unit"], self._low_band.to(labels.device)
+        return multitask_loss(outputs.reshape(-1, STEPS, 2, 3), returns / unit, signs, low_band)
 
     def forecast(self, outputs: Array) -> Forecast:
         first = outputs.reshape(len(outputs), -1, STEPS * 2 * 3)
@@ -137,7 +140,9 @@ class Stockformer(NeuralStrategy):
         }
         for name, table in graphs.items():
             getattr(self._network, name).copy_(torch.tensor(table))
-        return super()._learn(lesson)
+        columns = np.moveaxis(np.concatenate([lesson.labels, np.sign(lesson.labels)], -1), -1, 0)
+        labels = np.stack([smoothed(lesson.features, column, lesson.split.train) for column in columns], -1)
+        return super()._learn(replace(lesson, labels=labels))
 
     def _schedule(self, lesson: Lesson) -> Schedule:
         return replace(super()._schedule(lesson), clip=0.5)

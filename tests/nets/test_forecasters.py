@@ -46,7 +46,7 @@ def test_stockformer_equals_its_plain_form_and_trains_every_part(bands, shuffle)
     network, inputs = stockformer(bands, shuffle)
     torch.testing.assert_close(network.eval()(*inputs), plain_stockformer(deepcopy(network))(*inputs))
     returns = torch.randn(3, 5, 2).index_fill(1, torch.tensor([4]), torch.nan)
-    multitask_loss(network.train()(*inputs), returns, sym2_bands(2)[0, 0]).backward()
+    multitask_loss(network.train()(*inputs), returns, returns.sign(), sym2_bands(2)[0, 0]).backward()
     assert [
         name
         for name, weights in network.named_parameters()
