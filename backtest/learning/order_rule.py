@@ -111,7 +111,11 @@ def tune_rule(
     rule: ConvictionRule, conviction: Array, attempt: Callable[[OrderRule], Metrics], progress: Progress
 ) -> tuple[ConvictionRule, Metrics, int]:
     """Vary one setting at a time for the best profit. Returns the best rule, its metrics, and how many were tried."""
-    choices = {"threshold": thresholds_among(np.abs(conviction)), "exit": (0.5, 1.0), "floor": (4.0, 16.0)}
+    choices: dict[str, Any] = {
+        "threshold": thresholds_among(np.abs(conviction)),
+        "exit": (0.5, 1.0),
+        "floor": (4.0, 16.0),
+    }
     tried: dict[ConvictionRule, Metrics] = {}
     with progress.task("Choosing the order rule", sum(map(len, choices.values()))) as advance:
         for name, values in choices.items():

@@ -158,15 +158,14 @@ class PanelStrategy(NeuralStrategy):
         if self._seen is None:
             return {"forecasts": {}}
         scores, moves, baseline = self._by_symbol()
-        linear = pd.Series(correlations_across(scores, moves, False)).dropna()
+        own, linear = (correlations_across(one, moves, True) for one in (scores, baseline))
+        unranked = pd.Series(correlations_across(scores, moves, False)).dropna()
         figures = {
             "direction_accuracy": accuracy(scores, moves),
             "baseline_accuracy": accuracy(baseline, moves),
             "majority_accuracy": majority_accuracy(moves),
-            "ic": float(linear.mean()) if len(linear) else None,
-            **rank_figures(
-                *(correlations_across(one, moves, True) for one in (scores, baseline)), self.horizon
-            ),
+            "ic": float(unranked.mean()) if len(unranked) else None,
+            **rank_figures(own, linear, self.horizon),
         }
         return {"forecasts": figures}
 

@@ -50,16 +50,14 @@ def score_forecasts(
     errors = [
         abs(one["stated"] - one["accuracy"]) * one["count"] for one in bins if one["stated"] is not None
     ]
-    off_rollover = rank_figures(
-        *(_rank_products(one[clear], moves[clear]) for one in (lean, baseline)), horizon
-    )
+    off_rollover = _rank_ics(lean[clear], baseline[clear], moves[clear], horizon)
     figures = {
         "direction_accuracy": float(right[moved].mean()),
         **dict(zip(("accuracy_low", "accuracy_high"), interval(right[moved], horizon), strict=True)),
         "baseline_accuracy": accuracy(baseline, moves),
         "majority_accuracy": majority_accuracy(moves),
         "accuracy_off_rollover": accuracy(lean[clear], moves[clear]),
-        **rank_figures(_rank_products(lean, moves), _rank_products(baseline, moves), horizon),
+        **_rank_ics(lean, baseline, moves, horizon),
         **{f"{name}_off_rollover": value for name, value in off_rollover.items()},
         "magnitude_mae": float(np.abs(np.abs(sizes[known]) - np.abs(moves)).mean()) if sized else None,
         "directional_return": float(signed.mean()),
@@ -99,6 +97,10 @@ def interval(values: Array, horizon: int) -> tuple[float | None, float | None]:
     t = z + (z**3 + z) / (4 * (blocks - 1))  # Student's, to first order
     margin = t * means.std(ddof=1) / np.sqrt(blocks)
     return max(float(values.mean() - margin), -1.0), min(float(values.mean() + margin), 1.0)
+
+
+def _rank_ics(lean: Array, baseline: Array, moves: Array, horizon: int) -> dict[str, float | None]:
+    return rank_figures(_rank_products(lean, moves), _rank_products(baseline, moves), horizon)
 
 
 def _rank_products(scores: Array, moves: Array) -> Array:

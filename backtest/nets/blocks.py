@@ -1,9 +1,12 @@
 """Small parts that the networks share."""
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+Layer = TypeVar("Layer", bound=nn.Module)
 EPSILON = 1e-5
 GELU_SLOPE = 1.702
 _SHORTCUT_GAIN = 10  # Adam moves a weight by about the learning rate a step, and these have far to go
@@ -131,7 +134,7 @@ def window_norm(window: int, features: int) -> RunningNorm:
     return layer
 
 
-def at_zero(layer: nn.Linear) -> nn.Linear:
+def at_zero(layer: Layer) -> Layer:
     """A last layer that starts with no opinion. A random one would be larger than any that prices can teach."""
     for weights in layer.parameters():
         nn.init.zeros_(weights)

@@ -31,7 +31,7 @@ def _skill(metrics: Mapping[str, Any]) -> str:
         finding = "The test is too short to tell whether the model learned anything"
     elif low <= 0:
         finding = "The model learned nothing that this test can tell from chance"
-    elif lead_low is None:
+    elif lead_low is None or lead_high is None:
         finding = "The model learned something"
     elif lead_low > 0:
         finding = "The model beat the linear baseline"

@@ -7,6 +7,7 @@ from backtest.accelerate.stockformer import fast_stockformer
 from backtest.nets.pva import PvaEncoder
 from backtest.nets.stockformer import Graphs, StockformerNet
 from backtest.nets.wavelets import sym2_bands
+from tests.learning.small import awake
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +34,7 @@ def test_pvas_fast_encoder_equals_its_definition(length, width, heads, layers, p
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_the_fast_stockformer_equals_its_definition(shuffle):
     graphs = Graphs(sym2_bands(10), torch.randn(5, 8), torch.randn(4, 8), torch.tensor([1, 2, 3, 0]))
-    network = StockformerNet(2, 8, 2, 0.2, shuffle, graphs).eval()
+    network = awake(StockformerNet(2, 8, 2, 0.2, shuffle, graphs)).eval()
     inputs = torch.randn(3, 5, 10, 3), torch.randint(4, (3, 10)), torch.tensor([[True] * 4 + [False]] * 3)
     torch.testing.assert_close(fast_stockformer(network)(*inputs), network(*inputs))
 

@@ -42,6 +42,14 @@ STOCKFORMER = {
 }
 
 
+def awake(network):
+    """With random weights in the layers that start at zero, which would hide all that comes before them."""
+    for weights in network.parameters():
+        if not weights.any():
+            nn.init.normal_(weights, std=0.05)
+    return network
+
+
 class Mine(NeuralStrategy):
     window: int = 64
 

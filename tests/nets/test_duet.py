@@ -6,12 +6,13 @@ import torch
 from backtest.accelerate.duet_block import fuse_blocks
 from backtest.nets.duet import DuetNet, DuetSizes
 from benchmarks.literal_duet import make_literal
+from tests.learning.small import awake
 
 
 @pytest.fixture(scope="module")
 def network():
     torch.manual_seed(0)
-    return DuetNet(120, 9, 12, DuetSizes()).eval()
+    return awake(DuetNet(120, 9, 12, DuetSizes())).eval()
 
 
 def whole_pass(network, windows, account):
@@ -45,11 +46,14 @@ def test_no_output_depends_on_a_later_bar(network):
 
 
 def test_a_different_account_history_changes_the_action(network):
-    windows, account = torch.randn(5, 120, 9), torch.randn(5, 12)
+    network = deepcopy(
+        network
+    ).double()  # before training it is a small change, and rounding must not pass for it
+    windows, account = torch.randn(5, 120, 9).double(), torch.randn(5, 12).double()
     other = torch.cat([-account[:4], account[4:]])
     assert (
         whole_pass(network, windows, account)[4] - whole_pass(network, windows, other)[4]
-    ).abs().max() > 1e-5
+    ).abs().max() > 1e-8
 
 
 def test_every_parameter_gets_a_gradient(network):

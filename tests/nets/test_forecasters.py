@@ -9,6 +9,7 @@ from backtest.nets.pva import PvaEncoder
 from backtest.nets.stockformer import CausalConvolution, Graphs, StockformerNet, multitask_loss
 from backtest.nets.wavelets import legendre_bands, legendre_filters, sym2_bands
 from benchmarks.plain_forecasters import plain_pva, plain_stockformer
+from tests.learning.small import awake
 
 
 @pytest.mark.parametrize("length", [2, 7, 20])
@@ -36,7 +37,7 @@ def stockformer(bands, shuffle):
     torch.manual_seed(0)
     graphs = Graphs(bands, torch.randn(5, 8), torch.randn(4, 8), torch.tensor([1, 2, 3, 0]))
     inputs = torch.randn(3, 5, 10, 3), torch.randint(4, (3, 10)), torch.tensor([[True] * 4 + [False]] * 3)
-    return StockformerNet(2, 8, 2, 0.2, shuffle, graphs), inputs
+    return awake(StockformerNet(2, 8, 2, 0.2, shuffle, graphs)), inputs
 
 
 @pytest.mark.parametrize(

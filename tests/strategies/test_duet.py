@@ -28,6 +28,7 @@ def trained(params, bars, **sections):
 def test_the_fast_path_equals_the_literal_network_stepped_bar_by_bar():
     params = DUET | {"preset": "article", "window": 120, "epoch_size": 256}
     duet, backtest = trained(params, market(2), test={"start": "2024-03-05 21:30"}, costs={"spread": 1})
+    duet._card.learned["rule"]["threshold"] = 0.0  # so that the account is never idle
     player = duet._player(backtest.testing, backtest.runtime)
     assert player._stepper.tape
     ledger = trade_in_steps(backtest.testing, [player])

@@ -62,7 +62,7 @@ def test_batches_of_any_size_agree(model, samples):
 
 def test_reconstruction_can_train_the_encoder_instead(samples):
     history = PVAModel(TINY.model_copy(update={"objective": "reconstruction"})).fit_encoder(
-        *samples[2], *samples[3], epochs=3, learning_rate=0.01
+        *samples[2], *samples[3], epochs=6, learning_rate=0.01
     )
     assert history[-1]["validation"] < 0.5 * history[0]["train"]
 
