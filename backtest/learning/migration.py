@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from backtest.nets.blocks import Centre, Shortcut
+from backtest.nets.duet import DuetNet
 from backtest.nets.stockformer import StockformerNet
 
 
@@ -15,6 +16,8 @@ def from_format_1(weights: dict[str, Tensor], network: nn.Module) -> dict[str, T
             weights = {
                 f"{name}.{key}": torch.zeros_like(x) for key, x in module.state_dict().items()
             } | weights
+    if isinstance(network, DuetNet):
+        weights = {"bypass": torch.zeros(())} | weights
     if isinstance(network, StockformerNet) and network.forecast_nodes:  # its nodes had no factors
         for key in weights.keys() & {"embed_low.0.weight", "embed_high.0.weight"}:
             weights[key] = F.pad(

@@ -38,6 +38,7 @@ class DuetNet(nn.Module):
     """A latent is the logits of (buy, sell) and then the proposed action. So is the result of `act`."""
 
     proposes = True
+    bypass: Tensor
 
     def __init__(
         self, window: int, features: int, account_size: int, sizes: DuetSizes, norm_actions: bool = True
@@ -50,6 +51,8 @@ class DuetNet(nn.Module):
                 for phase in PHASES
             )
         )
+        # The second block's norm leaves next to nothing of two or three rows, so short windows mostly go round it.
+        self.register_buffer("bypass", torch.tensor(0.9 if window < 4 * PHASES[-1] else 0.0))
         self.merge = nn.Sequential(nn.Linear(_GROUP * features, features), nn.Softplus())
         summary = window // _GROUP * features
         self.centre = Centre(summary)
@@ -73,7 +76,7 @@ class DuetNet(nn.Module):
 
     def encode(self, windows: Tensor) -> Tensor:  # [batch, window, features], oldest bar first -> [batch, 8]
         x = self.normalise(windows.flip(1))
-        x = self._blocks_in_slices(x) if x.is_cpu and x.requires_grad else self.blocks(x)
+        x = self._blocks_in_slices(x) if x.is_cpu and x.requires_grad else self._blocks(x)
         summary = self.centre(self.merge(x.reshape(len(x), -1, _GROUP * x.shape[2])).flatten(1))
         # Sizes of moves are easy to foresee, so their gradient would drown the direction's in the blocks.
         return torch.cat([self.direction(summary), self.propose(summary.detach())], -1)
@@ -82,9 +85,13 @@ class DuetNet(nn.Module):
         """The layers of `scan` and `act`."""
         return nn.ModuleList([self.risk, self.output, self.shortcut])
 
+    def _blocks(self, x: Tensor) -> Tensor:
+        first = self.blocks[0](x)
+        return self.blocks[1](first).lerp(first, self.bypass)
+
     def _blocks_in_slices(self, x: Tensor) -> Tensor:
         """A slice fits a processor's cache. Gradients need 0.8 MB a window, so a large batch computes it again."""
-        blocks = partial(checkpoint, self.blocks, use_reentrant=False) if len(x) > _KEPT else self.blocks
+        blocks = partial(checkpoint, self._blocks, use_reentrant=False) if len(x) > _KEPT else self._blocks
         return torch.cat([blocks(part) for part in x.split(_SLICE)])
 
     def workings(self, windows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

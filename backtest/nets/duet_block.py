@@ -22,8 +22,6 @@ class Experts(nn.Module):
         self.second = uniform(length, count * length, fan_in=length)
         self.second_bias = uniform(length, count, fan_in=length)
         self.skip = nn.Linear(length, length)
-        if length == 2:  # the norm keeps only which is larger, and random weights often make that a constant
-            self.skip.weight = nn.Parameter(4 * torch.eye(2))
 
     def shares(self, x: Tensor) -> Tensor:  # [batch, channels, length] -> [batch, channels, count]
         logits = self.gate(x)

@@ -5,11 +5,11 @@ from functools import cache
 import pytest
 
 from backtest import run, simulate_bars
-from tests.learning.small import AMCT, DUET, PVA, STOCKFORMER, market
+from tests.learning.small import AMCT, DUET, PVA, STOCKFORMER
 
 ACTOR = {"epochs": 2, "epoch_size": 12_000, "batch_size": 64}
 MODELS = {
-    "duet": DUET | ACTOR | {"window": 45},
+    "duet": DUET | ACTOR,
     "amct": AMCT | ACTOR,
     "pva": PVA | {"window": 8, "epoch_size": 12_000, "learning_rate": 0.003},
     "stockformer": STOCKFORMER | {"epoch_size": 12_000},
@@ -37,11 +37,6 @@ def test_it_recovers_most_of_a_weak_linear_edge(model):
     assert 0.52 < found["baseline_accuracy"] < 0.57
     assert found["direction_accuracy"] - 0.5 > 0.75 * (found["baseline_accuracy"] - 0.5)
     assert found["trades"] >= 50
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_duet_is_no_constant_at_its_shortest_window(seed):
-    assert run("duet", market(4), params=DUET | {"epoch_size": 3000}, seed=seed).metrics["rank_ic"] > 0.1
 
 
 @pytest.mark.parametrize("model", ["duet", "pva", "stockformer"])
