@@ -31,6 +31,7 @@ class Layout(Reading):
 
     name: str = "table"
     local_epoch: bool = False  # MetaTrader counts seconds from 1970 on the broker's clock
+    daily_timezone: str | None = None  # of dates without a time of day, unless `timezone` is set
     fills_weekends: bool = False  # with flat bars that have no volume
     named_side: str | None = None
 

@@ -37,7 +37,9 @@ layouts:
   - {name: NinjaTrader, file: '\.(Last|Bid|Ask)\.txt$', timezone: UTC, stamp: close}
   - {name: NinjaTrader ticks, row: '^\d{8} \d{6} \d{7};', shape: snnnn, columns: [time, _, bid, ask, volume]}
   - {name: NinjaTrader, row: '^\d{8} \d{6};.*;[1-9]\d*$', shape: snnnnn, stamp: close}
-  - {name: MetaTrader, header: '<tickvol>|tick_volume|time_msc|<flags>', spread_unit: points, local_epoch: true}
+  - {name: MetaTrader, header: '<tickvol>|tick_volume|time_msc|<flags>', spread_unit: points, local_epoch: true,
+     daily_timezone: NY+7}
+  - {row: '^\d{4}\.\d\d\.\d\d\b', daily_timezone: NY+7} # MetaTrader's dates, in a file without a header
   - {name: Dukascopy, file: 'Candlestick|\.bi5$|-(bid|ask)-\d{4}-', fills_weekends: true}
   - {name: Dukascopy, header: '^(gmt|local) time,', fills_weekends: true}
   - {name: ask prices, file: '(?<![a-z])ask(?![a-z])', side: ask}

@@ -173,7 +173,12 @@ def _openings(
     utc, notes = times.micros[rows], []
     intraday = has_times_of_day(utc)
     local = ~times.zoned[rows] | (times.from_epoch and layout.local_epoch)
-    if local.all():
+    if local.all() and not (intraday or layout.timezone) and layout.daily_timezone:
+        utc = to_utc(utc, layout.daily_timezone, table.path)
+        notes.append(
+            Note("Its days were taken to open at 17:00 New York, as most brokers' do; else set `timezone`")
+        )
+    elif local.all():
         utc = to_utc(utc, layout.timezone, table.path)
     elif local.any():
         utc[local] = to_utc(utc[local], layout.timezone, table.path)

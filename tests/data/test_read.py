@@ -120,6 +120,20 @@ def test_ninjatrader_stamps_the_close(bars, write):
     same(load_bars(write("a.csv", late, PLAIN, HEADER), stamp="close"), bars)
 
 
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        (MT5_HEADER.replace("<TIME>\t", "") + "\n", "2024.01.{:02}\t1.1\t1.2\t1.0\t1.1\t5\t0\t12"),
+        ("", "2024.01.{:02},00:00,1.1,1.2,1.0,1.1,5"),
+    ],
+)
+def test_metatraders_daily_bars_open_at_the_rollover(workspace, header, row):
+    path = workspace / "EURUSD_Daily.csv"
+    path.write_text(header + "\n".join(map(row.format, (9, 10, 11))))
+    assert load_bars(path).index[0] == pd.Timestamp("2024-01-08 17:00", tz="America/New_York")
+    assert load_bars(path, timezone="UTC").index[0] == pd.Timestamp("2024-01-09", tz="UTC")
+
+
 def test_metatraders_epoch_is_the_brokers_clock(bars, write):
     path = write("a.csv", bars.shift(freq="2h"), "{e}" + COMMAS, "time,open,high,low,close,tick_volume")
     same(load_bars(path, timezone="NY+7"), bars)
