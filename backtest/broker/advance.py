@@ -7,13 +7,13 @@ from backtest.broker.book import BALANCE, EQUITY, EQUITY_LOW, Book, make_room
 from backtest.broker.coasting import coast, mark_quiet_bars
 from backtest.broker.dealing import charge_swap
 from backtest.broker.limits import enforce_limits, flatten, start_day
-from backtest.broker.market import bar_at, expect_bar
+from backtest.broker.market import AT_OPEN, after_waiting, bar_at, expect_bar, widened_spread
 from backtest.broker.orders import execute
 from backtest.broker.pending import cancel_all
 from backtest.broker.records import NEVER, Reason, Status
 from backtest.broker.triggers import expire_orders, expire_positions, trigger_at_open, walk_bar
 from backtest.broker.valuation import equity, is_active, is_exposed, note_quote, rate_at
-from backtest.jit import Array, flag, inlined_kernel, kernel, lean_kernel
+from backtest.jit import Array, flag, inlined_kernel, kernel, lean_kernel, wide
 
 
 @kernel
@@ -26,21 +26,48 @@ def advance(book: Book, instructions: Array, until: int) -> int:
 def _advance(book: Book, instructions: Array, until: int) -> int:
     done = 0
     while book.bar < until:
-        due = instructions[done].bar if done < len(instructions) else NEVER
+        due = _due(book, instructions, done)
         quiet = mark_quiet_bars(book, min(due, until), flag(False)) if due > book.bar else book.bar
         if quiet > book.bar:
             coast(book, quiet)
             continue
         _open_bar(book)
-        while done < len(instructions) and instructions[done].bar <= book.bar:
+        while due <= book.bar:
             make_room(book)
-            execute(book, instructions[done])
+            if instructions[done].bar < due and _is_replaced(book, instructions[done:]):
+                reject(book, instructions[done], Status.CANCELLED)
+            else:
+                execute(book, instructions[done])
             done += 1
-        due = instructions[done].bar if done < len(instructions) else NEVER
+            due = _due(book, instructions, done)
         if due < until:
             expect_bar(book.market.bars, instructions[done].symbol, due)
         _finish_bar(book, min(due, until))
     return done
+
+
+@inlined_kernel
+def _due(book: Book, instructions: Array, row: int) -> int:
+    """The bar at which an instruction is carried out. They keep their order, so all wait behind one that does."""
+    if row >= len(instructions):
+        return NEVER
+    bar, symbol = wide(instructions[row].bar), wide(instructions[row].symbol)
+    return after_waiting(book.market, symbol, max(bar, book.bar)) if book.contracts[symbol].waits else bar
+
+
+@lean_kernel
+def _is_replaced(book: Book, instructions: Array) -> bool:
+    """Whether a later decision has sent the like of the first instruction, which it could not see waiting."""
+    waiting = instructions[0]
+    for later in instructions[1:]:
+        if later.bar > book.bar:
+            break
+        alike = (
+            later.symbol == waiting.symbol and later.kind == waiting.kind and later.ticket == waiting.ticket
+        )
+        if alike and later.bar > waiting.bar:
+            return True
+    return False
 
 
 @inlined_kernel
@@ -59,7 +86,9 @@ def _open_bar(book: Book) -> None:
             bar.open,
             bar.spread,
         )
-        exposure.awake = bar.awake
+        exposure.awake, exposure.least_ask = bar.awake, 0
+        if bar.widened:
+            exposure.spread = widened_spread(book.market, symbol, book.bar, wide(AT_OPEN))
         exposure.rate = rate_at(book, book.contracts[symbol], book.bar)
     for symbol, exposure in enumerate(book.exposures):
         if exposure.expires <= book.bar:
@@ -111,7 +140,7 @@ def advance_and_peek(book: Book, instructions: Array, until: int) -> tuple[int, 
     Returns the instructions reached, that end, and the number of deals so far.
     """
     done = advance(book, instructions, until)
-    due = instructions[done].bar if done < len(instructions) else NEVER
+    due = _due(book, instructions, done)
     return done, mark_quiet_bars(book, min(due, book.bar + 128), flag(False)), book.deal_count
 
 

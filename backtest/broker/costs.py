@@ -1,12 +1,14 @@
-"""The `costs` section, and the spread and swap of each bar."""
+"""The `costs` section, and the spread, slippage and swap of each bar."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from backtest.data.check import holds_ticks
-from backtest.data.clock import MINUTE, Calendar, day_ends, micros
-from backtest.data.instruments import Instrument
+from backtest.data.clock import MINUTE, Calendar, bar_length, day_ends, micros
+from backtest.data.instruments import Instrument, typical_spread
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.settings import Section, for_symbol
@@ -24,13 +26,14 @@ _WIDENING = np.array(
     ],
     np.int32,
 )
+WIDENING_STEP = 5 * MINUTE  # the widening is the same throughout a bar of this length
 _FX_NIGHTS = np.array([1, 1, 3, 1, 1, 0, 0])  # from Monday; Wednesday's settles the weekend
 _SUNDAY = 6
 _IMPLAUSIBLE = 30  # times the usual spread
 
 
 class Costs(Section):
-    """A number is flat. What is left out comes from the bars or the instrument."""
+    """A number is flat. What is left out comes from the bars or the instrument, and slippage from a model."""
 
     spread: NonNegativeInt | dict[str, NonNegativeInt | None] | None = None
     commission: NonNegativeFloat | dict[str, NonNegativeFloat | None] | None = None
@@ -43,16 +46,50 @@ class Costs(Section):
         return {name: cost for name, setting in self if (cost := for_symbol(setting, symbol)) is not None}
 
 
-def default_spreads(bars: pd.DataFrame, instrument: Instrument) -> Array:
-    """In points: the bars' own spread where known, or else the usual one, and never under the widened one."""
+class Spreads(NamedTuple):
+    """In points, for each bar. They differ only in bars that are longer than a step of the widening."""
+
+    least: Array
+    opening: Array
+    widest: Array
+
+
+def default_spreads(bars: pd.DataFrame, instrument: Instrument) -> Spreads:
+    """The bars' own spread where known, or else the usual one, and never under the widened one."""
     if holds_ticks(bars):  # these are the spreads that were really quoted
-        return np.rint(bars["spread"].to_numpy() / instrument.point)
-    if instrument.calendar == "fx":
-        spreads = _widened(micros(bars.index), instrument.spread)
-    else:
-        spreads = np.full(len(bars), instrument.spread, np.int32)
+        return Spreads(*[np.rint(bars["spread"].to_numpy() / instrument.point)] * 3)
+    times, usual = micros(bars.index), _usual_spreads(bars, instrument)
+    if not widens(instrument):
+        return Spreads(usual, usual, usual)
+    # The dip is the market's, so an account with a narrow spread widens by as many points as any other.
+    starts, multiples = _widening(times)
+    floors = np.where(multiples > 1, multiples * max(instrument.spread, typical_spread(instrument)), 0)
+    opening, length = np.maximum(usual, _in_force(floors, starts, times)), bar_length(times)
+    if length <= WIDENING_STEP:
+        return Spreads(opening, opening, opening)
+    least, widest, rows = opening.copy(), opening.copy(), times.searchsorted(starts, "right") - 1
+    inside = (rows >= 0) & (starts < times[rows] + length)
+    rows, later = rows[inside], np.maximum(usual[rows], floors)[inside]
+    np.minimum.at(least, rows, later)
+    np.maximum.at(widest, rows, later)
+    return Spreads(least, opening, widest)
+
+
+def widens(instrument: Instrument) -> bool:
+    """Whether its real spread opens at the rollover. A pair's does, whatever calendar it is given."""
+    return instrument.calendar == "fx" or typical_spread(instrument) > 0
+
+
+def after_rollover(times: Array) -> Array:
+    """Which of `times` lie from a rollover until the spread is back."""
+    starts, multiples = _widening(times)
+    begun = np.resize(_WIDENING[:, 0] >= 0, len(starts))
+    return _in_force(begun & (multiples > 1), starts, times)
+
+
+def _usual_spreads(bars: pd.DataFrame, instrument: Instrument) -> Array:
     if "spread" not in bars:
-        return spreads
+        return np.full(len(bars), instrument.spread, np.int32)
     own = np.rint(bars["spread"].to_numpy() / instrument.point)
     if (
         np.median(own[own > 0] if (own > 0).any() else 0) > _IMPLAUSIBLE * max(instrument.spread, 1)
@@ -62,16 +99,33 @@ def default_spreads(bars: pd.DataFrame, instrument: Instrument) -> Array:
             f"The bars' `spread` looks like points, and it should be in price. Multiply it by {instrument.point:g}, "
             "or set the instrument's usual `spread` if it really is that wide."
         )
-    return np.where(own > 0, np.where(spreads > instrument.spread, np.maximum(own, spreads), own), spreads)
+    return np.where(own > 0, own, instrument.spread)
 
 
-def _widened(times: Array, spread: int) -> Array:
+def _widening(times: Array) -> tuple[Array, Array]:
+    """When each step of the widening starts, on the days around `times`, and its multiple."""
     days = day_ends("fx", times)
     minutes, weeknight, week_open = _WIDENING.T
     reopens = (days.weekdays == _SUNDAY) | days.holidays
-    spreads = np.where(reopens[:, None], spread * week_open, spread * weeknight).ravel()
-    first_rows = times.searchsorted((days.ends[:, None] + minutes.astype(np.int64) * MINUTE).ravel())
-    return np.repeat(spreads, np.diff(first_rows, append=len(times)))
+    starts = days.ends[:, None] + minutes.astype(np.int64) * MINUTE
+    return starts.ravel(), np.where(reopens[:, None], week_open, weeknight).ravel()
+
+
+def _in_force(values: Array, starts: Array, times: Array) -> Array:
+    return np.repeat(values, np.diff(times.searchsorted(starts), append=len(times)))
+
+
+def overshoot_scales(length: int) -> dict[str, float]:
+    """The overshoot model's terms for bars of `length`, in usual ranges of such a bar.
+
+    They keep it above the true mean on martingale ticks, as `benchmarks/fills.py` measures.
+    """
+    minutes = max(length, 1) / MINUTE
+    return {
+        "least_tick": 0.1 / minutes**0.2,  # 30 ticks a minute; it falls slowly, as longer bars hide jumps
+        "greatest_tick": 2 / minutes**0.6,  # the gaps between long bars are nights, not ticks
+        "half_jump": 2.65 * max(minutes / 240, 1) ** 0.25,  # a long day is a trend more often than a jump
+    }
 
 
 def swap_nights(times: Array, calendar: Calendar) -> tuple[Array, Array]:

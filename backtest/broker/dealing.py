@@ -1,6 +1,7 @@
 """Where money moves: opening, closing and swap."""
 
 from backtest.broker.book import Book
+from backtest.broker.market import after_waiting
 from backtest.broker.records import NEVER, Reason, Record
 from backtest.broker.valuation import (
     add_position,
@@ -96,7 +97,8 @@ def _time_exit(book: Book, symbol: int, max_bars: int) -> int:
     while later - present > 1:
         middle = (present + later) // 2
         present, later = (middle, later) if openings[middle] <= book.bar else (present, middle)
-    return wide(openings[min(present + max_bars, contract.last_opening)])
+    bar = wide(openings[min(present + max_bars, contract.last_opening)])
+    return after_waiting(book.market, symbol, bar) if contract.waits else bar
 
 
 @lean_kernel

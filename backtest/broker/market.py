@@ -7,20 +7,30 @@ import numpy as np
 import pandas as pd
 
 from backtest.broker.conversion import conversion_rates
-from backtest.broker.costs import default_spreads, swap_nights
+from backtest.broker.costs import (
+    WIDENING_STEP,
+    Spreads,
+    after_rollover,
+    default_spreads,
+    overshoot_scales,
+    swap_nights,
+    widens,
+)
 from backtest.broker.records import CONTRACT, FARTHEST, NEVER, Conversion
 from backtest.broker.terms import Terms
 from backtest.data.check import PRICES, holds_ticks
-from backtest.data.clock import MINUTE, bar_length, micros
+from backtest.data.clock import DAY, MINUTE, bar_length, micros
 from backtest.data.instruments import Instrument
 from backtest.errors import InputError
-from backtest.jit import Array, frozen, inlined_kernel, kernel, prefetch, wide
+from backtest.jit import Array, frozen, inlined_kernel, kernel, lean_kernel, prefetch, wide
 from backtest.settings import for_symbol
 
 # Bid prices. EVENTS adds up these, with NIGHT for each night of swap that falls due as the bar opens.
 # A symbol is CLOSED wherever it has no bar, and also ASLEEP once it has had none for a while.
+# Orders WAIT for the spread to come back. SPREAD is a bar's least, and a WIDENED bar has others too.
 OPEN, HIGH, LOW, CLOSE, SPREAD, EVENTS = range(6)
-CLOSED, ASLEEP, BARRED, NIGHT = 1, 2, 4, 8
+CLOSED, ASLEEP, WAIT, BARRED, WIDENED, NIGHT = 1, 2, 4, 8, 16, 32
+AT_OPEN, AT_LOW = range(2)
 _STILL_QUOTED = 15 * MINUTE
 _COARSE = 100  # points; rounding a smaller price would change it by over half a percent
 
@@ -32,6 +42,9 @@ class Market(NamedTuple):
     rates: Array  # [conversions, bars], from a profit currency to the account's, known as each bar opens
     openings: Array  # symbol after symbol: the bar at which each decision bar opens, and then the end
     day_starts: Array  # the bars that open a day of the daily loss limit, and then NEVER
+    widening: (
+        Array  # [symbols, 2, bars]: the spread AT_OPEN and AT_LOW of WIDENED bars, as multiples of SPREAD
+    )
 
 
 class Bar(NamedTuple):
@@ -44,6 +57,7 @@ class Bar(NamedTuple):
     live: bool  # where a symbol has no bar, its last close stands
     awake: bool  # the broker could still close a position at that price
     barred: bool  # the rules want the symbol flat
+    widened: bool
 
 
 @inlined_kernel
@@ -57,8 +71,23 @@ def bar_at(bars: Array, symbol: int, row: int) -> Bar:
         events & CLOSED == 0,
         events & ASLEEP == 0,
         events & BARRED != 0,
+        events & WIDENED != 0,
     )
     return Bar(*(prices + rest))
+
+
+@lean_kernel
+def widened_spread(market: Market, symbol: int, row: int, where: int) -> int:
+    return round(market.bars[symbol, SPREAD, row] * market.widening[symbol, where, row])
+
+
+@lean_kernel
+def after_waiting(market: Market, symbol: int, row: int) -> int:
+    """The first bar from `row` in which the symbol trades and orders need not wait."""
+    events = market.bars[symbol, EVENTS]
+    while row < len(events) and events[row] & (CLOSED | WAIT):
+        row += 1
+    return row
 
 
 @inlined_kernel
@@ -82,12 +111,14 @@ def build_market(
         np.empty((len(traded), EVENTS + 1, len(time)), np.int32),
         np.zeros(len(traded), CONTRACT),
     )
+    coarse = any(bar_length(clock) > WIDENING_STEP for clock in clocks)
+    widening = np.zeros((len(traded), 2, len(time) * coarse), np.float32)
     rates: dict[str, Array] = {}
     openings = np.empty(sum(len(times) + 1 for times in decisions.values()), np.int32)
     first_opening, currency = 0, terms.account.currency
     for number, (symbol, frame) in enumerate(traded.items()):
         instrument, clock = terms.priced(symbol), clocks[number]
-        _lay_bars(quotes[number], time, symbol, frame, terms)
+        _lay_bars(quotes[number], widening[number], time, symbol, frame, terms)
         if instrument.currency == currency or instrument.base == currency:
             conversion = int(Conversion.NONE if instrument.currency == currency else Conversion.OWN_PRICE)
         else:
@@ -98,17 +129,23 @@ def build_market(
         last_opening = first_opening + len(decisions[symbol])
         _find_openings(openings[first_opening : last_opening + 1], time, clock, decisions[symbol])
         widest = for_symbol(terms.rules.max_spread, symbol)
+        ticks = holds_ticks(frame)
         contracts[number] = _contract(
             instrument,
+            slippage=instrument.slippage or 0,
+            overshoots=instrument.slippage is None and not ticks,
+            waits=terms.rules.wait_out_rollover,
             conversion=conversion,
             max_spread=NEVER if widest is None else widest,
-            ticks=holds_ticks(frame),
+            ticks=ticks,
             first_opening=first_opening,
             last_opening=last_opening,
+            **overshoot_scales(bar_length(clock)),
         )
         first_opening = last_opening + 1
     table = np.array(list(rates.values())).reshape(len(rates), len(time))
-    return Market(time, quotes, contracts, table, openings, np.append(terms.rules.day_starts(time), NEVER))
+    day_starts = np.append(terms.rules.day_starts(time), NEVER)
+    return Market(time, quotes, contracts, table, openings, day_starts, widening)
 
 
 def openings_of(market: Market, symbol: int) -> Array:
@@ -129,12 +166,21 @@ def rates_at(market: Market, symbol: int, rows: Array) -> Array:
     return market.rates[contract["conversion"], rows] if contract["conversion"] >= 0 else np.ones(len(rows))
 
 
+def opening_spreads(market: Market, symbol: int, rows: Array) -> Array:
+    """In points, what an order pays as each of `rows` opens."""
+    bars = market.bars[symbol]
+    spreads, widened = bars[SPREAD, rows], bars[EVENTS, rows] & WIDENED != 0
+    spreads[widened] = np.rint(spreads[widened] * market.widening[symbol, AT_OPEN, rows[widened]])
+    return spreads
+
+
 def round_trip(market: Market, symbol: int, rows: Array) -> Array:
     """The move in price that pays for the spread, and for slippage and commission on both sides."""
     contract, bars = market.contracts[symbol], market.bars[symbol]
     commission = contract["commission"] / (contract["point_value"] * rates_at(market, symbol, rows))
     commission += contract["commission_share"] * bars[CLOSE, rows]
-    return (bars[SPREAD, rows] + 2 * (contract["slippage"] + commission)) * contract["point"]
+    points = opening_spreads(market, symbol, rows) + 2 * (contract["slippage"] + commission)
+    return points * contract["point"]
 
 
 def _contract(instrument: Instrument, **fields: float) -> tuple[float, ...]:
@@ -150,7 +196,9 @@ def _contract(instrument: Instrument, **fields: float) -> tuple[float, ...]:
     )
 
 
-def _lay_bars(quotes: Array, time: Array, symbol: str, frame: pd.DataFrame, terms: Terms) -> None:
+def _lay_bars(
+    quotes: Array, widening: Array, time: Array, symbol: str, frame: pd.DataFrame, terms: Terms
+) -> None:
     instrument, clock = terms.priced(symbol), micros(frame.index)
     own = quotes if len(clock) == len(time) else np.empty((len(quotes), len(clock)), np.int32)
     for row, name in enumerate(PRICES):
@@ -159,14 +207,38 @@ def _lay_bars(quotes: Array, time: Array, symbol: str, frame: pd.DataFrame, term
                 f"{symbol}: prices from {frame['low'].min():g} to {frame['high'].max():g} do not fit the instrument's "
                 f"point of {instrument.point:g}. If these are the right bars, set `instruments.{symbol}.point`."
             )
-    flat = "spread" in terms.costs.given_for(symbol)
-    own[SPREAD] = instrument.spread if flat else default_spreads(frame, instrument)
     own[EVENTS] = BARRED * terms.rules.barred(clock) if terms.rules.flat else 0
+    if "spread" in terms.costs.given_for(symbol):
+        own[SPREAD] = instrument.spread
+    else:
+        spreads = default_spreads(frame, instrument)
+        own[SPREAD] = spreads.least
+        if spreads.widest is not spreads.least:
+            widening[:, time.searchsorted(clock)] = _widen(own, spreads)
+    if terms.rules.wait_out_rollover and widens(instrument):
+        waiting = after_rollover(clock)
+        if bar_length(clock) >= DAY and waiting.any():
+            raise InputError(
+                f"rules.wait_out_rollover: {symbol}'s daily bars all open at the rollover, so an order has no "
+                "later price to wait for. Give finer bars, and set `data.timeframe: D1`."
+            )
+        own[EVENTS, waiting] |= WAIT
     if own is not quotes:
         _spread_over(quotes, time, own, clock, max(_STILL_QUOTED, bar_length(clock)))
     if instrument.swap_long or instrument.swap_short:
         rows, nights = swap_nights(time, instrument.calendar)
         np.add.at(quotes[EVENTS], rows, (NIGHT * nights).astype(np.int32))
+
+
+def _widen(bars: Array, spreads: Spreads) -> Array:
+    """Mark the bars inside which the spread changes, and return their rows of `Market.widening`."""
+    widened = spreads.widest > spreads.least
+    bars[EVENTS, widened] |= WIDENED
+    bars[SPREAD] = np.maximum(bars[SPREAD], widened)  # a multiple of nothing would be nothing
+    # A low that is this near the price at the rollover may be the dip, in which the ask did not fall.
+    near = np.where(spreads.opening > spreads.least, bars[OPEN], bars[CLOSE])
+    at_low = np.where(near - bars[LOW] <= spreads.widest - spreads.least, spreads.widest, spreads.least)
+    return np.array([spreads.opening, at_low]) / np.maximum(bars[SPREAD], 1)
 
 
 @kernel

@@ -106,16 +106,17 @@ def withdraw(book: Book, slot: int, status: Status) -> None:
 
 
 @lean_kernel
-def set_off(book: Book, slot: int, quote: int, travel: int) -> None:
-    """The market has reached a pending order at `quote`. A limit never slips."""
+def set_off(book: Book, slot: int, quote: int, past: int, travel: int) -> None:
+    """The market has reached a pending order at `quote`, and overshot it by `past`. A limit never slips."""
     waiting = book.pending[slot]
     symbol, side = wide(waiting.symbol), (1 if waiting.lots > 0 else -1)
     contract = book.contracts[symbol]
-    if waiting.stop and waiting.limit and side * (quote - waiting.limit) > 0:
+    if waiting.stop and waiting.limit and side * (quote - waiting.limit) + past > 0:
         waiting.stop = 0  # a limit order from here on
+        waiting.bar = book.bar + (past > 0)  # the prices on its side of a jump came before the jump
         sum_exposure(book, symbol)
         return
-    steps, slippage = waiting.lots / contract.lot_step, 0 if waiting.limit else contract.slippage
+    steps, slippage = waiting.lots / contract.lot_step, past + (0 if waiting.limit else contract.slippage)
     withdraw(book, slot, fill(book, waiting, book.orders[waiting.ticket], steps, quote, slippage, travel))
 
 

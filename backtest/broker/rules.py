@@ -39,6 +39,7 @@ class Rules(Section):
     timezone: str = "UTC"  # of the day's start and of the windows
     flat: tuple[str, ...] = ()  # such as "Fri 16:55 - Sun 17:05", or "23:50 - 00:10" for every day
     max_spread: NonNegativeInt | dict[str, NonNegativeInt | None] | None = None
+    wait_out_rollover: bool = False  # defer orders until the spread is back
 
     _is_zone = field_validator("timezone")(check_zone)
 

@@ -3,8 +3,9 @@
 from backtest.broker.book import Book
 from backtest.broker.dealing import close_position
 from backtest.broker.limits import enforce_limits
-from backtest.broker.market import bar_at
+from backtest.broker.market import AT_LOW, bar_at, widened_spread
 from backtest.broker.orders import close
+from backtest.broker.overshoot import overshoot
 from backtest.broker.pending import set_off, withdraw
 from backtest.broker.records import Fills, Reason, Record, Status
 from backtest.broker.valuation import (
@@ -50,7 +51,7 @@ def trigger_at_open(book: Book, symbol: int) -> None:
         event, slot, _, level = _next_trigger(book, symbol, exposure.bid, flag(True))
         if event == _NOTHING:
             return
-        _fire(book, event, slot, level if at_level else exposure.bid, wide(0))
+        _fire(book, event, slot, level if at_level else exposure.bid, wide(0), wide(0))
 
 
 @lean_kernel
@@ -61,6 +62,10 @@ def walk_bar(book: Book) -> None:
             bar = bar_at(book.market.bars, symbol, book.bar)
             if leg == 0:
                 exposure.low_first = _low_comes_first(book, symbol)
+                if bar.widened:
+                    ask = bar.low + widened_spread(book.market, symbol, book.bar, wide(AT_LOW))
+                    exposure.least_ask = min(ask, bar.open + exposure.spread, bar.close + bar.spread)
+                    exposure.spread = bar.spread
             goal = bar.close if leg == 2 else bar.low if exposure.low_first == (leg == 0) else bar.high
             if exposure.live and is_active(exposure):
                 _move(book, symbol, wide(goal))
@@ -91,30 +96,53 @@ def _move(book: Book, symbol: int, goal: int) -> None:
     travel = 1 if goal > exposure.bid else -1
     while is_active(exposure):
         start = exposure.bid
-        event, slot, end, _ = _next_trigger(book, symbol, goal, flag(False))
+        event, slot, end, level = _next_trigger(book, symbol, goal, flag(False))
         exposure.bid = end
-        if is_exposed(exposure) and equity(book) <= least_equity(book):
-            exposure.bid = _ruinous_bid(book, exposure, start, end)
-        note_quote(exposure)
+        ruined = is_exposed(exposure) and equity(book) <= least_equity(book)
+        exposure.bid = _ruinous_bid(book, exposure, start, end) if ruined else end
         if event != _NOTHING and exposure.bid == end:
             if event != _PENDING:
                 _judge(book, book.positions[slot], start != end)
-            _fire(book, event, slot, end, travel)
+            _cross(book, symbol, event, slot, level, goal, travel)
+        else:
+            if ruined:  # the broker's own stop overshoots like any other
+                exposure.bid += travel * overshoot(book, symbol, abs(goal - exposure.bid))
+            note_quote(exposure)
         enforce_limits(book)
         if event == _NOTHING and exposure.bid == goal:
             return
 
 
 @lean_kernel
-def _fire(book: Book, event: int, slot: int, bid: int, travel: int) -> None:
+def _cross(book: Book, symbol: int, event: int, slot: int, level: int, goal: int, travel: int) -> None:
+    """Fill a level that the bid has reached on its way to `goal`. The tick that crosses a stop lands past it."""
+    exposure, past = book.exposures[symbol], 0
+    bid, newborn = exposure.bid, event != _PENDING and book.positions[slot].born == book.bar
+    if event == _TARGET or (event == _PENDING and not book.pending[slot].stop):
+        bid = bid if newborn else level  # it gains nothing from an overshoot that passed it
+    elif (event == _PENDING or not _stillborn(book, book.positions[slot])) and travel * (bid - level) >= 0:
+        if newborn and book.positions[slot].rising != (travel > 0):
+            # It is stopped on the way back, and the extreme on that side may have come before it was opened.
+            close = bar_at(book.market.bars, symbol, book.bar).close
+            goal = min(goal, close) if travel > 0 else max(goal, close)
+        past = max(overshoot(book, symbol, travel * (goal - level)) - travel * (bid - level), 0)
+        exposure.bid += travel * past
+    note_quote(exposure)
+    _fire(book, event, slot, bid, past, travel)
+
+
+@lean_kernel
+def _fire(book: Book, event: int, slot: int, bid: int, past: int, travel: int) -> None:
     """Only a stop slips: a target is a limit order."""
     if event == _PENDING:
         order = book.pending[slot]
-        set_off(book, slot, bid + (book.exposures[order.symbol].spread if order.lots > 0 else 0), travel)
+        set_off(
+            book, slot, bid + (book.exposures[order.symbol].spread if order.lots > 0 else 0), past, travel
+        )
         return
     position = book.positions[slot]
     quote = bid + (0 if position.side > 0 else book.exposures[position.symbol].spread)
-    slippage = book.contracts[position.symbol].slippage if event == _STOP else 0
+    slippage = past + book.contracts[position.symbol].slippage if event == _STOP else 0
     close_position(book, slot, position.volume, quote, slippage, Reason.SL if event == _STOP else Reason.TP)
 
 
@@ -134,14 +162,15 @@ def _next_trigger(book: Book, symbol: int, goal: int, at_open: bool) -> tuple[in
         if position.symbol != symbol:
             continue
         offset = 0 if position.side > 0 else exposure.spread
-        event = _reached(position, low + offset, high + offset)
+        lowest = low if position.side > 0 else max(low + offset, exposure.least_ask)
+        event = _reached(position, lowest, high + offset)
         if event != _NOTHING and not (at_open or book.fills == Fills.MT5 or _stillborn(book, position)):
             # With several positions no one path is worst or best for all, so each is held to its own outcome.
             event = _outcome(book, position, book.fills == Fills.WORST)
             on_the_way = (
-                _stopped(position, low + offset, high + offset)
+                _stopped(position, lowest, high + offset)
                 if event == _STOP
-                else _taken(position, low + offset, high + offset)
+                else _taken(position, lowest, high + offset)
             )
             event = event if on_the_way else _NOTHING
         if event == _NOTHING:
@@ -155,7 +184,13 @@ def _next_trigger(book: Book, symbol: int, goal: int, at_open: bool) -> tuple[in
         price, rising = pending_level(order)
         level = price - (exposure.spread if order.lots > 0 else 0)
         distance = level - bid if rising else bid - level
-        if order.symbol == symbol and (level <= high if rising else level >= low) and distance < nearest:
+        reached = (
+            level <= high if rising else level >= low and (order.lots < 0 or price >= exposure.least_ask)
+        )
+        if reached and order.bar > book.bar:  # a stop-limit that a jump has passed is sure only of the close
+            close = bar_at(book.market.bars, symbol, book.bar).close
+            reached = level <= close if rising else level >= close
+        if order.symbol == symbol and reached and distance < nearest:
             first, first_slot, first_level, nearest = _PENDING, slot, level, distance
     return first, first_slot, first_level if nearest > 0 else bid, first_level
 
@@ -194,6 +229,8 @@ def _outcome(book: Book, position: Record, worst: bool) -> int:
     bar = bar_at(book.market.bars, position.symbol, book.bar)
     offset = 0 if position.side > 0 else bar.spread
     low, high = bar.low + offset, bar.high + offset
+    if position.side < 0:
+        low = max(low, book.exposures[position.symbol].least_ask)
     sure_low, sure_high = low, high
     if position.born == book.bar:
         sure_low, sure_high = (bar.close + offset, high) if position.rising else (low, bar.close + offset)
@@ -218,7 +255,11 @@ def _settle_newborn(book: Book, symbol: int) -> None:
             event = _outcome(book, position, book.fills == Fills.WORST)
             if event != _NOTHING and book.fills != Fills.MT5:
                 offset = 0 if position.side > 0 else book.exposures[symbol].spread
-                _fire(book, event, slot, (position.sl if event == _STOP else position.tp) - offset, wide(0))
+                level, past = (position.sl if event == _STOP else position.tp) - offset, 0
+                if event == _STOP:
+                    close = bar_at(book.market.bars, symbol, book.bar).close
+                    past = overshoot(book, symbol, position.side * (level - close))
+                _fire(book, event, slot, level, past, wide(0))
                 enforce_limits(book)
         slot += book.position_count == count
 

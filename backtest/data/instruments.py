@@ -27,7 +27,7 @@ class Instrument(Section):
     lot_step: PositiveFloat = 0.01
     stops_level: NonNegativeInt = 0  # points
     spread: NonNegativeInt  # points
-    slippage: NonNegativeInt = 0  # points
+    slippage: NonNegativeInt | None = None  # points; without it, stops overshoot by the broker's model
     commission: NonNegativeFloat = 0  # account currency per lot and side
     commission_percent: NonNegativeFloat = 0  # of each deal's value
     swap_long: float = 0  # points a night
@@ -78,6 +78,14 @@ def _built_in_terms(symbol: str) -> dict[str, Any]:
     if name[:6] in known:
         return known[name[:6]]
     return known["stock"] if re.fullmatch(r"[A-Z]{1,5}([.-][A-Z])?", name) else {}
+
+
+def typical_spread(instrument: Instrument) -> int:
+    """In the instrument's points, the built-in spread of the FX pair or metal that it is; 0 for anything else."""
+    known = _built_in_terms(f"{instrument.base}{instrument.currency}")
+    if not known or known.get("calendar", "fx") != "fx":
+        return 0
+    return round(known["spread"] * known["point"] / instrument.point)
 
 
 def pairs_between(one: str, other: str) -> list[str]:

@@ -15,7 +15,7 @@ EURUSD = find_instrument("EURUSD")
 
 def spreads(*times, own=None):
     bars = candles(*[1.1] * len(times), times=list(times))
-    return default_spreads(bars if own is None else bars.assign(spread=own), EURUSD).tolist()
+    return default_spreads(bars if own is None else bars.assign(spread=own), EURUSD).opening.tolist()
 
 
 def test_the_default_spread_widens_at_the_rollover_and_more_as_the_week_opens():
@@ -28,6 +28,22 @@ def test_the_default_spread_widens_at_the_rollover_and_more_as_the_week_opens():
 def test_the_bars_own_spread_is_used_unless_missing_or_under_the_widening():
     times = "2024-01-09 12:00", "2024-01-09 12:01", "2024-01-09 22:00"
     assert spreads(*times, own=[0.00003, 0, 0.00003]) == [3, 12, spreads(times[2])[0]]
+
+
+@pytest.mark.parametrize(
+    ("terms", "expected"),
+    [
+        ({"spread": 2, "commission": 3.5}, [2, 72]),
+        ({"spread": 0, "calendar": "crypto"}, [0, 72]),
+        ({"spread": 20, "point": 1e-6}, [20, 720]),
+        ({"spread": 20}, [20, 120]),
+    ],
+)
+def test_the_widening_is_a_floor_whatever_the_usual_spread(terms, expected):
+    bars = candles(1.1, 1.1, times=["2024-01-09 12:00", "2024-01-09 22:00"])
+    assert (
+        default_spreads(bars, find_instrument("EURUSD.r", {"EURUSD.r": terms})).opening.tolist() == expected
+    )
 
 
 def test_a_spread_in_points_is_not_taken_for_a_price():

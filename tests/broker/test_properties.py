@@ -45,7 +45,7 @@ costs = st.fixed_dictionaries(
         "commission": st.sampled_from([0, 3.33]),
         "swap_long": st.just(-7.1),
         "swap_short": st.just(1.9),
-        "slippage": st.integers(0, 3),
+        "slippage": st.none() | st.integers(0, 3),
     }
 )
 
@@ -96,7 +96,7 @@ def test_money_is_conserved_to_the_cent(bars, script, costs, terms):
 
 @given(markets, scripts, costs, terms.filter(lambda terms: terms["fills"] != "mt5"))
 def test_fills_lie_within_the_bar(bars, script, costs, terms):
-    result = trade(bars, script, costs | {"slippage": 0}, terms)
+    result = trade(bars, script, costs | {"slippage": None if costs["slippage"] is None else 0}, terms)
     deals = result.deals
     bid = deals["price"].to_numpy() - 1e-5 * costs["spread"] * (deals["action"] == "buy").to_numpy()
     assert (bid >= bars["low"][deals["time"]].to_numpy() - 1e-9).all()
