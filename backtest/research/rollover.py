@@ -6,10 +6,12 @@ Bid prices dip around 17:00 New York because the real spread opens. Nobody can b
 import numpy as np
 import pandas as pd
 
+from backtest.broker.costs import default_spreads, widens
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import CLOSE, OPEN, SPREAD
 from backtest.data.check import holds_ticks
-from backtest.data.clock import HOUR, bar_length, day_ends, micros
+from backtest.data.clock import BROKER_CLOCK, DAY, HOUR, bar_length, day_ends, local_to_utc, micros, stamps
+from backtest.data.zones import has_times_of_day
 from backtest.engine.stage import Stage
 from backtest.jit import Array
 
@@ -45,47 +47,83 @@ def rollover_cause(ledger: Ledger, stage: Stage) -> str | None:
 
 def rollover_cost_note(ledger: Ledger, stage: Stage) -> str | None:
     """A sentence, if the rollover's widening is a notable part of the spread that the run paid."""
-    deals, extra = ledger.logs.deals, 0.0
+    deals, extra, daily = ledger.logs.deals, 0.0, False
     for number, symbol in enumerate(stage.symbols):
-        if stage.instruments[symbol].calendar == "fx":
-            own, spreads = deals[deals["symbol"] == number], stage.market.bars[number, SPREAD]
-            extra += np.sum(own["spread"] * (1 - np.median(spreads) / np.maximum(spreads[own["bar"]], 1)))
-    if extra <= _NOTABLE * deals["spread"].sum():
+        own = deals[(deals["symbol"] == number) & _nights(stage.market.time[deals["bar"]])[1]]
+        if len(own) and widens(stage.instruments[symbol]):
+            extra += np.sum(
+                own["spread"] - _per_point(own) * np.median(stage.market.bars[number, SPREAD]) / 2
+            )
+            daily |= _bar_length(stage, number) >= DAY
+    if stage.terms.rules.wait_out_rollover or extra <= _NOTABLE * deals["spread"].sum():
         return None
     return (
         f"Spreads that widen at the rollover, 17:00 New York, cost {extra / 100:,.2f} more than usual ones: "
-        "set `rules.wait_out_rollover: true` to defer orders until the spread is back."
+        f"{'give finer bars and ' if daily else ''}set `rules.wait_out_rollover: true` to defer orders until "
+        "the spread is back."
     )
 
 
 def _hides_its_ask(stage: Stage, symbol: str) -> bool:
     quoted = holds_ticks(stage.finest[symbol]) and "spread" not in stage.terms.costs.given_for(symbol)
-    return stage.instruments[symbol].calendar == "fx" and not quoted
+    return widens(stage.instruments[symbol]) and not quoted
+
+
+def _bar_length(stage: Stage, number: int) -> int:
+    return bar_length(micros(stage.finest[stage.symbols[number]].index))
 
 
 def _rollover_trades(ledger: Ledger, stage: Stage, number: int) -> pd.DataFrame:
-    """The symbol's trades that open or close at a rollover, with what each gained while it lasted."""
-    deals, time, bars = ledger.logs.deals, stage.market.time, stage.market.bars[number]
+    """The symbol's trades that open or close at a rollover, with what each gained by it."""
+    deals = ledger.logs.deals
     exits = deals[deals["exit"]]
     exits, profits = exits[exits["symbol"] == number], ledger.profits[exits["symbol"] == number]
     entries = deals[exits["ticket"]]
-    (opened, opens_in), (closed, closes_in) = _nights(time[entries["bar"]]), _nights(time[exits["bar"]])
-    if bar_length(micros(stage.finest[stage.symbols[number]].index)) > _AFTER:
-        # All that such long bars show of the dip is the gap at their open.
-        closes_in &= np.abs(exits["price"] - bars[OPEN, exits["bar"]]) <= bars[SPREAD, exits["bar"]]
-        after, before = (bars[CLOSE, np.maximum(own["bar"] - 1, 0)] for own in (entries, exits))
-        whole = np.zeros(len(exits), bool)
+    (opened, opens_in), (closed, closes_in) = (
+        _nights(stage.market.time[own["bar"]]) for own in (entries, exits)
+    )
+    per_point = _per_point(exits) / 100
+    if _bar_length(stage, number) > _AFTER:
+        (opens_in, on_entry), (closes_in, on_exit) = (
+            _hidden_dips(own, stage, number) for own in (entries, exits)
+        )
+        gains = per_point * (on_entry + on_exit)
     else:
+        bars, time = stage.market.bars[number], stage.market.time
+        ask = (exits["side"] < 0) * np.median(bars[SPREAD])  # a short is closed there
         after, before = (
-            bars[CLOSE, np.maximum(time.searchsorted(edge) - 1, 0)]
+            ask + bars[CLOSE, np.maximum(time.searchsorted(edge) - 1, 0)]
             for edge in (opened + _AFTER, closed - _BEFORE)
         )
-        whole = opens_in & closes_in & (opened == closed)
-    ask = (exits["side"] < 0) * int(np.median(bars[SPREAD]))  # a short is closed there
-    points = opens_in * (after + ask - exits["entry_price"]) + closes_in * (exits["price"] - before - ask)
-    gains = exits["side"] * points * exits["entry_value"] / exits["entry_price"] / 100
-    columns = {"night": np.where(opens_in, opened, closed), "gain": np.where(whole, profits, gains)}
-    return pd.DataFrame(columns | {"profit": profits})[opens_in | closes_in]
+        points = opens_in * (after - exits["entry_price"]) + closes_in * (exits["price"] - before)
+        gains = np.where(
+            opens_in & closes_in & (opened == closed), profits, per_point * exits["side"] * points
+        )
+    trades = pd.DataFrame({"night": np.where(opens_in, opened, closed), "gain": gains, "profit": profits})
+    return trades[opens_in | closes_in]
+
+
+def _hidden_dips(deals: Array, stage: Stage, number: int) -> tuple[Array, Array]:
+    """Which deals may lie in a dip that long bars do not show, and their gain: it is half the widening deep."""
+    symbol, bars = stage.symbols[number], stage.market.bars[number]
+    times = micros(stage.finest[symbol].index)
+    rows = times.searchsorted(stage.market.time[deals["bar"]], "right") - 1
+    if not has_times_of_day(times) and not (stamps(times).day_of_week == 6).any():
+        times = local_to_utc(times, BROKER_CLOCK)  # five dates a week are a broker's days
+    spreads = default_spreads(pd.DataFrame(index=stamps(times)), stage.instruments[symbol])
+    widening, at_open = (spreads.widest - spreads.least)[rows], (spreads.opening > spreads.least)[rows]
+    buys, per_point = (deals["side"] > 0) != deals["exit"], _per_point(deals)
+    paid = buys * 2 * deals["spread"] / per_point
+    bid = np.rint(deals["price"] - paid - np.where(buys, 1, -1) * deals["slippage"] / per_point)
+    opens, closes = bars[OPEN, deals["bar"]], bars[CLOSE, deals["bar"]]
+    depth = np.where(at_open, opens, closes) - bid
+    inside = (widening > 0) & (depth >= 0) & (depth <= widening) & (at_open | (bid != opens))
+    return inside, inside * np.where(buys, widening / 2 - paid + np.median(bars[SPREAD]), -widening / 2)
+
+
+def _per_point(deals: Array) -> Array:
+    """In cents."""
+    return deals["entry_value"] / np.where(deals["exit"], deals["entry_price"], deals["price"])
 
 
 def _nights(times: Array) -> tuple[Array, Array]:

@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 
 from backtest import Signals, Strategy, run
+from backtest.data.clock import DAY, HOUR
+from backtest.data.resample import resample
 from backtest.research.rollover import rollover_cause, rollover_cost_note
 
 
@@ -24,14 +26,14 @@ def market(dip=25, drift=0.0):
     )
 
 
-def clock_trade(bars, start, side, held, symbol="EURUSD", **sections):
+def clock_trade(bars, start, side, held, take=0, symbol="EURUSD", **sections):
     """Enters at `start` o'clock in New York each day, for `held` bars."""
     step = bars.index.to_series().diff().median()
 
     class Clock(Strategy):
         def signals(self, bars):
             due = minutes_of(bars.shift(freq=step)) == round(60 * start)
-            return Signals(entries=side * due, lots=1, max_bars=held)
+            return Signals(entries=side * due, lots=1, max_bars=held, tp_points=take)
 
     return run(Clock, {symbol: bars}, check=False, **sections)
 
@@ -64,3 +66,41 @@ def test_a_profit_made_at_other_hours_is_not_the_rollovers(start, held):
 @pytest.mark.parametrize(("start", "noted"), [(17, True), (9, False)])
 def test_the_cost_of_trading_at_the_rollover_is_named(start, noted):
     assert bool(note(clock_trade(market(), start, 1, 48))) == noted
+
+
+@pytest.mark.parametrize("length", [4 * HOUR, DAY])
+def test_long_bars_hide_the_dip_that_they_open_in(length):
+    bars = resample(market().assign(volume=0.0), length, "fx")
+    assert "rollover" in cause(clock_trade(bars, 17, 1, 1, take=20, costs={"spread": 0}))
+
+
+def test_so_do_daily_bars_that_give_only_their_dates():
+    bars = resample(market().assign(volume=0.0), DAY, "fx")
+
+    class Daily(Strategy):
+        def signals(self, bars):
+            return Signals(entries=1, lots=1, max_bars=1, tp_points=10)
+
+    assert "rollover" in cause(run(Daily, {"EURUSD": bars.set_axis(bars.index.ceil("D"))}, check=False))
+
+
+def test_deciding_at_the_rollover_is_noted_until_orders_wait_it_out():
+    class Flip(Strategy):
+        def signals(self, bars):
+            return Signals(lots=0.1 * (-1) ** np.arange(len(bars)))
+
+    def noted(bars, **sections):
+        return note(run(Flip, {"EURUSD": bars}, data={"timeframe": "D1"}, check=False, **sections))
+
+    assert ": set `rules.wait_out_rollover: true`" in noted(market())
+    assert "give finer bars" in noted(resample(market().assign(volume=0.0), DAY, "fx"))
+    assert noted(market(), rules={"wait_out_rollover": True}) is None
+    assert noted(market(), costs={"spread": 12}) is None
+
+
+@pytest.mark.parametrize("symbol", ["EURUSD", "GBPUSD"])
+def test_a_short_into_the_real_dip_loses_on_a_raw_account_and_is_withheld_on_a_flat_spread(real_bars, symbol):
+    trade = real_bars(symbol).loc["2024"], 16 + 55 / 60, -1, 7, 0, symbol
+    raw = clock_trade(*trade, instruments={symbol: {"spread": 2, "commission": 3.5}})
+    assert raw.metrics["net_profit"] < 0
+    assert "rollover" in cause(clock_trade(*trade, costs={"spread": 2}))
