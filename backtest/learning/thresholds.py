@@ -9,6 +9,7 @@ from backtest.jit import Array
 
 Rule = TypeVar("Rule")
 _QUANTILES = (0.5, 0.7, 0.8, 0.9, 0.95, 0.98)
+_FEWEST_BARS = 300  # above a threshold. Fewer may be one episode, which a test need not repeat
 # A model with no edge loses least by barely trading, and a test of a few trades shows nothing.
 _ENOUGH_TRADES, _ENOUGH_SHARE = 150, 0.25  # the share is of the most trades that any rule made
 
@@ -16,7 +17,8 @@ _ENOUGH_TRADES, _ENOUGH_SHARE = 150, 0.25  # the share is of the most trades tha
 def thresholds_among(conviction: Array) -> list[float]:
     """Zero, and quantiles of the model's own conviction, so that each lets some bars through."""
     known = conviction[np.isfinite(conviction)]
-    return sorted({0.0, *(np.quantile(known, _QUANTILES).tolist() if len(known) else ())})
+    shares = [share for share in _QUANTILES if (1 - share) * len(known) >= _FEWEST_BARS]
+    return sorted({0.0, *(float(np.quantile(known, share)) for share in shares)})
 
 
 def most_profitable(tried: Mapping[Rule, Mapping[str, Any]]) -> Rule:

@@ -77,7 +77,7 @@ def test_leaking_features_and_rules_are_caught():
 
 def test_the_threshold_is_chosen_on_validation_unless_given():
     chosen = run(Mine(epochs=2), market())
-    assert chosen.description["models"]["SYNTH"]["validation"]["rules_tried"] == 7
+    assert chosen.description["models"]["SYNTH"]["validation"]["rules_tried"] == 4
     assert run(Mine(epochs=2, threshold=1000), market()).metrics["trades"] == 0 < chosen.metrics["trades"]
 
 

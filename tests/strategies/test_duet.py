@@ -96,7 +96,7 @@ def test_it_runs_without_volume_on_two_symbols_and_repeats_exactly():
     first, second = (run("duet", bars, params=DUET) for _ in range(2))
     pd.testing.assert_frame_equal(first.deals, second.deals)
     assert second.description["models"]["EURUSD"]["reused"]
-    assert first.description["models"]["SYNTH"]["validation"]["rules_tried"] > 5
+    assert first.description["models"]["SYNTH"]["validation"]["rules_tried"] >= 5
     assert [len(mask) for mask in first.description["diagnostics"]["SYNTH"]["mask"]] == [45, 135]
 
 

@@ -9,7 +9,7 @@ from tests.learning.small import AMCT, DUET, PVA, STOCKFORMER
 
 ACTOR = {"epochs": 2, "epoch_size": 12_000, "batch_size": 64}
 MODELS = {
-    "duet": DUET | ACTOR,
+    "duet": DUET | ACTOR | {"window": 60},
     "amct": AMCT | ACTOR,
     "pva": PVA | {"window": 8, "epoch_size": 12_000, "learning_rate": 0.003},
     "stockformer": STOCKFORMER | {"epoch_size": 12_000},
@@ -37,6 +37,11 @@ def test_it_recovers_most_of_a_weak_linear_edge(model):
     assert 0.52 < found["baseline_accuracy"] < 0.57
     assert found["direction_accuracy"] - 0.5 > 0.75 * (found["baseline_accuracy"] - 0.5)
     assert found["trades"] >= 50
+
+
+def test_so_does_duet_at_its_shortest_window():
+    found = metrics("duet", "weak", window=30, epochs=1)
+    assert found["rank_ic"] > 0.75 * found["baseline_rank_ic"] > 0
 
 
 @pytest.mark.parametrize("model", ["duet", "pva", "stockformer"])
