@@ -27,6 +27,7 @@ def find_causes(
         rollover_cause(ledger, stage),
         _no_skill(metrics),
         _losses_not_taken(metrics, evidence),
+        _kind_fills(metrics, evidence),
         _near_ruin(metrics),
         _not_reproduced(metrics, evidence),
     ]
@@ -59,6 +60,17 @@ def _losses_not_taken(metrics: Mapping[str, Any], evidence: Mapping[str, Any]) -
             f"{worst}, and a few more like it would take all the profit"
         )
     return None
+
+
+def _kind_fills(metrics: Mapping[str, Any], evidence: Mapping[str, Any]) -> str | None:
+    """Against the replay on the run's own terms, so that only the difference in fills counts."""
+    own, default = metrics["net_profit"] + evidence["replay_error"], evidence["default_fills"]
+    if default >= own or not (default < own / 2 or default < evidence["hidden_risk"]["least_profit"] <= own):
+        return None
+    return (
+        "its fills are kinder than ticks would give, as when a stop is filled at its own price inside a jump: "
+        f"with `fills: worst` and `slippage: null`, the same orders make {default:+,.2f}"
+    )
 
 
 def _near_ruin(metrics: Mapping[str, Any]) -> str | None:

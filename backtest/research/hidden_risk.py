@@ -12,6 +12,7 @@ import numpy as np
 from backtest.broker.book import BALANCE, EQUITY, EQUITY_LOW
 from backtest.broker.ledger import Ledger
 from backtest.jit import Array
+from backtest.research.verdict import CONFIDENCE
 
 _LARGER = 1.05  # less is only rounding, or rebalancing
 _AFTER_LOSSES, _DEVIATIONS = 0.8, 2.5  # of all increases in size; and how far that must be from chance
@@ -31,6 +32,7 @@ def hidden_risk(ledger: Ledger, hurdle: float) -> dict[str, Any]:
     worst = max((balance - marks[EQUITY_LOW]).max(), -ledger.position_profits.min(initial=0))
     return {
         "bar_confidence": NormalDist().cdf(float(steps.sum()) / deviation - hurdle) if deviation else None,
+        "least_profit": round((hurdle + NormalDist().inv_cdf(CONFIDENCE)) * deviation, 2),  # that would pass
         "worst_loss": round(float(worst), 2),
         "size_grows_with_losses": size_grows_with_losses(ledger.logs.deals),
     }

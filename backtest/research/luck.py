@@ -44,6 +44,7 @@ def assess_luck(
         "buy_and_hold": buy_and_hold(ledger, stage),
         "rollover_cost": rollover_cost_note(ledger, stage),
         "replay_error": replay.error if replay else 0.0,
+        "default_fills": replay and replay.under_default_fills(),
         "fills": replay and replay.under_fills(),
         "spread": replay and replay.against_spread(),
         "random_entries": replay and random_entries(ledger, stage),

@@ -35,6 +35,15 @@ class Replay:
             for fills in (Fills.WORST, Fills.BEST)
         }
 
+    def under_default_fills(self) -> float:
+        """With `fills: worst` and `slippage: null`, under which stops overshoot as they would on ticks."""
+        markets = [market._replace(contracts=market.contracts.copy()) for market in self._markets]
+        for market in markets:
+            on_bars = ~market.contracts["ticks"]
+            market.contracts["overshoots"] = on_bars
+            market.contracts["slippage"][on_bars] = 0
+        return self._send(markets, Fills.WORST)[0]
+
     def against_spread(self) -> dict[str, Any]:
         """Multiples are of the run's spread, or of the instruments' usual one if the run paid none."""
         paid = any(own.deals["spread"].any() for _, own, _ in self._parts)

@@ -7,7 +7,16 @@ from backtest import Signals, Strategy, run, simulate_bars
 from backtest.broker.records import Fills
 from backtest.reports.wording import cautions
 from backtest.research.sharpe import luckiest_sharpe
-from benchmarks.verdict import FAMILIES, Coin, Grid, HedgedGrid, Martingale, count_favourable, martingale
+from benchmarks.verdict import (
+    FAMILIES,
+    Coin,
+    Grid,
+    HedgedGrid,
+    Martingale,
+    Straddle,
+    count_favourable,
+    martingale,
+)
 from tests.reports.runs import CoinFlip, Momentum
 from tests.scenes import FREE, candles, play
 
@@ -21,7 +30,7 @@ def verdict_of(result):
     return result.luck()["verdict"]
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if "true" not in name and "news" not in name])
+@pytest.mark.parametrize("family", [name for name in FAMILIES if "true" not in name])
 def test_no_family_without_an_edge_is_often_believed(family):
     tests, most = (1, 0) if "best of" in family else (8, 1)
     assert count_favourable(FAMILIES[family], range(tests), FREE) <= most
@@ -122,6 +131,14 @@ def test_a_skipped_look_ahead_check_is_made_up_before_a_favourable_verdict(trend
     assert verdict_of(honest)["favourable"]
     assert verdict_of(peeking)["grade"] == "withheld"
     assert "look-ahead check was off, and it does not pass" in verdict_of(peeking)["reason"]
+
+
+@pytest.mark.parametrize("terms", [{"costs": FREE}, {"costs": {"slippage": 2}}, {"fills": "mt5"}])
+def test_a_profit_from_stops_that_never_overshoot_is_not_believed(terms):
+    result = run(Straddle, {"EURUSD": martingale(0, days=63, news=400)}, check=False, **terms)
+    verdict = verdict_of(result)
+    assert verdict["checks"]["deflated_sharpe"]
+    assert (verdict["favourable"], "kinder than ticks" in verdict["reason"]) == (False, True)
 
 
 def test_a_test_that_precedes_its_training_is_not_favourable(trending):
