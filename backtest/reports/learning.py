@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+_HARDLY_ANY = 0.02  # as a share of the forecasts
 _HELD_BACK = {
     "no_features": "had no whole window of features",
     "threshold": "fell short of the threshold",
@@ -58,7 +59,7 @@ def _cost(beaten: float, wishes: Counter[str]) -> str | None:
     anyway = ", so it traded its most confident bars all the same" if wishes["wanted"] else ""
     if not beaten:
         return f"No forecast was as large as the cost of a trade{anyway}."
-    if 2 * beaten * wishes["bars"] < wishes["wanted"]:
+    if beaten < min(_HARDLY_ANY, wishes["wanted"] / wishes["bars"] / 2):
         return f"Only {beaten:.2%} of forecasts were as large as the cost of a trade{anyway}."
     return None
 
