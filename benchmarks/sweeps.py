@@ -15,7 +15,6 @@ import numpy as np
 from backtest import Signals, Strategy, optimise, run, simulate_bars, sweep
 from backtest.api.loading import find_strategy
 from backtest.data.sources import Data, load_dataset
-from benchmarks.actor_edge import EDGE, EDGE_BARS
 from benchmarks.timing import best_time, peak_megabytes
 from benchmarks.workload import FREE, SPLIT
 
@@ -57,7 +56,7 @@ def overfitting(_):
     for name, costs in (("without costs", FREE), ("with costs", {})):
         walks = [probability(costs, random_walk=True, seed=seed) for seed in range(20)]
         print(f"20 random walks {name}: mean {np.mean(walks):.2f}, from {min(walks):.2f} to {max(walks):.2f}")
-    print(f"The planted edge without costs: {probability(FREE, edge=EDGE, edge_bars=EDGE_BARS):.2f}")
+    print(f"The planted edge without costs: {probability(FREE, edge=0.15):.2f}")
 
 
 def network(bars):

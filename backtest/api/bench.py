@@ -158,6 +158,15 @@ class Bench:
             vars(own).update(plan.state)
         return Fitted(copies, shared[0].models)
 
+    def refitted(self, plan: Plan) -> Fitted | None:
+        """The same with the rule tuned for this plan, as a later run of it, `predict` and `export` will have it."""
+        shared = self.fitted(plan)
+        if not (
+            shared and plan.network and plan.state and all(one["folder"] for one in shared.models.values())
+        ):
+            return shared
+        return self._backtest(self._training[plan.network].sections)[0].fit(self.variant(plan))
+
     def measure(self, plan: Plan) -> Outcome:
         """When choosing, a variant that fails is recorded. Otherwise its error is raised."""
         try:

@@ -91,7 +91,7 @@ def choose_and_test(
     if judged is unlimited and winning_job.rules.total_loss is None:
         rules = winning_job.rules.model_copy(update={"total_loss": job.rules.total_loss})
         winning_job = winning_job.model_copy(update={"rules": rules})
-    result = Backtest(winning_job, variant, winning_data, balance).run(variant, bench.fitted(winner))
+    result = Backtest(winning_job, variant, winning_data, balance).run(variant, bench.refitted(winner))
     table = pd.DataFrame(
         [
             {**combination, **(outcome.metrics or {}), "excluded": why, "error": outcome.error}

@@ -28,6 +28,7 @@ def momentum(seen=None, failing=(), killing=()):
             if seen is not None:
                 seen.append((self.lag, bars.index[-1]))
             if self.lag in killing:
+                killing.clear()  # or the list would count as a change to the strategy
                 raise KeyboardInterrupt
             return Signals(lots=0.1 * np.sign(bars.close.diff(self.lag // (self.lag not in failing))))
 
@@ -85,7 +86,7 @@ def test_a_killed_sweep_resumes_to_the_same_result(plan):
     killing.append(lags[-2])
     with pytest.raises(KeyboardInterrupt):
         optimise(strategy, market(), **options)
-    killing.clear(), seen.clear()
+    seen.clear()
     pd.testing.assert_frame_equal(optimise(strategy, market(), **options).trials, whole.trials)
     assert {lag for lag, _ in seen} == {*lags[-2:], whole.description["sweep"]["winner"]["lag"]}
     assert not list(Path("reports/.sweeps").iterdir())
@@ -125,6 +126,13 @@ def test_a_network_is_chosen_on_its_held_out_bars_and_seeds_and_symbols_can_vary
     )
     assert set(result.trades["symbol"]) == {"SYNTH"}
     assert len(list(Path("nets").rglob("model.json"))) == 4
+
+
+def test_a_run_of_the_winning_rule_repeats_its_test():
+    winner = optimise(Mine(epochs=1), market(), sweep={"grid": {"hold": [1, 2]}}, test=TEST)
+    alone = run(Mine(epochs=1, **winner.description["sweep"]["winner"]), market(), test=TEST)
+    assert winner.description["models"] == alone.description["models"]
+    assert winner.metrics == alone.metrics
 
 
 def test_a_walk_forward_chooses_anew_in_each_fold():
