@@ -12,6 +12,7 @@ from backtest.accelerate.tape import Tape, play
 from backtest.broker.advance import advance
 from backtest.broker.book import Book
 from backtest.broker.ledger import Ledger
+from backtest.broker.market import SPREAD
 from backtest.broker.records import FARTHEST, NEVER, Kind, new_instructions
 from backtest.broker.statement import Line, write_statement
 from backtest.engine.stage import Stage, take_turns
@@ -156,6 +157,11 @@ def _play_steps(
         for i in range(len(decision_from)):
             decisions[row, i] = memory[decision_from[i]]
         _instruct(unsent, steps, row)
+
+
+def spreads_at(stage: Stage, symbol: str, rows: Array) -> Array:
+    """The spread that a statement gives at the close of each of `rows`."""
+    return stage.market.bars[stage.symbols.index(symbol), SPREAD, stage.fill_bars(symbol, rows) - 1]
 
 
 def statement_after(stage: Stage, decisions: Array) -> Array:

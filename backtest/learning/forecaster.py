@@ -125,14 +125,16 @@ class Forecaster(StoredStrategy):
                 f"{type(self).__name__}.forecast should return Forecast(expected), unless it has its own `decide`."
             )
         move = forecast.expected * bars["close"].to_numpy()
-        threshold = self._card.learned.get("threshold") if self.threshold is None else self.threshold
-        threshold = 1.0 if threshold is None else threshold  # a subclass's own `decide` may call this one
         with np.errstate(invalid="ignore"):
-            entries = np.sign(move) * (np.abs(move) > threshold * self._round_trip[: len(bars)])
+            entries = np.sign(move) * (np.abs(move) > self._threshold() * self._round_trip[: len(bars)])
         stops = {"sl_points": self.sl_points, "tp_points": self.tp_points}
         return Signals(
             entries=entries, lots=self._size(forecast), max_bars=self.hold or self.horizon, **stops
         )
+
+    def _threshold(self) -> float:
+        chosen = self._card.learned.get("threshold") if self.threshold is None else self.threshold
+        return 1.0 if chosen is None else chosen  # none is chosen for an own `decide`, which may call ours
 
     def _size(self, forecast: Forecast) -> Any:
         if self.full_confidence is None:
@@ -295,9 +297,10 @@ class Forecaster(StoredStrategy):
         outputs[rows], self._round_trip = known, stage.round_trip_costs(symbol)
         instructions = checked_decisions(self, outputs, stage, symbol, runtime)
         wanted = int(np.count_nonzero(instructions["lots"]))
-        self._wishes = {"wanted": wanted} | (
-            {"threshold": len(rows) - wanted} if self._uses_threshold() else {}
-        )
+        self._wishes = {"wanted": wanted}
+        if self._uses_threshold():
+            passed = max(int(np.count_nonzero(self._conviction() > self._threshold())), wanted)
+            self._wishes |= {"threshold": len(rows) - passed, "too_small": passed - wanted}
         return instructions
 
     def _forecasts(self) -> bool:

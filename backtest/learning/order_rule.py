@@ -27,13 +27,14 @@ class ConvictionRule:
     min_lots: float
     stops_level: int
     usual_move: float  # over the horizon, in ATRs
+    fees: float  # the usual cost of a round trip besides the spread, in points
     threshold: float = 0.0  # the conviction needed to open
     exit: float = 0.0  # the share of that threshold by which the other side must lead before it closes
     floor: float = 8.0  # the least distance of stop and target, in units of the larger of ATR and spread
 
     def conviction(self, lean: Any, atr: Any, spread: Any) -> Any:
-        """The expected move in spreads, signed."""
-        return lean * atr * self.usual_move / spread.clip(min=1)
+        """The expected move in round trips, signed."""
+        return lean * atr * self.usual_move / (spread + self.fees).clip(min=1)
 
     def __call__(self, action: Tensor, atr: Tensor, account: Statement) -> Tensor:
         """`action` is `probabilities(logits)`."""
@@ -108,15 +109,16 @@ def probabilities(logits: Tensor) -> Tensor:
 
 
 def tune_rule(
-    rule: ConvictionRule, conviction: Array, attempt: Callable[[OrderRule], Metrics], progress: Progress
+    rule: ConvictionRule,
+    metrics: Metrics,
+    conviction: Array,
+    attempt: Callable[[OrderRule], Metrics],
+    progress: Progress,
 ) -> tuple[ConvictionRule, Metrics, int]:
     """Vary one setting at a time for the best profit. Returns the best rule, its metrics, and how many were tried."""
-    choices: dict[str, Any] = {
-        "threshold": thresholds_among(np.abs(conviction)),
-        "exit": (0.5, 1.0),
-        "floor": (4.0, 16.0),
-    }
-    tried: dict[ConvictionRule, Metrics] = {}
+    thresholds = thresholds_among(conviction)[1:]  # the first is the untuned rule's
+    choices: dict[str, Any] = {"threshold": thresholds, "exit": (0.5, 1.0), "floor": (4.0, 16.0)}
+    tried = {rule: metrics}
     with progress.task("Choosing the order rule", sum(map(len, choices.values()))) as advance:
         for name, values in choices.items():
             for value in values:

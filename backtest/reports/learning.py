@@ -50,7 +50,7 @@ def _wishes(wishes: Counter[str], metrics: Mapping[str, Any]) -> str:
     counts += [f"{wishes[why]:,} {words}" for why, words in _HELD_BACK.items() if wishes[why]]
     opened, rejected = metrics["positions"], metrics["rejected_orders"]
     outcomes = [f"{opened:,} opened a position", *([f"{rejected:,} were rejected"] if rejected else [])]
-    outcomes += ["the rest found one open"] if wishes["wanted"] > opened + rejected else []
+    outcomes += ["the rest found one open"] if opened and wishes["wanted"] > opened + rejected else []
     what_followed = f" Of those that wanted one, {_listed(outcomes)}." if wishes["wanted"] else ""
     return f"Of {wishes['bars']:,} bars, {_listed(counts)}.{what_followed}"
 

@@ -64,6 +64,21 @@ def test_a_model_trades_its_most_confident_bars_when_no_forecast_beats_the_cost_
     assert cost.startswith("No forecast was as large as the cost of a trade, so it traded")
 
 
+def test_bars_that_pass_the_threshold_with_too_small_a_size_are_counted_apart():
+    params = {
+        "preset": "small",
+        "epochs": 1,
+        "epoch_size": 2000,
+        "threshold": 0,
+        "lots": 0.01,
+        "full_confidence": 1,
+    }
+    result = run("recurrent", market(4), params=params)
+    assert f"0 wanted a trade and {len(result.equity):,} had too small a size" in " ".join(
+        model_sentences(result.description, result.metrics)
+    )
+
+
 @pytest.mark.parametrize(
     ("low", "lead", "finding"),
     [

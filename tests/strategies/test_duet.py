@@ -10,6 +10,7 @@ from backtest.api.run import Backtest, load_job_bars, make_job
 from backtest.broker.statement import Line
 from backtest.learning.account_features import account_features
 from backtest.learning.closed_loop import Statement, trade_in_steps
+from backtest.learning.imitation import roll_out
 from backtest.learning.order_rule import ArticleRule, ConvictionRule, probabilities
 from backtest.learning.windows import Windows
 from backtest.strategies.duet import Duet
@@ -57,7 +58,8 @@ def test_training_reads_the_account_that_the_policy_itself_made():
     player = duet._player(stage, runtime)
     trade_in_steps(stage, [player])
     rows, latents = (values[None, :200] for values in duet._outputs(stage, runtime))
-    (episodes,) = duet._roll_out(stage, rows, torch.tensor(latents), np.random.default_rng(0))
+    policy, random = duet._policy(duet._rule()), np.random.default_rng(0)
+    (episodes,) = roll_out(policy, stage, "SYNTH", duet._atr(stage), rows, torch.tensor(latents), random)
     rolled, tested = episodes.statements[0].numpy(), player.steps.statements[:200]
     assert tested[:, Line.LONG_PROFIT].any()
     assert np.array_equal(rolled[:, Line.LONG_LOTS :], tested[:, Line.LONG_LOTS :])
@@ -134,8 +136,8 @@ def test_the_rule_of_format_1_floors_its_stops_and_resizes_only_beyond_a_band():
 
 
 def test_the_side_comes_from_the_direction_model_alone():
-    """At an ATR of 15 and a spread of 10, the conviction is three times the lean."""
-    rule = ConvictionRule(1, 1000, 0.01, 0, usual_move=2, threshold=0.6, exit=0.5, floor=4)
+    """At an ATR of 15 and a cost of 20, the conviction is three times the lean."""
+    rule = ConvictionRule(1, 1000, 0.01, 0, usual_move=4, fees=10, threshold=0.6, exit=0.5, floor=4)
     sizes = {"buy": (0.475, 0.2, 0.01), "sell": (0.99, 0.01, 0.3)}
     assert decide(rule, lean=0.3, **sizes) == [0.5, 60, 200]
     assert decide(rule, lean=-0.3, **sizes) == [-1, 300, 60]
