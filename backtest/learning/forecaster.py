@@ -126,13 +126,13 @@ class Forecaster(StoredStrategy):
             )
         move = forecast.expected * bars["close"].to_numpy()
         with np.errstate(invalid="ignore"):
-            entries = np.sign(move) * (np.abs(move) > self._threshold() * self._round_trip[: len(bars)])
+            entries = np.sign(move) * (np.abs(move) > self._entry_threshold() * self._round_trip[: len(bars)])
         stops = {"sl_points": self.sl_points, "tp_points": self.tp_points}
         return Signals(
             entries=entries, lots=self._size(forecast), max_bars=self.hold or self.horizon, **stops
         )
 
-    def _threshold(self) -> float:
+    def _entry_threshold(self) -> float:
         chosen = self._card.learned.get("threshold") if self.threshold is None else self.threshold
         return 1.0 if chosen is None else chosen  # none is chosen for an own `decide`, which may call ours
 
@@ -299,7 +299,7 @@ class Forecaster(StoredStrategy):
         wanted = int(np.count_nonzero(instructions["lots"]))
         self._wishes = {"wanted": wanted}
         if self._uses_threshold():
-            passed = max(int(np.count_nonzero(self._conviction() > self._threshold())), wanted)
+            passed = max(int(np.count_nonzero(self._conviction() > self._entry_threshold())), wanted)
             self._wishes |= {"threshold": len(rows) - passed, "too_small": passed - wanted}
         return instructions
 

@@ -82,7 +82,9 @@ def test_the_threshold_is_chosen_on_validation_unless_given():
 
 
 def test_size_stop_and_holding_time_are_parameters():
-    trades = run(Mine(epochs=2, lots=0.3, hold=3, sl_points=20), market(), costs={"spread": 2}).trades
+    trades = run(
+        Mine(epochs=2, lots=0.3, hold=3, sl_points=20), market(), costs={"spread": 2, "slippage": 0}
+    ).trades
     assert set(trades["lots"]) == {0.3}
     assert (trades["exit_time"] - trades["entry_time"]).max() == pd.Timedelta(minutes=3)
     assert set(trades["profit"][trades["exit_reason"] == "sl"]) == {-6}

@@ -58,7 +58,7 @@ def test_the_teacher_takes_the_next_swing_afresh_at_every_bar():
         (96, 96, 90, 90),
     )
     labels = teacher_labels(bars, 3, 1, 1000).values
-    assert labels[[0, 3]].tolist() == [[1, 6, 1], [-1, 12, 0]]
+    assert labels[[0, 3]].tolist() == [[1, 1, 6, 1], [-1, -1, 12, 0]]
     assert np.isnan(labels[4:]).all()
 
 
