@@ -125,6 +125,7 @@ def overshoot_scales(length: int) -> dict[str, float]:
         "least_tick": 0.1 / minutes**0.2,  # 30 ticks a minute; it falls slowly, as longer bars hide jumps
         "greatest_tick": 2 / minutes**0.6,  # the gaps between long bars are nights, not ticks
         "half_jump": 2.65 * max(minutes / 240, 1) ** 0.25,  # a long day is a trend more often than a jump
+        "wick_share": 1 / max(minutes, 1) ** 0.5,
     }
 
 

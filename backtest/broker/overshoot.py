@@ -11,9 +11,9 @@ _RECENT = 32  # bars
 
 
 @lean_kernel
-def overshoot(book: Book, symbol: int, beyond: int) -> int:
-    """In points, when the price goes on for `beyond` past the stop: one tick, and the jump's share of the rest."""
-    contract, bars = book.contracts[symbol], book.market.bars[symbol]
+def overshoot(book: Book, symbol: int, level: int, goal: int, travel: int) -> int:
+    """In points, when the bid goes on from the stop's `level` to `goal`: one tick, and the jump's share of the rest."""
+    contract, bars, beyond = book.contracts[symbol], book.market.bars[symbol], travel * (goal - level)
     if beyond <= 0 or not contract.overshoots or book.fills == Fills.MT5:
         return 0
     length = max(float(bars[HIGH, book.bar] - bars[LOW, book.bar]), 1.0)
@@ -23,7 +23,10 @@ def overshoot(book: Book, symbol: int, beyond: int) -> int:
     jump = 1 / (1 + (contract.half_jump * usual / length) ** 5)
     jump = max(jump, min(1.5 * tick_share, 1.0) ** 3)  # in a thin market, a whole bar is one tick
     tick = min(tick_share * usual, beyond)
-    return int(tick + jump * (beyond - tick) + 1e-9)  # rounded down, since a touch sets a stop off
+    # On average a sure jump lands at the close. The longer the bar, the more of its wick is ordinary wandering.
+    wick = min(max(travel * (goal - bars[CLOSE, book.bar]), 0), beyond - tick)
+    rest = beyond - tick - (1 - contract.wick_share) * jump**3 * wick
+    return int(tick + jump * rest + 1e-9)  # rounded down, since a touch sets a stop off
 
 
 @lean_kernel

@@ -85,6 +85,7 @@ CONTRACT = _record(
     least_tick="f8",  # the model's bounds on one tick's move, as shares of a bar's usual range
     greatest_tick="f8",
     half_jump="f8",  # the range, in usual ones, of a bar that it takes to be half jump
+    wick_share="f8",  # how much of the way from the close to the extreme a jump may have gone
     waits="?",  # orders wait out the rollover
     max_spread="i8",
     commission="f8",  # cents per lot step

@@ -106,7 +106,7 @@ def _move(book: Book, symbol: int, goal: int) -> None:
             _cross(book, symbol, event, slot, level, goal, travel)
         else:
             if ruined:  # the broker's own stop overshoots like any other
-                exposure.bid += travel * overshoot(book, symbol, abs(goal - exposure.bid))
+                exposure.bid += travel * overshoot(book, symbol, wide(exposure.bid), goal, travel)
             note_quote(exposure)
         enforce_limits(book)
         if event == _NOTHING and exposure.bid == goal:
@@ -125,7 +125,7 @@ def _cross(book: Book, symbol: int, event: int, slot: int, level: int, goal: int
             # It is stopped on the way back, and the extreme on that side may have come before it was opened.
             close = bar_at(book.market.bars, symbol, book.bar).close
             goal = min(goal, close) if travel > 0 else max(goal, close)
-        past = max(overshoot(book, symbol, travel * (goal - level)) - travel * (bid - level), 0)
+        past = max(overshoot(book, symbol, level, goal, travel) - travel * (bid - level), 0)
         exposure.bid += travel * past
     note_quote(exposure)
     _fire(book, event, slot, bid, past, travel)
@@ -258,7 +258,7 @@ def _settle_newborn(book: Book, symbol: int) -> None:
                 level, past = (position.sl if event == _STOP else position.tp) - offset, 0
                 if event == _STOP:
                     close = bar_at(book.market.bars, symbol, book.bar).close
-                    past = overshoot(book, symbol, position.side * (level - close))
+                    past = overshoot(book, symbol, level, wide(close), wide(-position.side))
                 _fire(book, event, slot, level, past, wide(0))
                 enforce_limits(book)
         slot += book.position_count == count

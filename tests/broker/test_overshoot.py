@@ -80,6 +80,13 @@ def test_another_symbols_bars_do_not_change_the_overshoot():
     assert outcomes(alone) == outcomes(together) != [(100, 99, "sl")]
 
 
+@pytest.mark.parametrize(("step", "fill"), [("1min", 80.01), ("1h", 88.72)])
+def test_the_longer_the_bar_the_nearer_its_close_a_jump_lands(step, fill):
+    bars = candles(*CALM, (100, 100, 80, 90), step=step)
+    result = play(bars, {3: lambda ctx: ctx.buy(1, sl=99)}, costs={"slippage": None})
+    assert outcomes(result) == [(100, pytest.approx(fill, abs=0.011), "sl")]
+
+
 @pytest.mark.parametrize("moves", MOVES)
 @pytest.mark.parametrize(
     ("market", "ticks", "minutes", "bars"),
