@@ -14,6 +14,8 @@ from backtest.broker.records import Fills
 from backtest.broker.replay import recorded_instructions
 from backtest.engine.stage import Stage
 from backtest.engine.stitch import Stitched
+from backtest.jit import Array
+from backtest.research.rollover import cents_per_point
 
 _MULTIPLES = (0, 0.5, 1, 1.5, 2, 3)
 _FURTHER = (5, 10, 20, 50)  # tried only while there is still a profit
@@ -47,37 +49,40 @@ class Replay:
     def against_spread(self) -> dict[str, Any]:
         """Multiples are of the run's spread, or of the instruments' usual one if the run paid none."""
         paid = any(own.deals["spread"].any() for _, own, _ in self._parts)
-        unit, curve = self._mean_spread(self._with_spread(1, paid)), list[dict[str, float]]()
+        spreads, curve = self._deals_spreads(paid), list[dict[str, float]]()
         for multiple in (*_MULTIPLES, *_FURTHER):
             if multiple in _FURTHER and curve[-1]["profit"] <= 0:
                 break
-            markets = self._with_spread(multiple, paid)
-            (profit, trades), points = self._send(markets, self._fills), self._mean_spread(markets)
+            profit, trades = self._send(self._with_spread(multiple, paid), self._fills)
+            points = float(np.rint(multiple * spreads).mean())
             curve.append({"multiple": multiple, "points": points, "profit": profit, "trades": trades})
         even = _break_even(curve)
         return {
             "paid": paid,
             "curve": curve,
             "break_even_points": even,
-            "break_even_multiple": None if even is None else even / unit,
+            "break_even_multiple": None if even is None else even / float(spreads.mean()),
         }
 
     def _with_spread(self, multiple: float, paid: bool) -> list[Market]:
         markets = []
         for stage, _, _ in self._parts:
-            usual = np.array([[max(stage.instruments[symbol].spread, 1)] for symbol in stage.symbols])
             bars = stage.market.bars.copy()
-            bars[:, SPREAD] = np.rint(multiple * (bars[:, SPREAD] if paid else usual))
+            bars[:, SPREAD] = np.rint(
+                multiple * (bars[:, SPREAD] if paid else _usual_spreads(stage)[:, None])
+            )
             markets.append(stage.market._replace(bars=bars))
         return markets
 
-    def _mean_spread(self, markets: list[Market]) -> float:
-        """Over the run's deals."""
+    def _deals_spreads(self, paid: bool) -> Array:
+        """In points, at each deal. A long bar's spread at its open can be far above its least."""
         spreads = [
-            market.bars[own.deals["symbol"], SPREAD, own.deals["bar"]]
-            for market, (_, own, _) in zip(markets, self._parts, strict=True)
+            np.rint(2 * own.deals["spread"] / cents_per_point(own.deals))
+            if paid
+            else _usual_spreads(stage)[own.deals["symbol"]]
+            for stage, own, _ in self._parts
         ]
-        return float(np.concatenate(spreads).mean())
+        return np.concatenate(spreads)
 
     def _send(self, markets: list[Market], fills: Fills) -> tuple[float, int]:
         profit, trades = 0.0, 0
@@ -88,6 +93,10 @@ class Replay:
             profit += float(daily[-1] - daily[0])
             trades += int(logs(book)[1]["exit"].sum())
         return round(profit, 2), trades
+
+
+def _usual_spreads(stage: Stage) -> Array:
+    return np.array([max(stage.instruments[symbol].spread, 1) for symbol in stage.symbols])
 
 
 def _break_even(curve: list[dict[str, float]]) -> float | None:

@@ -52,7 +52,7 @@ def rollover_cost_note(ledger: Ledger, stage: Stage) -> str | None:
         own = deals[(deals["symbol"] == number) & _nights(stage.market.time[deals["bar"]])[1]]
         if len(own) and widens(stage.instruments[symbol]):
             extra += np.sum(
-                own["spread"] - _per_point(own) * np.median(stage.market.bars[number, SPREAD]) / 2
+                own["spread"] - cents_per_point(own) * np.median(stage.market.bars[number, SPREAD]) / 2
             )
             daily |= _bar_length(stage, number) >= DAY
     if stage.terms.rules.wait_out_rollover or extra <= _NOTABLE * deals["spread"].sum():
@@ -82,7 +82,7 @@ def _rollover_trades(ledger: Ledger, stage: Stage, number: int) -> pd.DataFrame:
     (opened, opens_in), (closed, closes_in) = (
         _nights(stage.market.time[own["bar"]]) for own in (entries, exits)
     )
-    per_point = _per_point(exits) / 100
+    per_point = cents_per_point(exits) / 100
     if _bar_length(stage, number) > _AFTER:
         (opens_in, on_entry), (closes_in, on_exit) = (
             _hidden_dips(own, stage, number) for own in (entries, exits)
@@ -112,7 +112,7 @@ def _hidden_dips(deals: Array, stage: Stage, number: int) -> tuple[Array, Array]
         times = local_to_utc(times, BROKER_CLOCK)  # five dates a week are a broker's days
     spreads = default_spreads(pd.DataFrame(index=stamps(times)), stage.instruments[symbol])
     widening, at_open = (spreads.widest - spreads.least)[rows], (spreads.opening > spreads.least)[rows]
-    buys, per_point = (deals["side"] > 0) != deals["exit"], _per_point(deals)
+    buys, per_point = (deals["side"] > 0) != deals["exit"], cents_per_point(deals)
     paid = buys * 2 * deals["spread"] / per_point
     bid = np.rint(deals["price"] - paid - np.where(buys, 1, -1) * deals["slippage"] / per_point)
     opens, closes = bars[OPEN, deals["bar"]], bars[CLOSE, deals["bar"]]
@@ -121,8 +121,7 @@ def _hidden_dips(deals: Array, stage: Stage, number: int) -> tuple[Array, Array]
     return inside, inside * np.where(buys, widening / 2 - paid + np.median(bars[SPREAD]), -widening / 2)
 
 
-def _per_point(deals: Array) -> Array:
-    """In cents."""
+def cents_per_point(deals: Array) -> Array:
     return deals["entry_value"] / np.where(deals["exit"], deals["entry_price"], deals["price"])
 
 

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from backtest import Strategy, run
+from backtest.data.clock import DAY
+from backtest.data.resample import resample
 from backtest.research.replays import Replay
 from tests.reports.runs import CoinFlip, Momentum
 from tests.scenes import FREE, candles, play
@@ -75,3 +77,13 @@ def test_a_position_that_survives_its_stop_in_a_replay_is_closed_at_the_next_ope
     bars = candles(100, 100, (100, 100.95, 100, 100.5), 100.5, 90, 90)
     result = play(bars, lambda ctx: ctx.sell(1, sl=101), costs={"spread": 10})
     assert (result.metrics["net_profit"], result.luck()["spread"]["curve"][0]["profit"]) == (-1, -0.5)
+
+
+def test_the_spread_is_the_one_that_daily_bars_open_with(fortnight):
+    class Daily(Strategy):
+        def on_bar(self, ctx):
+            ctx.target(0.1 * (-1) ** ctx.index)
+
+    result = run(Daily, {"EURUSD": resample(fortnight, DAY, "fx")})
+    paid = next(point for point in result.luck()["spread"]["curve"] if point["multiple"] == 1)
+    assert paid["points"] == pytest.approx(result.trades["spread"].mean() * 10) and paid["points"] > 60
