@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data.clock import micros
+from backtest.engine.outside import Outside
 from backtest.engine.probe import GAP, JUMP, MIRROR, WARM_UP, Probe
 from backtest.engine.snapshot import Snapshot, mark_random_numbers
 from backtest.errors import InputError
@@ -45,9 +46,15 @@ def checked_call(
     """`call(strategy, bars)`, once fresh copies of the strategy have shown that it reads no later bar."""
     if not check:
         return call(strategy, bars)
-    snapshot = Snapshot(strategy)
+    snapshot, outside = Snapshot(strategy), Outside(strategy)
     whole, what = call(strategy, bars), f"{type(strategy).__name__}.{method}"
-    refuse_lookahead(lambda probe: call(snapshot.fresh(probe), probe.bars(bars)), bars, whole, what, first)
+
+    def compute(probe: Probe) -> Outputs:
+        outside.rewind()
+        return call(snapshot.fresh(probe), probe.bars(bars))
+
+    with outside.probed():
+        refuse_lookahead(compute, bars, whole, what, first)
     return whole
 
 

@@ -14,6 +14,7 @@ from backtest.data.clock import micros
 from backtest.engine.columns import as_columns, bar_by_bar, kept_columns
 from backtest.engine.events import Handlers, trade_bar_by_bar
 from backtest.engine.lookahead import Outputs, refuse_lookahead
+from backtest.engine.outside import Outside
 from backtest.engine.probe import Probe
 from backtest.engine.snapshot import Snapshot, class_state
 from backtest.engine.stage import Stage
@@ -30,6 +31,7 @@ def trade_prepared(copies: Mapping[str, Any], stage: Stage, check: bool) -> Ledg
     if not check:
         return trade_bar_by_bar(stage, [_prepare(own, stage.bars[name]) for name, own in copies.items()])
     snapshots, handlers, columns, states, stateless = {}, [], {}, {}, True
+    outside = Outside(next(iter(copies.values())))
     for symbol, own in copies.items():
         bars, snapshots[symbol] = stage.bars[symbol], Snapshot(own)
         before = _other_state(own, bars)
@@ -38,16 +40,18 @@ def trade_prepared(copies: Mapping[str, Any], stage: Stage, check: bool) -> Ledg
         states[symbol] = _other_state(own, bars)
         stateless &= states[symbol] == before
     sent: list[tuple[Any, ...]] = []
-    ledger = trade_bar_by_bar(stage, handlers, None if stateless else sent)
+    keeps_outside = outside.changed()
+    ledger = trade_bar_by_bar(stage, handlers, sent if keeps_outside or not stateless else None)
     what = f"{type(handlers[0].strategy).__name__}.prepare"
-    keeps_more = [
-        _check_columns(snapshots[name], columns[name], states[name], stage, name, what) for name in copies
-    ]
-    if any(keeps_more) and not stateless:
-        lead = max(stage.symbols, key=lambda symbol: len(stage.bars[symbol]) - stage.first_row(symbol))
-        compute = partial(_orders_of_probe, snapshots, stage, lead)
-        orders = _order_columns(sent, stage, lead)
-        refuse_lookahead(compute, stage.bars[lead], orders, what, stage.first_row(lead), _ORDER_TRIALS)
+    with outside.probed():
+        keeps_more = [
+            _check_columns(snapshots[name], columns[name], states[name], stage, name, what) for name in copies
+        ]
+        if keeps_outside or (any(keeps_more) and not stateless):
+            lead = max(stage.symbols, key=lambda symbol: len(stage.bars[symbol]) - stage.first_row(symbol))
+            compute = partial(_orders_of_probe, snapshots, outside, stage, lead)
+            orders = _order_columns(sent, stage, lead)
+            refuse_lookahead(compute, stage.bars[lead], orders, what, stage.first_row(lead), _ORDER_TRIALS)
     return ledger
 
 
@@ -96,12 +100,15 @@ def _check_columns(
     return keeps_more
 
 
-def _orders_of_probe(snapshots: Mapping[str, Snapshot], stage: Stage, lead: str, probe: Probe) -> Outputs:
+def _orders_of_probe(
+    snapshots: Mapping[str, Snapshot], outside: Outside, stage: Stage, lead: str, probe: Probe
+) -> Outputs:
     """`prepare` gets the probe's bars, and `on_bar` then trades the real ones up to the last cut."""
     start, end, until = probe.openings(np.array([probe.start, probe.stop, probe.cuts[-1]])).tolist()
     whole = probe.stop - probe.start == len(probe.times)
     part = stage if whole else _part(stage, start if probe.start else None, end)
     handlers: list[Handlers] = []
+    outside.rewind()
     for symbol in part.symbols:
         carried = probe.carried_to(micros(stage.bars[symbol].index))
         own = snapshots[symbol].fresh(carried)

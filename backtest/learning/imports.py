@@ -2,19 +2,13 @@
 
 import dis
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name
 from types import CodeType
 
-
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
+from backtest.engine.outside import nested_code
 
 
 def imported_names(code: CodeType, package: str | None) -> list[str]:

@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.engine.outside import nested_code
 from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import is_users_file
-from backtest.learning.imports import imported_by_source, imported_names, module_file, nested_code
+from backtest.learning.imports import imported_by_source, imported_names, module_file
 from backtest.learning.opened_files import portable_name
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))

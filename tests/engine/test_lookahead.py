@@ -296,7 +296,10 @@ def test_probes_get_their_own_copy_of_what_the_class_holds(bars, shift):
                 ctx.target(0.1 * np.sign(self.moves["GBPUSD"][ctx.index]))
 
     assert refused(Pair, {"EURUSD": bars, "GBPUSD": bars}) == bool(shift)
-    np.testing.assert_array_equal(Pair.moves["EURUSD"], bars.close.diff().shift(shift).fillna(0))
+    if shift:
+        assert not Pair.moves  # or the next run would find the leak cached
+    else:
+        np.testing.assert_array_equal(Pair.moves["EURUSD"], bars.close.diff().fillna(0))
 
 
 def test_code_that_fails_on_every_probe_is_not_passed_unchecked(bars):
