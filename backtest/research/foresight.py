@@ -14,7 +14,7 @@ from backtest.data.check import PRICES
 from backtest.data.clock import DAY, micros
 from backtest.engine.stage import Stage
 from backtest.jit import Array
-from backtest.research.hindsight import made_from_later_prices
+from backtest.research.hindsight import known_too_early, made_from_later_prices
 from backtest.research.price_path import PricePath, period_starts, price_path
 
 _BEST_SHARPE = 5.0  # before costs; no real signal does better on one symbol
@@ -45,15 +45,25 @@ def suspected_leak(ledger: Ledger, stage: Stage) -> str | None:
     periods = period_starts(stage)
     for name, views in _column_views(stage, paths):
         sides = [(path, np.sign(np.nan_to_num(values))) for path, values in views]
-        calls = [Calls(path, np.flatnonzero(own), own[own != 0]) for path, own in sides]
+        calls = _every_call(sides)
         feat = _calls_too_well(calls, periods, years, (1, -1)) or _earns_too_well(sides, years, (1, -1))
-        if feat := feat or _has_hindsight(views, signs=False):
+        if (
+            feat := feat
+            or _has_hindsight(views, signs=False)
+            or _knows_the_middle(calls, periods, years, (1, -1))
+        ):
             return f"The column {name} {feat}, {_ADVICE}"
+    if found := _period_figure(stage, periods):
+        return f"The column {found} before that is over, {_ADVICE}"
     books = [_positions(ledger, stage, symbol, path) for symbol, path in paths.items()]
     held, calls = [(entries.path, volumes) for volumes, entries in books], [entries for _, entries in books]
     sides = [(path, np.sign(volumes - volumes.mean())) for path, volumes in held]
     feat = _calls_too_well(calls, periods, years, (1,)) or _earns_too_well(held, years, (1,))
-    feat = feat or _has_hindsight(sides, signs=True)
+    feat = (
+        feat
+        or _has_hindsight(sides, signs=True)
+        or _knows_the_middle(_every_call(held), periods, years, (1,))
+    )
     return feat and f"The strategy {feat}, {_ADVICE}"
 
 
@@ -61,10 +71,7 @@ def _calls_too_well(
     calls: Sequence[Calls], periods: dict[str, Array], years: float, signs: Sequence[int]
 ) -> str | None:
     """This shows a leak however rarely it is used. A column may be read with either of `signs`."""
-    step = sum(len(one.rows) for one in calls) // _MOST_CALLS + 1
-    calls = [Calls(path, rows[::step], sides[::step]) for path, rows, sides in calls]
-    clock = max((one.path.time for one in calls), key=len)
-    places = clock.searchsorted(np.concatenate([path.time[rows] for path, rows, _ in calls]))
+    calls, clock, places = _sample(calls)
     sides, found = np.concatenate([one.sides for one in calls]), []
     for span, length, ends in _spans(calls, periods, clock):
         outcomes = [one.path.moves(one.rows, own) for one, own in zip(calls, ends, strict=True)]
@@ -79,6 +86,45 @@ def _calls_too_well(
     return f"calls the direction of {span} right {rate:.0%} of the time"
 
 
+def _knows_the_middle(
+    calls: Sequence[Calls], periods: dict[str, Array], years: float, signs: Sequence[int]
+) -> str | None:
+    """A bet on the side of a week's mean earns no more than a real signal may, but it is never wrong.
+
+    Only calls against the mean so far count. With no foresight, at most half of those are right.
+    """
+    calls, clock, places = _sample(calls)
+    sides = np.concatenate([one.sides for one in calls])
+    for period, starts in periods.items():
+        so_far, final = np.concatenate([path.middles(rows, starts) for path, rows, _ in calls], axis=2)
+        trends = np.concatenate(
+            [path.moves(rows, path.period_ends(rows, starts))[1] for path, rows, _ in calls]
+        )
+        length = max(_usual_length(starts, clock) // 3, 1)  # a mean is mostly settled well before the end
+        for sign, kind in product(signs, range(len(final))):
+            gains = _gains(sign * sides, final[kind], trends)
+            bold = (sign * sides * so_far[kind] <= 0) & (gains != 0)
+            if rate := _unreal_hit_rate(gains[bold] > 0, places[bold], length, years):
+                return f"knows where the middle of the {period}'s prices will lie {rate:.0%} of the time"
+    return None
+
+
+def _every_call(views: Views) -> list[Calls]:
+    return [Calls(path, np.flatnonzero(own), np.sign(own[own != 0])) for path, own in views]
+
+
+def _sample(calls: Sequence[Calls]) -> tuple[list[Calls], Array, Array]:
+    """Some of the calls, the longest symbol's times, and each call's place among those."""
+    step = sum(len(one.rows) for one in calls) // _MOST_CALLS + 1
+    calls = [Calls(path, rows[::step], sides[::step]) for path, rows, sides in calls]
+    clock = max((one.path.time for one in calls), key=len)
+    return calls, clock, clock.searchsorted(np.concatenate([path.time[rows] for path, rows, _ in calls]))
+
+
+def _usual_length(starts: Array, clock: Array) -> int:
+    return len(clock) // len(np.unique(clock.searchsorted(starts[1:])))
+
+
 def _spans(
     calls: Sequence[Calls], periods: dict[str, Array], clock: Array
 ) -> Iterator[tuple[str, int, list[Array]]]:
@@ -87,8 +133,8 @@ def _spans(
         ends = [np.minimum(rows + bars, len(path.time)) for path, rows, _ in calls]
         yield "the next bar" if bars == 1 else f"the next {bars:,} bars", bars, ends
     for period, starts in periods.items():
-        length = len(clock) // len(np.unique(clock.searchsorted(starts[1:])))
-        yield f"the rest of the {period}", length, [path.period_ends(rows, starts) for path, rows, _ in calls]
+        ends = [path.period_ends(rows, starts) for path, rows, _ in calls]
+        yield f"the rest of the {period}", _usual_length(starts, clock), ends
 
 
 def _unreal_hit_rate(hits: Array, places: Array, length: int, years: float) -> float | None:
@@ -138,6 +184,20 @@ def _has_hindsight(views: Views, signs: bool) -> str | None:
     return None
 
 
+def _period_figure(stage: Stage, periods: dict[str, Array]) -> str | None:
+    """As `groupby(...).transform("max")` gives. It says nothing of the direction, and can still be traded."""
+    for finest in list(stage.finest.values())[:_MOST_SYMBOLS]:
+        bars = finest.iloc[micros(finest.index).searchsorted(stage.start) :]
+        for name, (period, starts) in product(_extra_names(bars) if len(bars) else (), periods.items()):
+            if figure := known_too_early(bars[name].to_numpy(np.float64, na_value=np.nan), bars, starts):
+                return f"'{name}' holds the {figure} of the {period}"
+    return None
+
+
+def _extra_names(bars: pd.DataFrame) -> list[str]:
+    return [name for name, kind in bars.dtypes.items() if name not in _QUOTED and kind.kind in "biuf"]
+
+
 def _positions(ledger: Ledger, stage: Stage, symbol: str, path: PricePath) -> tuple[Array, Calls]:
     """The volume held as each bar opens, and the entries. What the price triggers counts from the next bar."""
     number, orders, deals = stage.symbols.index(symbol), ledger.logs.orders, ledger.logs.deals
@@ -176,8 +236,7 @@ def _extra_columns(stage: Stage, symbol: str) -> Iterator[tuple[str, Array, Arra
     """The symbol's and those of context symbols, as known when its bars open, each with its own bars' close."""
     times = micros(stage.bars[symbol].index)[stage.first_row(symbol) :]
     for other in [symbol, *(name for name in stage.finest if name not in stage.bars)]:
-        kinds = stage.finest[other].dtypes.items()
-        if not (names := [name for name, kind in kinds if name not in _QUOTED and kind.kind in "biuf"]):
+        if not (names := _extra_names(stage.finest[other])):
             continue
         bars, closed = stage.closed_bars(symbol, times, other, None)
         rows = np.append(0, closed[:-1]) - 1

@@ -1,11 +1,14 @@
 """Tell a value that was made from later prices, such as a centred mean, from one that only foretells them."""
 
 import numpy as np
+import pandas as pd
 
+from backtest.data.check import PRICES
+from backtest.data.clock import micros
 from backtest.jit import Array
 
 _WINDOWS, _LONGEST, _FOLDS, _MOST_ROWS = 14, 500, 5, 2000
-_FEWEST_ROWS, _FEWEST_TURNS = 100, 60
+_FEWEST_ROWS, _FEWEST_TURNS, _FEWEST_PERIODS = 100, 60, 5
 # The share of the error that later prices must leave. A real signal with a Sharpe ratio of 5 leaves twice these.
 _ERROR_LEFT, _WRONG_SIGNS_LEFT = 0.15, 0.28
 
@@ -32,6 +35,24 @@ def made_from_later_prices(values: Array, prices: Array, signs: bool) -> bool:
         for inputs in ([constant], [constant, earlier], [constant, earlier, later])
     )
     return past > 0.1 * blind and both < min(past, blind) * (_WRONG_SIGNS_LEFT if signs else _ERROR_LEFT)
+
+
+def known_too_early(values: Array, bars: pd.DataFrame, starts: Array) -> str | None:
+    """The figure of a whole period, such as its high, that `values` already hold at the period's first bar."""
+    period = starts.searchsorted(micros(bars.index), "right")
+    first = np.flatnonzero(np.diff(period, prepend=-1))
+    if np.count_nonzero(np.nan_to_num(np.diff(values))) > 2 * len(first):  # it would hold one number a period
+        return None
+    groups, quoted = bars.groupby(period), bars[list(PRICES)].to_numpy()[first].T
+    high, low, closes = groups["high"].max(), groups["low"].min(), groups["close"]
+    figures = {"high": high, "low": low, "mid-range": (high + low) / 2}
+    figures |= {"close": closes.last(), "mean": closes.mean(), "median": closes.median()}
+    for name, figure in figures.items():
+        to_come = ~np.isclose(quoted, figure, rtol=1e-7).any(0) & (groups.size().to_numpy() > 1)
+        held = np.isclose(values[first], figure, rtol=1e-7)[to_come]
+        if held.sum() >= max(_FEWEST_PERIODS, 0.7 * len(held)):
+            return name
+    return None
 
 
 def _error(inputs: Array, wanted: Array, signs: bool) -> float:

@@ -35,6 +35,21 @@ class PricePath(NamedTuple):
             starts[starts.searchsorted(self.time[np.maximum(rows - 1, 0)], "right")]
         )
 
+    def middles(self, rows: Array, starts: Array) -> Array:
+        """From the closes before `rows` to their period's mean and mid-range: [so far or at its end, 2, rows]."""
+        edges = np.unique(np.r_[0, np.minimum(self.time.searchsorted(starts[1:]) + 1, len(self.time))])
+        prices, period = self.known, edges.searchsorted(rows, "right") - 1
+        steps = np.repeat(np.arange(len(edges) - 1) * 2 * np.ptp(prices), np.diff(edges))
+        # The steps start each period's running extremes anew.
+        highs, lows = np.maximum.accumulate(prices + steps), np.minimum.accumulate(prices - steps)
+        sums, first = np.append(0, prices.cumsum()), edges[period]
+        middles = [
+            [(sums[last + 1] - sums[first]) / (last + 1 - first), (highs[last] + lows[last]) / 2]
+            for last in (rows, edges[period + 1] - 1)
+        ]
+        distances = np.array(middles) - self.closes[rows]
+        return np.where(np.abs(distances) > 1e-7 * prices[rows], distances, 0)  # less is rounding
+
 
 def price_path(stage: Stage, symbol: str) -> PricePath:
     bars, first = stage.bars[symbol], stage.first_row(symbol)

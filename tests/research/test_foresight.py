@@ -93,6 +93,36 @@ def test_a_leak_that_earns_no_more_than_a_real_signal_shows_in_its_shape(finding
     assert found.startswith("The column 'signal'" if as_column else "The strategy") and finding in found
 
 
+@pytest.mark.parametrize("as_column", [True, False])
+def test_a_score_within_each_month_shows_in_how_it_sides_with_the_months_mean(as_column):
+    bars = days(0, 780)
+    months = bars.close.resample("MS")
+    score = (months.transform("mean") - bars.close) / months.transform("std")
+    table = score * (score.abs() > 1)
+    found = screen(lambda bars: table[bars.index], bars.assign(signal=table) if as_column else bars, "EURUSD")
+    assert "the middle of the month's prices" in found and ("'signal'" in found) == as_column
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_the_months_mean_so_far_passes(side):
+    bars = days(0, 2500)
+    months = bars.close.groupby([bars.index.year, bars.index.month])
+    bars["signal"] = side * (months.cumsum() / (months.cumcount() + 1) - bars.close)
+    assert screen(lambda bars: bars.signal, bars, "EURUSD") is None
+
+
+@pytest.mark.parametrize(("price", "whole", "so_far"), [("low", "min", "cummin"), ("high", "max", "cummax")])
+def test_a_column_may_hold_a_months_extreme_only_once_it_is_known(price, whole, so_far):
+    bars = days(0, 260)
+    months = bars[price].groupby([bars.index.year, bars.index.month])
+    leaky, running, last_months = (
+        screen(lambda bars: bars.signal, bars.assign(level=level), "EURUSD")
+        for level in (months.transform(whole), months.transform(so_far), months.transform(whole).shift(23))
+    )
+    assert f"The column 'level' holds the {price} of the month" in leaky
+    assert running is last_months is None
+
+
 def test_the_rollover_dip_is_not_called_a_leak():
     bars = simulate_bars(end="2024-04-01")
     minute = (local := bars.index.tz_convert("America/New_York")).hour * 60 + local.minute
