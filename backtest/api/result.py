@@ -19,7 +19,7 @@ from pydantic_core import to_jsonable_python
 from backtest.api.job import Job
 from backtest.api.run_folder import FORMAT, check_page, write_page, write_run_folder
 from backtest.api.statistics import further_figures
-from backtest.api.variants import variants_tried
+from backtest.api.variants import strategy_key, variants_tried
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import SPREAD, live_bars
 from backtest.broker.records import Reason
@@ -102,7 +102,7 @@ class Result:
 
     def luck(self) -> dict[str, Any]:
         """The `verdict` and its evidence, given the variants that the workspace has tried so far."""
-        variants = variants_tried(self._testing, self.metrics, walked=bool(self._folds))
+        variants = variants_tried(self._testing, self.metrics, bool(self._folds), strategy_key(self._job))
         luck = assess_luck(self._ledger, self._testing, self.metrics, variants, self._job.trust_data)
         if luck["verdict"]["favourable"] and (cause := self._look_ahead_cause):
             luck["verdict"] = judge(self.metrics, luck, [cause])

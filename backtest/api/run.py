@@ -14,7 +14,7 @@ from backtest.api.loading import find_strategy
 from backtest.api.periods import Period, Span, choose_periods, span_of
 from backtest.api.progress import ShownProgress
 from backtest.api.result import Result
-from backtest.api.variants import record_variants
+from backtest.api.variants import record_variants, strategy_key
 from backtest.broker.costs import Costs
 from backtest.broker.ledger import Ledger
 from backtest.broker.records import Fills
@@ -138,7 +138,7 @@ class Backtest(Setting):
         ledger, metrics = trade(copies, self.testing, self.runtime)
         diagnostics = {name: found for name, copy in copies.items() if (found := copy._diagnostics())}
         job = self.job.model_copy(update={"params": params_of(strategy)})
-        record_variants([self.testing], [metrics], self._in_fold)
+        record_variants([self.testing], [metrics], self._in_fold, strategy_key(job))
         result = Result(metrics, ledger, job, self.dataset, self.training, self.testing, models, diagnostics)
         if forecasters := [own for own in copies.values() if own._STORED]:
             tables = [cast(Any, own)._predictions() for own in forecasters]

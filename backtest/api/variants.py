@@ -5,6 +5,7 @@ A variant is known by its outcome. So running one again adds nothing, and editin
 
 import json
 import threading
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from backtest.api.job import Job
 from backtest.broker.market import CLOSE, HIGH, LOW, OPEN
 from backtest.engine.metrics import Metrics
 from backtest.engine.stage import Stage
@@ -31,9 +33,16 @@ class _Tried(NamedTuple):
     prices: dict[str, list[tuple[int, float]]]  # a few of each symbol's, since one name can be many markets
     outcomes: list[str]
     in_fold: bool
+    strategy: str  # of a single run, from `strategy_key`
 
 
-def record_variants(stages: Iterable[Stage], outcomes: Iterable[Metrics], in_fold: bool = False) -> None:
+def strategy_key(job: Job) -> str:
+    return f"{zlib.crc32(repr((job.strategy, job.params)).encode(errors='replace')):x}"
+
+
+def record_variants(
+    stages: Iterable[Stage], outcomes: Iterable[Metrics], in_fold: bool = False, strategy: str = ""
+) -> None:
     """`stages` are those that the outcomes came from: several, if a sweep varied the symbols."""
     prices, edges = {}, []
     for stage in stages:
@@ -43,7 +52,9 @@ def record_variants(stages: Iterable[Stage], outcomes: Iterable[Metrics], in_fol
         for symbol, own in zip(stage.symbols, sampled.tolist(), strict=True):
             prices[symbol] = list(zip(market.time[rows].tolist(), own, strict=True))
         edges += [int(market.time[0]), int(market.time[-1])]
-    tried = _Tried(min(edges), max(edges), prices, list(dict.fromkeys(map(_outcome, outcomes))), in_fold)
+    tried = _Tried(
+        min(edges), max(edges), prices, list(dict.fromkeys(map(_outcome, outcomes))), in_fold, strategy
+    )
     line = json.dumps(tried).encode()
     with _LOCK:
         try:
@@ -54,14 +65,20 @@ def record_variants(stages: Iterable[Stage], outcomes: Iterable[Metrics], in_fol
             _UNWRITTEN[_FILE.absolute()].append(line)
 
 
-def variants_tried(testing: Stage, own: Metrics, walked: bool = False) -> list[float]:
+def variants_tried(
+    testing: Stage, own: Metrics, walked: bool = False, strategy: str | None = None
+) -> list[float]:
     """The Sharpe ratio of each that shares a market and most of a period with this one, `own` included.
 
+    So does the same `strategy` on other symbols, since picking the best symbol is a choice like any other.
     A walk-forward tests each fold's choice on later bars, so what folds have tried does not count against one.
     """
     outcomes = {_outcome(own)}
     for tried in _record():
-        if not (walked and tried.in_fold) and _overlaps(tried, testing) and _shares_market(tried, testing):
+        if (walked and tried.in_fold) or not _overlaps(tried, testing):
+            continue
+        elsewhere = tried.strategy == strategy and tried.prices.keys().isdisjoint(testing.symbols)
+        if elsewhere or _shares_market(tried, testing):
             outcomes.update(tried.outcomes)
     return [float(outcome.split()[2]) for outcome in sorted(outcomes)]
 

@@ -12,7 +12,7 @@ from backtest.api.periods import Period, Span, span_of
 from backtest.api.progress import ShownProgress
 from backtest.api.result import Result
 from backtest.api.run import Backtest, Setting, load_job_bars, make_job, mean_figures
-from backtest.api.variants import record_variants
+from backtest.api.variants import record_variants, strategy_key
 from backtest.broker.rules import loss_in_cents
 from backtest.data.clock import day_ends, micros
 from backtest.data.sources import Dataset
@@ -73,12 +73,12 @@ def walk(
     metrics |= _pooled(
         [{name: value for name, value in result.metrics.items() if name not in metrics} for result in results]
     )
-    record_variants([whole], [metrics])
     described = [
         {"fold": number, "metrics": result.metrics, **result._as_fold()}
         for number, result in enumerate(results, 1)
     ]
     job = job.model_copy(update={"params": params_of(strategy)})
+    record_variants([whole], [metrics], strategy=strategy_key(job))
     tables = [result.predictions.assign(fold=number) for number, result in enumerate(results, 1)]
     predictions = pd.concat(tables, ignore_index=True) if strategy._STORED else None
     return Result(metrics, ledger, job, dataset, None, whole, {}, {}, described, _predictions=predictions)

@@ -14,6 +14,7 @@ from backtest.engine.runtime import Progress, Runtime
 from backtest.engine.stage import Stage
 from backtest.errors import InputError, blamed_on
 from backtest.jit import Array
+from backtest.learning.checked import refuse_mixed_windows
 from backtest.learning.checkpoint import load_weights, tensor_bytes
 from backtest.learning.closed_loop import Player, Statement, Stepper, trade_in_steps
 from backtest.learning.device import choose_device, in_mixed_precision, seeded
@@ -187,6 +188,7 @@ class NeuralStrategy(Forecaster):
 
     def _player(self, stage: Stage, runtime: Runtime) -> Player:
         rows, outputs = self._outputs(stage, runtime)
+        refuse_mixed_windows(self, runtime)
         extras, resets = self._step_inputs(stage, rows)
         inputs = np.column_stack([outputs, extras])
         self._network.cpu()  # one small step at a time is no work for a GPU

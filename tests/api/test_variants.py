@@ -41,11 +41,16 @@ def test_variants_count_together_where_their_tests_mostly_overlap(flip, test, co
 
 def test_a_market_is_known_by_its_name_and_prices_in_any_timeframe_or_company(flip, fortnight):
     flip(1)
-    assert flip(bars={"GBPUSD": fortnight}).luck()["variants"] == 1
+    assert flip(2, bars={"GBPUSD": fortnight}).luck()["variants"] == 1
     other = simulate_bars(start="2024-03-04", end="2024-03-16", seed=1)
     assert flip(bars={"EURUSD": other}).luck()["variants"] == 1
     assert flip(bars={"EURUSD": resample(fortnight, HOUR, "fx")}).luck()["variants"] == 2
     assert flip(bars={"EURUSD": fortnight, "AUDUSD": other}).luck()["variants"] == 3
+
+
+def test_one_strategy_tried_on_symbol_after_symbol_counts_each(flip, fortnight):
+    symbols = {"EURUSD": fortnight, "GBPUSD": fortnight[::2], "AUDUSD": fortnight[::3]}
+    assert [flip(bars={name: bars}).luck()["variants"] for name, bars in symbols.items()] == [1, 2, 3]
 
 
 def test_a_sweep_of_symbols_counts_whole_for_each(flip, fortnight):
