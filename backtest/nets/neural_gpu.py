@@ -13,15 +13,15 @@ class ConvolutionalGRU(nn.Module):
     def __init__(self, channels: int, reads_tape: bool = False) -> None:
         super().__init__()
         self.gates = nn.Conv2d(channels, 2 * channels, 3, padding=1)
+        with torch.no_grad():  # it keeps 95% at each step, or a weak signal would not last the window
+            self.gates.get_parameter("bias")[:channels] += 2
         self.candidate = nn.Conv2d(channels, channels, 3, padding=1)
         self.from_tape = nn.Conv2d(channels, 3 * channels, 3, padding=1, bias=False) if reads_tape else None
 
     def forward(self, state: Tensor, tape: Tensor | None = None) -> Tensor:
         channels = state.shape[1]
         to_gates, to_candidate = self.from_tape(tape).split(2 * channels, 1) if self.from_tape else (0, 0)
-        keep, reset = (
-            (self.gates(state) + to_gates + 1).sigmoid().chunk(2, 1)
-        )  # the 1 lets inputs survive at first
+        keep, reset = (self.gates(state) + to_gates + 1).sigmoid().chunk(2, 1)
         return keep * state + (1 - keep) * (self.candidate(reset * state) + to_candidate).tanh()
 
 
