@@ -239,7 +239,7 @@ class UserCode:
     def _import_for(self, function: FunctionType, texts: list[str] | None) -> dict[str, ModuleType]:
         """The user's modules that a function imports, now, so that it is the same whether or not it has run."""
         names, found = imported_names(function.__code__, function.__globals__.get("__package__")), {}
-        importer = function.__builtins__["__import__"]  # type: ignore[attr-defined]
+        importer = function.__builtins__["__import__"]
         if texts is not None:
             names += [*texts, *(one for one in self._attributes.values() if isinstance(one, str))]
         for name in names:
