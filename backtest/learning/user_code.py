@@ -11,7 +11,7 @@ from copy import copy
 from functools import cached_property
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -239,7 +239,7 @@ class UserCode:
     def _import_for(self, function: FunctionType, texts: list[str] | None) -> dict[str, ModuleType]:
         """The user's modules that a function imports, now, so that it is the same whether or not it has run."""
         names, found = imported_names(function.__code__, function.__globals__.get("__package__")), {}
-        importer = function.__builtins__["__import__"]
+        importer = cast(Any, function).__builtins__["__import__"]
         if texts is not None:
             names += [*texts, *(one for one in self._attributes.values() if isinstance(one, str))]
         for name in names:
