@@ -20,12 +20,6 @@ _STEADY = 3  # standard errors
 _NOTABLE = 0.25  # of all the spread that was paid
 
 
-def rollover_profit(trades: pd.DataFrame) -> float:
-    """Of trades opened from 16:00 to 18:30 New York, when bid prices dip only because the real spread opens."""
-    opened = trades["entry_time"].dt.tz_convert("America/New_York").dt
-    return round(float(trades["profit"][(opened.hour + opened.minute / 60).between(16, 18.5)].sum()), 2)
-
-
 def rollover_cause(ledger: Ledger, stage: Stage) -> str | None:
     """A sentence, if the rollover made half of the profit, or made a fifth of it night after night."""
     profit = float(ledger.profits.sum())
