@@ -11,45 +11,45 @@ if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 if TYPE_CHECKING:
-    from backtest.api.compare import compare as compare
-    from backtest.api.optimise import optimise as optimise
     from backtest.api.result import Result as Result
     from backtest.api.run import run as run
-    from backtest.api.sweep import sweep as sweep
-    from backtest.api.train import train as train
-    from backtest.api.walk_forward import walk_forward as walk_forward
+    from backtest.comparison.compare import compare as compare
     from backtest.data.read import load_bars as load_bars
     from backtest.data.synth import simulate_bars as simulate_bars
     from backtest.deploy.live import Live as Live
+    from backtest.deploy.train import train as train
     from backtest.engine.signals import Signals as Signals
     from backtest.engine.strategy import Strategy as Strategy
     from backtest.errors import InputError as InputError
     from backtest.learning.estimator import EstimatorStrategy as EstimatorStrategy
     from backtest.learning.labels import Labels as Labels
     from backtest.learning.labels import triple_barrier as triple_barrier
-    from backtest.learning.neural import NeuralStrategy as NeuralStrategy
-    from backtest.learning.scores import Forecast as Forecast
+    from backtest.learning.neural.strategy import NeuralStrategy as NeuralStrategy
+    from backtest.metrics.forecasts import Forecast as Forecast
+    from backtest.sweeps.optimise import optimise as optimise
+    from backtest.sweeps.sweep import sweep as sweep
+    from backtest.sweeps.walk_forward import walk_forward as walk_forward
 
 # Names load on first use, so that a rule strategy never pays for importing torch.
 _HOMES = {
     "EstimatorStrategy": "learning.estimator",
-    "Forecast": "learning.scores",
+    "Forecast": "metrics.forecasts",
     "InputError": "errors",
     "Labels": "learning.labels",
     "Live": "deploy.live",
-    "NeuralStrategy": "learning.neural",
+    "NeuralStrategy": "learning.neural.strategy",
     "Result": "api.result",
     "Signals": "engine.signals",
     "Strategy": "engine.strategy",
-    "compare": "api.compare",
+    "compare": "comparison.compare",
     "load_bars": "data.read",
-    "optimise": "api.optimise",
+    "optimise": "sweeps.optimise",
     "run": "api.run",
     "simulate_bars": "data.synth",
-    "sweep": "api.sweep",
-    "train": "api.train",
+    "sweep": "sweeps.sweep",
+    "train": "deploy.train",
     "triple_barrier": "learning.labels",
-    "walk_forward": "api.walk_forward",
+    "walk_forward": "sweeps.walk_forward",
 }
 __all__ = list(_HOMES)
 

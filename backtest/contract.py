@@ -1,24 +1,27 @@
 """What every network must satisfy. Call `check_network` from your own tests."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from backtest.api.fitting import wanted_models
 from backtest.api.run import Backtest, load_job_bars, make_job
 from backtest.data.synth import SYMBOL, simulate_bars
 from backtest.engine.runtime import Progress, Runtime
 from backtest.engine.strategy import params_of, with_params
 from backtest.errors import InputError
-from backtest.learning.account_features import ACCOUNT_SIZE
-from backtest.learning.actor import ActorStrategy
-from backtest.learning.neural import NeuralStrategy
+from backtest.learning.actor.account_features import ACCOUNT_SIZE
+from backtest.learning.actor.strategy import ActorStrategy
+from backtest.learning.model import Fit
+from backtest.learning.neural.model import TorchForecaster, TorchModel
+from backtest.learning.neural.strategy import NeuralStrategy
+from backtest.learning.storage.reuse import train_or_reuse
 
 _BRIEFLY = {
     "epochs": 1,
@@ -45,22 +48,23 @@ def check_network(
         instance, {name: size for name, size in _BRIEFLY.items() if name in params_of(instance)}
     )
     backtest = Backtest(job, instance, load_job_bars(job, bars or {SYMBOL: simulate_bars(end="2024-01-04")}))
-    name, model = next(iter(instance._copies(backtest.dataset.traded).items()))
-    assert isinstance(model, NeuralStrategy) and backtest.training, (
+    assert isinstance(instance, TorchForecaster) and backtest.training, (
         "The strategy should extend NeuralStrategy."
     )
-    runtime = Runtime(device="cpu", seed=job.seed)
-    model._enter(backtest.training)
     with TemporaryDirectory() as workspace:
-        model._train(backtest.training, name, replace(runtime, models=Path(workspace)))
-    parameters = model._network.named_parameters()  # the trainer leaves the last batch's gradients in place
+        runtime = Runtime(device="cpu", seed=job.seed, models=Path(workspace))
+        trader = train_or_reuse(
+            wanted := wanted_models(instance, backtest.dataset.traded, runtime)[0], backtest.training
+        )
+    model, metadata = cast(TorchModel, trader.trained.model), trader.trained.metadata
+    parameters = model.network.named_parameters()  # the trainer leaves the last batch's gradients in place
     if idle := [name for name, weights in parameters if weights.requires_grad and weights.grad is None]:
         raise AssertionError(f"These parameters get no gradient: {', '.join(idle)}.")
-    model._outputs(backtest.training, runtime)
-    features, rows = model._scaled[0], model._scaled[1][-_ROWS:]
+    features, rows = trader.predictions(backtest.training, runtime).inputs
+    rows = rows[-_ROWS:]
 
     def predict(features: Any = features, rows: Any = rows) -> Any:
-        return model._predict(features, rows, Progress())
+        return model.predict(features, rows, Progress())
 
     expected, altered = predict(), features.copy()
     altered[rows[_ROWS // 2] :] = altered[rows[_ROWS // 2] :][::-1].copy()
@@ -70,13 +74,12 @@ def check_network(
         expected,
         "The batch size changes results.",
     )
-    if isinstance(model, ActorStrategy):
-        _check_steps(model._network, torch.from_numpy(expected)[None])
+    if isinstance(instance, ActorStrategy):
+        _check_steps(model.network, torch.from_numpy(expected)[None])
     # One row, because a batch may be shared among threads, which do not inherit the default device.
-    _check_devices(model._network, lambda: predict(rows=rows[:1]), predict(rows=rows[:1]))
-    files = model._files()
-    model._build(features.shape[1:], Runtime(device="cpu", seed=job.seed + 1))
-    model._restore(files)
+    _check_devices(model.network, lambda: predict(rows=rows[:1]), predict(rows=rows[:1]))
+    files, model = model.files(), cast(TorchModel, wanted.build(len(metadata.features), job.seed + 1))
+    model.restore(files, Fit(metadata.learned, metadata.constants))
     _same(
         predict(), expected, "Saving and loading changes results: keep all state in parameters and buffers."
     )

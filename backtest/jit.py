@@ -13,9 +13,6 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 from platformdirs import user_cache_path
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,8 +23,7 @@ wide: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 narrow: Callable[[Any], int] = np.int32  # type: ignore[assignment]
 flag: Callable[[bool], bool] = np.bool_  # type: ignore[assignment]
 
-# Unless it is set, `forceinline` is inherited from the first caller, and the broker takes thrice as long to compile.
-_INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "forceinline": False}
+_INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
 _CACHE = Path(numba.config.CACHE_DIR or user_cache_path("neural-backtest"))
 
 # glibc gives large freed blocks back to the system, and faulting them in again takes a third of a short run.
@@ -67,27 +63,13 @@ def lean_kernel(function: F) -> F:
     return numba.njit(**_INNER, _nrt=False)(function)
 
 
-def inlined_kernel(function: F) -> F:
-    """A lean kernel on every order's path. Not for loops over bars, which vectorise worse when inlined."""
-    return numba.njit(**_INNER | {"forceinline": True}, _nrt=False)(function)
-
-
 def parallel_kernel(function: F) -> F:
     return _compile(function, parallel=True)
 
 
-@intrinsic
-def prefetch(context: Any, row: Any, index: Any) -> Any:
-    """Start loading `row[index]` into the cache. An index outside the row does no harm."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        start = context.make_array(row)(context, builder, values[0]).data
-        address = builder.bitcast(builder.gep(start, [values[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # to read, keep close, data
-
-    return types.void(row, index), generate
+def direct(function: Any, *examples: Any) -> Callable[..., Any]:
+    """A kernel for arguments of exactly these types, without numba's dispatch, which can cost more than the call."""
+    return function.compile(tuple(map(numba.typeof, examples)))
 
 
 def frozen(values: Any, dtype: Any) -> Array:

@@ -3,26 +3,31 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.lib.stride_tricks import sliding_window_view
-from pydantic import PositiveFloat, PositiveInt
+from numpy.typing import ArrayLike
+from pydantic import PositiveFloat, PositiveInt, model_validator
+from torch import Tensor
 
 from backtest.api.result import Result
-from backtest.api.train import train
-from backtest.api.walk_forward import walk_forward
-from backtest.engine.runtime import Runtime
+from backtest.deploy.train import train
+from backtest.engine.runtime import Progress, Runtime
 from backtest.errors import InputError
 from backtest.folders import safe_name
 from backtest.jit import Array
-from backtest.learning.features import variation_features
-from backtest.learning.samples import whole_runs
-from backtest.learning.store import Card, find_version, load_model, name_model, versions_folder
+from backtest.learning.model import Fit, ModelSpec
+from backtest.learning.neural.trainer import History, Schedule
+from backtest.learning.neural.windows import INFERENCE_BATCH, Samples, infer
+from backtest.learning.samples import Scaler, whole_runs
+from backtest.learning.storage.store import Metadata, find_version, load_model, name_model, versions_folder
 from backtest.settings import Section
-from backtest.strategies.pva import Pva
-from backtest.strategies.pva_model import PVAConfig, PVAModel, PVAPrediction, PVASizes
+from backtest.strategies.pva.model import EncoderAndTrees, PvaSizes
+from backtest.strategies.pva.strategy import Pva, PvaFeatures
+from backtest.sweeps.walk_forward import walk_forward
 
 __all__ = [
     "PVAConfig",
@@ -35,12 +40,131 @@ __all__ = [
     "TrainingMetrics",
     "WalkForwardResults",
 ]
+_SIZES = set(PvaSizes.__annotations__)
 
 
-class PVAFeatureConfig(Section):
-    return_periods: tuple[PositiveInt, ...] = (1, 5, 10, 20)
-    volatility_window: PositiveInt = 20
-    stats_window: PositiveInt = 50
+class PVAConfig(Section, PvaSizes):
+    input_features: PositiveInt = 13
+    sequence_length: PositiveInt = 100
+    device: str = "auto"
+    seed: int = 0
+
+    @model_validator(mode="after")
+    def _heads_divide(self) -> Self:
+        self.check_heads()
+        return self
+
+
+@dataclass
+class PVAPrediction:
+    direction: float  # -1 to 1
+    magnitude: float  # the expected size of the return
+    confidence: float  # the calibrated chance that the direction is right
+    encoder_features: Array
+
+    @property
+    def expected_return(self) -> float:
+        return self.direction * self.magnitude
+
+    @property
+    def signal_strength(self) -> float:
+        return abs(self.direction) * self.confidence
+
+
+class PVAModel:
+    """`X` is unscaled windows, [samples, sequence_length, input_features], and `y` the return that followed each."""
+
+    metadata: Metadata | None = None  # of a model that a run trained or stored
+    scaler: Scaler | None = None
+
+    def __init__(self, config: PVAConfig | None = None, device: str | None = None) -> None:
+        self.config = config = config or PVAConfig()
+        spec = ModelSpec((config.input_features,), config.seed, str(device or config.device))
+        self.core = EncoderAndTrees(config, config.sequence_length, spec)
+
+    def fit_encoder(
+        self,
+        X_train: ArrayLike,
+        y_train: ArrayLike,
+        X_val: ArrayLike,
+        y_val: ArrayLike,
+        epochs: int = 50,
+        batch_size: int = 64,
+        learning_rate: float = 1e-4,
+        patience: int = 10,
+    ) -> History:
+        """Returns each epoch's losses. Trees fitted earlier are dropped, since their inputs change."""
+        self.metadata, self.scaler = None, Scaler.fit(self._checked(X_train)[:, -1])
+        schedule = Schedule("Encoder", epochs, learning_rate, patience, batch_size, seed=self.config.seed)
+        return self.core.fit_encoder(*self._numbered(X_train, y_train, X_val, y_val), schedule)
+
+    def fit_xgboost(
+        self, X_train: ArrayLike, y_train: ArrayLike, X_val: ArrayLike, y_val: ArrayLike
+    ) -> dict[str, float]:
+        """Best given later rows than the encoder was. Confidence is calibrated on the validation rows."""
+        self.metadata = None  # it no longer says what the model was trained on
+        self.scaler = self.scaler or Scaler.fit(self._checked(X_train)[:, -1])
+        return self.core.fit_trees(*self._numbered(X_train, y_train, X_val, y_val), Progress())
+
+    def predict(self, X: ArrayLike, batch_size: int = INFERENCE_BATCH) -> list[PVAPrediction]:
+        if not self.core.trees:
+            raise InputError("This PVAModel has no trees yet: call `fit_encoder`, and then `fit_xgboost`.")
+        if not len(windows := self._checked(X)):
+            return []
+        embed = self.core.embedder(self.config.precision)
+        rows = infer(
+            lambda x: torch.cat([self.core.heads(embedded := embed(x)), embedded], -1),
+            _Arrays(self, windows),
+            np.arange(len(windows)),
+            Progress(),
+            batch_size,
+        ).numpy()
+        return [
+            PVAPrediction(2 * rise - 1, size, max(rise, 1 - rise), embedding)
+            for (rise, size), embedding in zip(rows[:, :2].tolist(), rows[:, 2:], strict=True)
+        ]
+
+    def _checked(self, X: ArrayLike) -> Array:
+        windows, shape = np.asarray(X), (self.config.sequence_length, self.config.input_features)
+        if windows.shape[-2:] != shape or windows.ndim > 3:
+            raise InputError(
+                f"X should be [samples, {shape[0]}, {shape[1]}], and it is {list(windows.shape)}."
+            )
+        return windows.reshape(-1, *shape) if windows.ndim == 2 else windows
+
+    def _numbered(
+        self, X_train: ArrayLike, y_train: ArrayLike, X_val: ArrayLike, y_val: ArrayLike
+    ) -> tuple[Samples, Array, Array, Array]:
+        parts, returns = (
+            [self._checked(X) for X in (X_train, X_val)],
+            [np.asarray(y, float).ravel() for y in (y_train, y_val)],
+        )
+        if any(
+            len(X) != len(y) or not len(y) or not np.isfinite(y).all()
+            for X, y in zip(parts, returns, strict=True)
+        ):
+            raise InputError("Training and validation each need windows, and one finite return for each.")
+        rows = np.arange(sum(map(len, parts)))
+        return _Arrays(self, *parts), np.concatenate(returns), rows[: len(parts[0])], rows[len(parts[0]) :]
+
+
+class _Arrays:
+    """A caller's windows, numbered through and scaled a batch at a time. A batch lies within one array."""
+
+    def __init__(self, model: PVAModel, *parts: Array) -> None:
+        self._model, self._parts = model, parts
+
+    def __getitem__(self, rows: Array) -> Tensor:
+        first, scaler = self._parts[0], self._model.scaler
+        windows = first[rows] if rows[0] < len(first) else self._parts[1][rows - len(first)]
+        if scaler is None or not np.isfinite(windows).all():
+            raise InputError(
+                "X holds NaN or infinity. Leave out the first windows, whose features are not yet known."
+            )
+        return torch.from_numpy(scaler(windows)).to(self._model.core.device)
+
+
+class PVAFeatureConfig(Section, PvaFeatures):
     sequence_length: PositiveInt = 100
 
 
@@ -49,9 +173,7 @@ class PVAFeatureEngineer:
         self.config = config or PVAFeatureConfig()
 
     def compute_features(self, bars: pd.DataFrame) -> pd.DataFrame:
-        return variation_features(
-            bars, self.config.return_periods, self.config.volatility_window, self.config.stats_window
-        )
+        return self.config.compute(bars)
 
     def sequences(self, bars: pd.DataFrame, horizon: int = 12) -> tuple[Array, Array]:
         """`X` and `y` for `PVAModel`, from the first whole window on. The last `horizon` returns are NaN.
@@ -138,17 +260,17 @@ class PVATrainer:
 
     def save_model(self, model: PVAModel, symbol: str, version: str) -> Path:
         """If `train` made the model, a run file can then name it as its `version`."""
-        if not model.trees or model.scaler is None:
+        if not model.core.trees or model.scaler is None:
             raise InputError("This PVAModel is not trained yet.")
-        params = model.config.model_dump(include=set(PVASizes.model_fields)) | {
-            "window": model.config.sequence_length
-        }
+        params = model.config.model_dump(include=_SIZES) | {"window": model.config.sequence_length}
         names = [str(number) for number in range(model.config.input_features)]
-        card = model.card or Card({"params": params, "seed": model.config.seed}, names, model.scaler, {}, {})
+        metadata = model.metadata or Metadata(
+            {"params": params, "seed": model.config.seed}, names, model.scaler, {}, {}
+        )
         name_model(
             folder := self._versions(symbol) / safe_name(version),
-            replace(card, scaler=model.scaler, learned=card.learned | model.learned),
-            model.files(),
+            replace(metadata, scaler=model.scaler, learned=metadata.learned | model.core.learned),
+            model.core.files(),
         )
         return folder
 
@@ -156,17 +278,17 @@ class PVATrainer:
         return self._open(find_version(self._versions(symbol), safe_name(version)))
 
     def _open(self, folder: Path) -> PVAModel:
-        card, files = load_model(folder)
-        params = card.settings["params"]
-        sizes = {name: params[name] for name in PVASizes.model_fields.keys() & params.keys()}
+        metadata, files = load_model(folder)
+        params = metadata.settings["params"]
+        sizes = {name: params[name] for name in _SIZES & params.keys()}
         shape = {
-            "input_features": len(card.features),
+            "input_features": len(metadata.features),
             "sequence_length": params["window"],
-            "seed": card.settings["seed"],
+            "seed": metadata.settings["seed"],
         }
         model = PVAModel(self.config.model.model_copy(update=sizes | shape))
-        model.restore(files, card.learned)
-        model.scaler, model.card = card.scaler, card
+        model.core.restore(files, Fit(metadata.learned, {}))
+        model.scaler, model.metadata = metadata.scaler, metadata
         return model
 
     def _versions(self, symbol: str) -> Path:
@@ -184,7 +306,7 @@ class PVATrainer:
             validation=config.val_ratio,
             min_train_size=config.min_train_size,
             **config.features.model_dump(exclude={"sequence_length"}),
-            **config.model.model_dump(include=set(PVASizes.model_fields)),
+            **config.model.model_dump(include=_SIZES),
         )
 
     def _sections(self, symbol: str, start: Any, end: Any) -> dict[str, Any]:

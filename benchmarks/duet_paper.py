@@ -12,9 +12,9 @@ import torch
 from torch.nn import functional as F
 
 from backtest.api.progress import ShownProgress
-from backtest.learning.device import choose_device
-from backtest.learning.trainer import Schedule, train_on_rows
-from backtest.learning.windows import Windows, infer
+from backtest.learning.neural.device import choose_device
+from backtest.learning.neural.trainer import Schedule, train_on_rows
+from backtest.learning.neural.windows import Windows, infer
 from backtest.nets.duet_paper import PaperDuet, PaperSizes
 
 

@@ -6,12 +6,15 @@ python -m benchmarks.duet_speed EURUSD_M1.parquet
 import argparse
 import contextlib
 import tempfile
-from dataclasses import asdict, replace
+from dataclasses import replace
+from unittest.mock import patch
 
 import torch
 
-from backtest import load_bars, run
-from backtest.learning.account_features import ACCOUNT_SIZE
+from backtest import load_bars
+from backtest.api.run import Backtest, load_job_bars, make_job
+from backtest.learning.actor.account_features import ACCOUNT_SIZE
+from backtest.learning.actor.strategy import ActorModel
 from backtest.nets.duet import DuetNet, DuetSizes
 from backtest.strategies.duet import Duet
 from benchmarks.literal_duet import make_literal
@@ -48,49 +51,49 @@ def literal_training(batch):
     return batch / best_time(step, 1)[0]
 
 
-class Timed(Duet):
-    """Trains briefly: speed does not depend on what the weights are."""
+# Briefly, since speed does not depend on the weights; the two phases are in the proportion of the defaults.
+BRIEFLY = {
+    "epochs": 1,
+    "epoch_size": 16_000,
+    "validation_size": 128,
+    "sequence_epochs": 1,
+    "sequence_epoch_size": 3_600,
+}
 
-    epochs: int = 1
-    epoch_size: int = 16_000  # the two phases in the proportion that the defaults give them
-    validation_size: int = 128
-    sequence_epochs: int = 1
-    sequence_epoch_size: int = 3_600
 
-    def _learn(self, lesson):
+def our_rates(bars):
+    strategy, job = make_job(Duet(**BRIEFLY), SPLIT | {"device": "cpu"})
+    backtest, rates, fit = Backtest(job, strategy, load_job_bars(job, bars)), {}, ActorModel.fit
+
+    def timed_fit(model, data):
         """Both phases, with the roll-outs through the broker."""
-        seconds, learned = best_time(lambda: super(Timed, self)._learn(replace(lesson, folder=None)), 0, 1)
-        RATES["training"] = (self.epoch_size + self.sequence_epoch_size) / seconds
-        return learned
+        seconds, found = best_time(lambda: fit(model, replace(data, folder=None)), 0, 1)
+        rates["training"] = (strategy.epoch_size + strategy.sequence_epoch_size) / seconds
+        return found
 
-    def _validate(self, stage, runtime):
-        return {"rule": asdict(self._untuned_rule(stage, self.lots))}  # so it trades all the time
+    with patch.object(ActorModel, "fit", timed_fit):
+        fitted = backtest.fit(strategy)
+    (trader,) = fitted.traders
+    trader.trained.metadata.learned["rule"]["threshold"] = 0.0  # so that it trades all the time
 
-    @classmethod
-    def _trade(cls, copies, stage, runtime):
+    def test():
         """From bars to the ledger: features and their look-ahead check, encode, scan, act and the broker."""
+        trader.latest = None
+        return fitted.trade(backtest.testing, backtest.runtime).ledger
 
-        def afresh():
-            for copy in copies.values():
-                copy._seen = None
-            return super(Timed, cls)._trade(copies, stage, runtime)
+    seconds, ledger = best_time(test)
+    print(f"Tested on {len(ledger.equity):,} bars, with {len(ledger.orders):,} orders")
+    return rates | {"test": len(ledger.equity) / seconds}
 
-        seconds, ledger = best_time(afresh)
-        RATES["test"] = len(stage.market.time) / seconds
-        return ledger
-
-
-RATES = {}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bars")
     bars = {"EURUSD": load_bars(parser.parse_args().bars)}
     with tempfile.TemporaryDirectory() as workspace, contextlib.chdir(workspace):
-        result = run(Timed, bars, device="cpu", **SPLIT)
-    print(f"Tested on {len(result.equity):,} bars, with {len(result.orders):,} orders")
+        rates = our_rates(bars)
     for name, literal in (("test", literal_encode), ("training", literal_training)):
         rate, batch = max((literal(batch), batch) for batch in BATCHES)
         print(
-            f"{name}: {RATES[name]:,.0f} a second; literal {rate:,.0f} in batches of {batch}; {RATES[name] / rate:.1f}x"
+            f"{name}: {rates[name]:,.0f} a second; literal {rate:,.0f} in batches of {batch}; {rates[name] / rate:.1f}x"
         )

@@ -5,16 +5,17 @@ python -m benchmarks.forecast_speed [pva | stockformer | memory]
 
 import argparse
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import torch
 
 from backtest import simulate_bars
-from backtest.accelerate.stockformer import fast_stockformer
-from backtest.engine.runtime import Progress, Runtime
-from backtest.learning.windows import INFERENCE_BATCH
+from backtest.engine.runtime import Progress
+from backtest.learning.model import ModelSpec
+from backtest.learning.neural.windows import INFERENCE_BATCH, Windows, infer
 from backtest.pva import PVAConfig, PVAFeatureEngineer, PVAModel
-from backtest.strategies.stockformer import Stockformer, StockformerPanel
+from backtest.strategies.stockformer.strategy import Stockformer, StockformerPanel
 from benchmarks.plain_forecasters import plain_pva, plain_stockformer
 from benchmarks.timing import best_time, peak_megabytes
 
@@ -36,7 +37,7 @@ def pva():
     model.fit_encoder(*first, *held_out, epochs=1)
     model.fit_xgboost(*second, *held_out)
     batch = torch.from_numpy(model.scaler(windows[:INFERENCE_BATCH]))
-    plain, directions = rate(plain_pva(model.encoder), batch), []
+    plain, directions = rate(plain_pva(model.core.network), batch), []
     print(f"PVA, plain encoder: {plain:,.0f} windows/s")
     for precision in ("float32", "bfloat16"):
         model.config = model.config.model_copy(update={"precision": precision})
@@ -46,18 +47,12 @@ def pva():
     print(f"Directions that agree: {np.mean(np.equal(*directions)):.1%} of {len(directions[0]):,}")
 
 
-def built(strategy, symbols=88):
-    strategy._symbols = [str(number) for number in range(symbols)]
-    strategy._build((10 + strategy._JOINT,), Runtime(device="cpu"))
-    return strategy
-
-
 def stockformer():
-    for strategy, shape in ((built(Stockformer()), [10]), (built(StockformerPanel()), [88, 11])):
-        windows, plain = torch.rand(INFERENCE_BATCH, strategy.window, *shape) * 0.9, deepcopy(strategy)
-        plain_stockformer(plain._network)
-        strategy._network = fast_stockformer(strategy._network)
-        baseline, ours = rate(plain._apply, windows), rate(strategy._forward, windows)
+    for strategy, shape in ((Stockformer(), (10,)), (StockformerPanel(), (88, 11))):
+        model = strategy.make_model(ModelSpec(shape, device="cpu"))
+        windows, plain = torch.rand(INFERENCE_BATCH, strategy.window, *shape) * 0.9, deepcopy(model.network)
+        plain_stockformer(plain)
+        baseline, ours = rate(partial(model.apply, plain), windows), rate(model.accelerated(), windows)
         print(
             f"{type(strategy).__name__}: {ours:,.0f} windows/s; plain {baseline:,.0f}; {ours / baseline:.2f}x"
         )
@@ -66,9 +61,8 @@ def stockformer():
 def memory():
     """Windows of 400 over 60,000 bars would take 960 MB if they were all made at once."""
     for window, bars in ((400, 1_000), (400, 60_000)):
-        strategy = built(Stockformer(preset="small", window=window, width=2, layers=1))
-        strategy._card, strategy._forward = type("Card", (), {"learned": {}}), lambda windows: windows.mean(1)
-        strategy._predict(np.zeros((bars, 10), np.float32), np.arange(window, bars), Progress())
+        windows = Windows(np.zeros((bars, 10), np.float32), window, torch.device("cpu"))
+        infer(lambda batch: batch.mean(1), windows, np.arange(window, bars), Progress())
         print(f"Peak after windows of {window} over {bars:,} bars: {peak_megabytes():,.0f} MB")
 
 

@@ -185,7 +185,7 @@ def outcome(form, expression, markets, judged=False):
             if "Look-ahead" not in str(error):
                 raise
             return "refused"
-        if suspected_leak(result._ledger, result._testing):
+        if suspected_leak(result.run.ledger, result.run.testing):
             return "withheld"
         return "favourable" if judged and result.luck()["verdict"]["favourable"] else "ran"
 

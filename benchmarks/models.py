@@ -34,25 +34,16 @@ def measure(name):
     file, _, cell = name.partition(":")
     started = time.perf_counter()
     strategy, job = read_run_file(RUN_FILES / f"{file}.yaml", [f"params.cell={cell}"] if cell else [])
-    backtest, watch, figures = Backtest(job, strategy, load_job_bars(job)), Stopwatch(), {}
-    trade = type(strategy)._trade
-
-    def timed(copies, stage, runtime):
-        """The last call is the test: features, the network, the rule and the broker."""
-        begun, ledger = time.perf_counter(), trade(copies, stage, runtime)
-        (copy,) = copies.values()
-        figures["test"] = len(copy._seen[1]) / (time.perf_counter() - begun)
-        figures["parameters"] = sum(weights.numel() for weights in copy._network.parameters())
-        return ledger
-
+    backtest, watch = Backtest(job, strategy, load_job_bars(job)), Stopwatch()
     with tempfile.TemporaryDirectory() as models:
         backtest.runtime = replace(backtest.runtime, models=Path(models), progress=watch)
-        strategy.__class__ = type(type(strategy).__name__, (type(strategy),), {"_trade": staticmethod(timed)})
-        backtest.run(strategy)
+        (trader,), begun = (fitted := backtest.fit(strategy)).traders, time.perf_counter()
+        fitted.trade(backtest.testing, backtest.runtime)  # features, the network, the rule and the broker
+        tested = len(trader.latest.rows) / (time.perf_counter() - begun)
     cells = [
-        f"{figures['parameters']:,}",
+        f"{sum(weights.numel() for weights in trader.trained.model.network.parameters()):,}",
         f"{watch.batches * strategy.batch_size / watch.seconds:,.0f}",
-        f"{figures['test']:,.0f}",
+        f"{tested:,.0f}",
         f"{time.perf_counter() - started:.0f} s",
     ]
     return f"| {name} | {' | '.join(cells)} |"

@@ -60,7 +60,7 @@ def judge(strategy, symbol, bars, costs):
         result = run(strategy, {symbol: bars}, check=False, **COSTS[costs](symbol))
         if result.metrics["net_profit"] <= 0:
             return "no profit"
-        if rollover_cause(result._ledger, result._testing):
+        if rollover_cause(result.run.ledger, result.run.testing):
             return "the rollover's"
         return "favourable" if result.luck()["verdict"]["favourable"] else "luck"
 

@@ -12,7 +12,8 @@ from numba import prange
 from torch import Tensor
 from torch.nn import functional as F
 
-from backtest.accelerate.lanes import (
+from backtest.jit import Array, inner_kernel, parallel_kernel
+from backtest.lanes import (
     LANES,
     Lanes,
     aligned,
@@ -25,7 +26,6 @@ from backtest.accelerate.lanes import (
     sqrt,
     store,
 )
-from backtest.jit import Array, inner_kernel, parallel_kernel
 from backtest.nets.blocks import with_one
 
 

@@ -8,7 +8,8 @@ from numba import prange
 from torch import Tensor, nn
 
 from backtest.accelerate.attention import attend, fused_attention, write_mask
-from backtest.accelerate.lanes import (
+from backtest.jit import Array, inner_kernel, parallel_kernel
+from backtest.lanes import (
     LANES,
     aligned,
     exp,
@@ -22,7 +23,6 @@ from backtest.accelerate.lanes import (
     sqrt,
     store,
 )
-from backtest.jit import Array, inner_kernel, parallel_kernel
 from backtest.nets.blocks import EPSILON, GELU_SLOPE, affine
 from backtest.nets.duet_block import DuetBlock, masked_attention
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from backtest.accelerate.lanes import LANES, aligned, exp, larger, load, product, splat, store
 from backtest.accelerate.packed import pack_linears
 from backtest.jit import Array, kernel
+from backtest.lanes import LANES, aligned, exp, larger, load, product, splat, store
 from backtest.nets.pva import PvaEncoder
 
 

@@ -18,16 +18,15 @@ from pydantic_core import to_jsonable_python
 
 from backtest.api.job import Job
 from backtest.api.run_folder import FORMAT, check_page, write_page, write_run_folder
-from backtest.api.statistics import further_figures
-from backtest.api.variants import strategy_key, variants_tried
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import SPREAD, live_bars
 from backtest.broker.records import Reason
 from backtest.data.clock import micros, timeframe_name
 from backtest.data.sources import Dataset
 from backtest.data.synth import SYMBOL
-from backtest.engine.metrics import Metrics, daily_table, day_closes
 from backtest.engine.stage import Stage
+from backtest.metrics.statistics import further_figures
+from backtest.metrics.trading import Metrics, daily_table, day_closes
 from backtest.reports import wording
 from backtest.reports.figures import figures
 from backtest.reports.html import render
@@ -35,6 +34,7 @@ from backtest.reports.record import Candles, RunRecord
 from backtest.research.luck import assess_luck
 from backtest.research.planted import planted_edge
 from backtest.research.ruin import is_ruined
+from backtest.research.variants import strategy_key, variants_tried
 from backtest.research.verdict import judge
 from backtest.version import __version__
 
@@ -42,68 +42,86 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@dataclass(frozen=True)
+class Run:
+    """A finished run as the engine left it. `Result` shows it to users."""
+
+    job: Job
+    dataset: Dataset
+    training: Stage | None
+    testing: Stage
+    ledger: Ledger
+    models: dict[str, Any] = field(default_factory=dict)
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+    predictions: pd.DataFrame | None = None
+    checked_rerun: Callable[[], Metrics] | None = None  # of a run that skipped the look-ahead check
+    folds: list[dict[str, Any]] = field(default_factory=list)
+    sweep: dict[str, Any] | None = None
+
+    def as_fold(self) -> dict[str, Any]:
+        """The part of `description` in which the folds of a walk-forward differ."""
+        return {
+            "train": extent(self.training) if self.training else None,
+            "test": extent(self.testing),
+            "models": self.models,
+            "diagnostics": self.diagnostics,
+            "sweep": self.sweep,
+        }
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Result:
     metrics: Metrics
-    _ledger: Ledger
-    _job: Job
-    _dataset: Dataset
-    _training: Stage | None
-    _testing: Stage
-    _models: dict[str, Any]
-    _diagnostics: dict[str, Any]
-    _folds: list[dict[str, Any]] = field(default_factory=list)
-    _sweep: dict[str, Any] | None = None
+    run: Run
     trials: pd.DataFrame | None = None  # of the sweep that chose it
-    _predictions: pd.DataFrame | None = None
-    _checked_rerun: Callable[[], Metrics] | None = None  # of a run that skipped the look-ahead check
 
     @property
     def trades(self) -> pd.DataFrame:
         """One row for each exit, whole or partial."""
-        return self._ledger.trades
+        return self.run.ledger.trades
 
     @property
     def positions(self) -> pd.DataFrame:
         """One row for each position, whatever its number of `exits`. Prices are averages, and money is summed."""
-        return self._ledger.positions
+        return self.run.ledger.positions
 
     @property
     def equity(self) -> pd.DataFrame:
         """`balance`, `equity` and `equity_low` at the close of each bar."""
-        return self._ledger.equity
+        return self.run.ledger.equity
 
     @property
     def orders(self) -> pd.DataFrame:
         """Every order. Its `status` gives the reason for any rejection."""
-        return self._ledger.orders
+        return self.run.ledger.orders
 
     @property
     def deals(self) -> pd.DataFrame:
         """Every entry and exit, with the costs that it paid."""
-        return self._ledger.deals
+        return self.run.ledger.deals
 
     @property
     def predictions(self) -> pd.DataFrame:
         """A model's `score` at each bar, the `move` that followed, the `baseline`'s score, and the raw outputs."""
         nothing = ["time", "symbol", "score", "move", "baseline"]
-        return pd.DataFrame(columns=nothing) if self._predictions is None else self._predictions
+        return pd.DataFrame(columns=nothing) if self.run.predictions is None else self.run.predictions
 
     @cached_property
     def daily(self) -> pd.DataFrame:
         """`equity` at the end of each trading day, and the day's `return`."""
-        dates, rows = day_closes(micros(self.equity.index), self._testing.calendar)
-        return daily_table(self.equity["equity"].iloc[rows].set_axis(dates), self._job.account.deposit)
+        dates, rows = day_closes(micros(self.equity.index), self.run.testing.calendar)
+        return daily_table(self.equity["equity"].iloc[rows].set_axis(dates), self.run.job.account.deposit)
 
     @cached_property
     def statistics(self) -> dict[str, Any]:
         """Further figures: those of `growth`, and all of the `metatrader` tester's, by its conventions."""
-        return further_figures(self._ledger, self._testing, self.daily)
+        return further_figures(self.run.ledger, self.run.testing, self.daily)
 
     def luck(self) -> dict[str, Any]:
         """The `verdict` and its evidence, given the variants that the workspace has tried so far."""
-        variants = variants_tried(self._testing, self.metrics, bool(self._folds), strategy_key(self._job))
-        luck = assess_luck(self._ledger, self._testing, self.metrics, variants, self._job.trust_data)
+        key = strategy_key(self.run.job.strategy, self.run.job.params)
+        variants = variants_tried(self.run.testing, self.metrics, bool(self.run.folds), key)
+        luck = assess_luck(self.run.ledger, self.run.testing, self.metrics, variants, self.run.job.trust_data)
         if luck["verdict"]["favourable"] and (cause := self._look_ahead_cause):
             luck["verdict"] = judge(self.metrics, luck, [cause])
         return luck
@@ -111,14 +129,14 @@ class Result:
     @cached_property
     def _look_ahead_cause(self) -> str | None:
         """The check may be skipped while exploring, but no verdict is favourable without it."""
-        if self._training and self._testing.start < self._training.start:
+        if self.run.training and self.run.testing.start < self.run.training.start:
             return "It was trained on later bars than it was tested on."
-        if self._job.check:
+        if self.run.job.check:
             return None
-        if self._checked_rerun is None:
+        if self.run.checked_rerun is None:
             return "The look-ahead check was off, so it may have seen later bars. Run it with `check: true`."
         try:
-            same = self._checked_rerun()["net_profit"] == self.metrics["net_profit"]
+            same = self.run.checked_rerun()["net_profit"] == self.metrics["net_profit"]
         except Exception as error:  # the user's code, on bars that the check has changed
             return f"The look-ahead check was off, and it does not pass: {error}"
         return None if same else "The look-ahead check was off, and a run with it gives another result."
@@ -126,28 +144,28 @@ class Result:
     @cached_property
     def description(self) -> dict[str, Any]:
         """What was run on which data, as `run.json` holds it."""
-        testing, training = self._testing, self._training
-        synth = self._dataset.synth if SYMBOL in testing.symbols else None
-        settings = self._job.model_dump()
+        testing, training = self.run.testing, self.run.training
+        synth = self.run.dataset.synth if SYMBOL in testing.symbols else None
+        settings = self.run.job.model_dump()
         settings["data"]["symbols"] = testing.symbols
         settings["data"]["timeframe"] = timeframe_name(testing.timeframe)
-        models = self._models or (self._folds[-1].get("models", {}) if self._folds else {})
+        models = self.run.models or (self.run.folds[-1].get("models", {}) if self.run.folds else {})
         libraries = ["numba", "numpy", "pandas", *(["torch"] if models else [])]
         description = {
             "format": FORMAT,
             "synthetic": SYMBOL in testing.symbols,
-            "planted": planted_edge(synth, self._ledger, testing) if synth and synth.edge else None,
-            "stands_in_for": self._dataset.stands_in_for,
+            "planted": planted_edge(synth, self.run.ledger, testing) if synth and synth.edge else None,
+            "stands_in_for": self.run.dataset.stands_in_for,
             "settings": settings,
-            **self._as_fold(),
+            **self.run.as_fold(),
             "test_sha256": _digest(self._candles()),
             "rejections": self.orders["status"][self.orders["rejected"]].value_counts().to_dict(),
-            "stop_outs": int(np.count_nonzero(self._ledger.logs.deals["reason"] == Reason.STOP_OUT)),
-            "ruined": is_ruined(self._ledger, testing),
+            "stop_outs": int(np.count_nonzero(self.run.ledger.logs.deals["reason"] == Reason.STOP_OUT)),
+            "ruined": is_ruined(self.run.ledger, testing),
             "test_precedes_training": training is not None and testing.start < training.start,
-            "data": {symbol: self._describe_bars(symbol) for symbol in self._dataset.bars},
+            "data": {symbol: self._describe_bars(symbol) for symbol in self.run.dataset.bars},
             "instruments": testing.instruments,
-            "folds": self._folds,
+            "folds": self.run.folds,
             "device": next((model["device"] for model in models.values()), "cpu"),
             "versions": {"backtest": __version__, "python": platform.python_version()}
             | {name: version(name) for name in libraries},
@@ -159,10 +177,10 @@ class Result:
         names = ("trades", "positions", "orders", "deals", "equity", "daily")
         tables = {name: getattr(self, name) for name in names}
         tables |= {} if self.trials is None else {"trials": self.trials}
-        tables |= {} if self._predictions is None else {"predictions": self._predictions}
+        tables |= {} if self.run.predictions is None else {"predictions": self.run.predictions}
         description = self.description | ({"command": _command(arguments)} if arguments else {})
-        run = RunRecord(description, self.metrics, self.statistics, self.luck(), tables, self._candles())
-        write_run_folder(Path(folder), run)
+        record = RunRecord(description, self.metrics, self.statistics, self.luck(), tables, self._candles())
+        write_run_folder(Path(folder), record)
         return Path(folder)
 
     def plot(self) -> "Figure":
@@ -176,43 +194,35 @@ class Result:
         from backtest.reports.tear_sheet import render_tear_sheet
 
         check_page(Path(file))
-        returns, year = self.daily["return"].dropna(), self._testing.days_a_year
+        returns, year = self.daily["return"].dropna(), self.run.testing.days_a_year
         return write_page(Path(file), render_tear_sheet(returns, wording.heading(self.description), year))
 
     def _repr_html_(self) -> str:
         heading, periods = wording.heading(self.description), wording.periods(self.description)
-        rows = figures(self.metrics, self._job.account.currency)
+        rows = figures(self.metrics, self.run.job.account.currency)
         return render("notebook", heading=heading, periods=periods, figures=rows)
 
     def __repr__(self) -> str:
         return f"Result({', '.join(f'{name}={value}' for name, value in self.metrics.items())})"
 
-    def _as_fold(self) -> dict[str, Any]:
-        """The part of `description` in which the folds of a walk-forward differ."""
-        return {
-            "train": extent(self._training) if self._training else None,
-            "test": extent(self._testing),
-            "models": self._models,
-            "diagnostics": self._diagnostics,
-            "sweep": self._sweep,
-        }
-
     def _describe_bars(self, symbol: str) -> dict[str, Any]:
-        bars = self._dataset.bars[symbol]
-        clocks = [stage.market.time for stage in (self._training, self._testing) if stage]
+        bars = self.run.dataset.bars[symbol]
+        clocks = [stage.market.time for stage in (self.run.training, self.run.testing) if stage]
         used = min(int(clock[0]) for clock in clocks), max(int(clock[-1]) for clock in clocks) + 1
         digest = hashlib.sha256(pd.util.hash_pandas_object(bars.select_dtypes("number")).to_numpy().data)
         return {
-            "file": self._dataset.files.get(symbol),
+            "file": self.run.dataset.files.get(symbol),
             "rows": len(bars),
             "sha256": digest.hexdigest(),
-            "findings": self._dataset.findings(symbol, self._testing.instruments[symbol].calendar, *used),
+            "findings": self.run.dataset.findings(
+                symbol, self.run.testing.instruments[symbol].calendar, *used
+            ),
         }
 
     def _candles(self) -> dict[str, Candles]:
-        market, candles = self._testing.market, {}
-        for number, symbol in enumerate(self._testing.symbols):
-            rows, point = live_bars(market, number), self._testing.instruments[symbol].point
+        market, candles = self.run.testing.market, {}
+        for number, symbol in enumerate(self.run.testing.symbols):
+            rows, point = live_bars(market, number), self.run.testing.instruments[symbol].point
             candles[symbol] = Candles(
                 market.time[rows], market.bars[number, :SPREAD].take(rows, axis=1), point
             )
@@ -235,5 +245,4 @@ def _command(arguments: Sequence[str]) -> str:
 
 def extent(stage: Stage) -> dict[str, Any]:
     times = [bars.index[stage.first_row(symbol) :] for symbol, bars in stage.bars.items()]
-    first, last = pd.to_datetime(stage.market.time[[0, -1]], unit="us", utc=True)
-    return {"first_bar": first.isoformat(), "last_bar": last.isoformat(), "bars": sum(map(len, times))}
+    return {**stage.first_and_last(), "bars": sum(map(len, times))}

@@ -1,33 +1,34 @@
 """Train if needed, and test."""
 
 from collections.abc import Mapping
-from copy import copy as shallow_copy
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import pandas as pd
 
+from backtest.api.fitting import Fitted, fit, is_panel, learns, wanted_models
 from backtest.api.job import Job
 from backtest.api.loading import find_strategy
 from backtest.api.periods import Period, Span, choose_periods, span_of
 from backtest.api.progress import ShownProgress
-from backtest.api.result import Result
-from backtest.api.variants import record_variants, strategy_key
+from backtest.api.result import Result, Run
 from backtest.broker.costs import Costs
-from backtest.broker.ledger import Ledger
 from backtest.broker.records import Fills
 from backtest.broker.rules import loss_in_cents
 from backtest.broker.terms import Terms
 from backtest.data.clock import timeframe_length
 from backtest.data.instruments import find_instrument, pairs_between
 from backtest.data.sources import Data, Dataset, expand_symbols, given_dataset, load_dataset
-from backtest.engine.metrics import Metrics, measure
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage, own_timeframe
-from backtest.engine.strategy import Strategy, params_of, with_params
+from backtest.engine.strategy import Strategy, has_own, params_of, with_params
 from backtest.errors import InputError, suggest
+from backtest.learning.storage.reopen import period_of_version
+from backtest.metrics.trading import Metrics
+from backtest.research.variants import record_variants, strategy_key
 from backtest.settings import parse
 
 
@@ -67,7 +68,7 @@ def load_job_bars(
     return dataset
 
 
-class Setting:
+class Stages:
     """A job's terms on its bars, from which stages are cut."""
 
     training: Stage | None = None
@@ -90,6 +91,9 @@ class Setting:
             span.cut(self.traded) | span.with_warm_up().cut(context), symbols, start, self.timeframe, terms
         )
 
+    def fit(self, strategy: Strategy) -> Fitted:
+        return fit(strategy, self.dataset.traded, self.training, self.timeframe, self.runtime)
+
 
 def _carried_on(terms: Terms, balance: float) -> Terms:
     """The same account at a later `balance`. Its loss limits are still measured on the first deposit."""
@@ -103,82 +107,41 @@ def _carried_on(terms: Terms, balance: float) -> Terms:
     return replace(terms, account=account, rules=rules.model_copy(update=limits))
 
 
-class Fitted(NamedTuple):
-    copies: dict[str, Strategy]
-    models: dict[str, Any]
-
-
-class Backtest(Setting):
+class Backtest(Stages):
     """A training and a test period. Making it checks all that can be checked before any long work."""
 
     def __init__(self, job: Job, strategy: Strategy, dataset: Dataset, balance: float | None = None) -> None:
         """The test of a walk-forward's fold starts with the `balance` that the last one left."""
         super().__init__(job, dataset)
         self._in_fold = balance is not None
-        train, learns = job.train, strategy._learns()
+        train, trains = job.train, learns(strategy)
         if job.version:  # its own training period counts, whatever the run file says
-            spans = [
-                own._version_period(name, self.runtime)
-                for name, own in strategy._copies(dataset.traded).items()
-            ]
-            first, last = (
-                min(pd.Timestamp(span[0]) for span in spans),
-                max(pd.Timestamp(span[1]) for span in spans),
-            )
-            train = Period(start=first, end=last + pd.Timedelta(seconds=1))
-            learns = type(strategy).fit is not Strategy.fit or all(
-                map(span_of(train).holds_any, self.traded.values())
-            )
-        training, testing = choose_periods(train, job.test, self.traded, learns, strategy._JOINT)
+            periods = map(period_of_version, wanted_models(strategy, dataset.traded, self.runtime))
+            times = [pd.Timestamp(time) for period in periods for time in period]
+            train = Period(start=min(times), end=max(times) + pd.Timedelta(seconds=1))
+            trains = has_own(strategy, "fit") or all(map(span_of(train).holds_any, self.traded.values()))
+        training, testing = choose_periods(train, job.test, self.traded, trains, is_panel(strategy))
         self.training = self.stage(training, training.start) if training else None
         self.testing = self.stage(testing.with_warm_up(), testing.start, balance)
 
     def run(self, strategy: Strategy, fitted: Fitted | None = None) -> Result:
-        copies, models = fitted or self.fit(strategy)
-        ledger, metrics = trade(copies, self.testing, self.runtime)
-        diagnostics = {name: found for name, copy in copies.items() if (found := copy._diagnostics())}
-        job = self.job.model_copy(update={"params": params_of(strategy)})
-        record_variants([self.testing], [metrics], self._in_fold, strategy_key(job))
-        result = Result(metrics, ledger, job, self.dataset, self.training, self.testing, models, diagnostics)
-        if forecasters := [own for own in copies.values() if own._STORED]:
-            tables = [cast(Any, own)._predictions() for own in forecasters]
-            result = replace(
-                result, _predictions=pd.concat(tables).sort_values("time", kind="stable", ignore_index=True)
-            )
-        if job.check or models:  # checking a model would mean training it again
-            return result
-        return replace(result, _checked_rerun=partial(self._run_checked, shallow_copy(strategy)))
+        fitted = fitted or self.fit(strategy)
+        outcome = fitted.trade(self.testing, self.runtime)
+        forecasts, diagnostics, predictions = fitted.assess(outcome, self.testing, self.runtime)
+        job, metrics = (
+            self.job.model_copy(update={"params": params_of(strategy)}),
+            outcome.metrics | forecasts,
+        )
+        record_variants([self.testing], [metrics], self._in_fold, strategy_key(job.strategy, job.params))
+        models = {name: trader.describe() for name, trader in fitted.models.items()}
+        # Checking a model would mean training it again.
+        rerun = None if job.check or models else partial(self._run_checked, copy(strategy))
+        stages = self.training, self.testing
+        run = Run(job, self.dataset, *stages, outcome.ledger, models, diagnostics, predictions, rerun)
+        return Result(metrics, run)
 
     def _run_checked(self, strategy: Strategy) -> Metrics:
-        checked = shallow_copy(self)
-        checked.runtime = replace(self.runtime, check=True)
-        return trade(checked.fit(strategy).copies, self.testing, checked.runtime, {})[1]
-
-    def fit(self, strategy: Strategy) -> Fitted:
-        copies, models = strategy._copies(self.dataset.traded), {}
-        for name, copy in copies.items():
-            copy._enter(self.training)
-            if self.job.version:
-                if self.training:
-                    Strategy._train(
-                        copy, self.training, name, self.runtime
-                    )  # what `fit` learns is not stored
-                models[name] = copy._open_version(self.timeframe, self.runtime)
-            elif self.training and (model := copy._train(self.training, name, self.runtime)):
-                models[name] = model
-        return Fitted(copies, models)
-
-
-def trade(
-    copies: Mapping[str, Strategy], stage: Stage, runtime: Runtime, forecasts: Metrics | None = None
-) -> tuple[Ledger, Metrics]:
-    """`forecasts` are the forecasts' own figures, if they are already known."""
-    for copy in copies.values():
-        copy._enter(stage)
-    ledger = type(next(iter(copies.values())))._trade(copies, stage, runtime)
-    if forecasts is None:
-        forecasts = mean_figures([copy._forecast_metrics() for copy in copies.values()])
-    return ledger, measure(ledger, stage) | forecasts
+        return self.fit(strategy).trade(self.testing, replace(self.runtime, check=True)).metrics
 
 
 def _converters(job: Job) -> list[str]:
@@ -202,9 +165,3 @@ def check_symbols(job: Job, known: list[str]) -> None:
         for symbol in setting if isinstance(setting, dict) else ():
             if symbol not in known:
                 raise InputError(f"{name}: '{symbol}' is not traded here. {suggest(symbol, known)}")
-
-
-def mean_figures(figures: list[dict[str, float | None]]) -> dict[str, float | None]:
-    names = dict.fromkeys(name for one in figures for name in one)
-    known = {name: [value for one in figures if (value := one.get(name)) is not None] for name in names}
-    return {name: sum(values) / len(values) if values else None for name, values in known.items()}

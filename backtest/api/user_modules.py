@@ -10,7 +10,7 @@ from types import CodeType, ModuleType
 from typing import Any, ClassVar
 
 from backtest.errors import is_users_file
-from backtest.learning.opened_files import OpenedFiles
+from backtest.learning.storage.opened_files import OpenedFiles
 
 _SWITCHING = threading.Lock()
 

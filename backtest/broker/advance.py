@@ -1,25 +1,27 @@
 """The one loop behind every way of running."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from backtest.broker.acceptance import reject
-from backtest.broker.book import BALANCE, EQUITY, EQUITY_LOW, Book, make_room
-from backtest.broker.coasting import coast, mark_quiet_bars
+from backtest.broker.book import BALANCE, EQUITY, EQUITY_LOW, Book, make_room, reserve, send
 from backtest.broker.dealing import charge_swap
+from backtest.broker.filling import reject
 from backtest.broker.limits import enforce_limits, flatten, start_day
-from backtest.broker.market import AT_OPEN, after_waiting, bar_at, expect_bar, widened_spread
-from backtest.broker.orders import execute
-from backtest.broker.pending import cancel_all
-from backtest.broker.records import NEVER, Reason, Status
+from backtest.broker.market import AT_OPEN, after_waiting, bar_at, widened_spread
+from backtest.broker.orders import cancel_all, execute
+from backtest.broker.quiet_bars import mark_quiet_bars, skip_quiet_bars
+from backtest.broker.records import NEVER, Kind, Reason, Status
 from backtest.broker.triggers import expire_orders, expire_positions, trigger_at_open, walk_bar
 from backtest.broker.valuation import equity, is_active, is_exposed, note_quote, rate_at
-from backtest.jit import Array, flag, inlined_kernel, kernel, lean_kernel, wide
+from backtest.jit import Array, flag, inner_kernel, kernel, lean_kernel, wide
 
 
 @kernel
-def advance(book: Book, instructions: Array, until: int) -> int:
-    """Trade every bar before `until`. `instructions` are in order of their bars; returns how many were reached."""
-    return _advance(book, instructions, min(until, book.last, book.first + book.marks.shape[1]))
+def advance(book: Book, until: int) -> None:
+    """Trade every bar before `until`, carrying out the queued instructions as they fall due."""
+    until = min(until, book.last, book.first + book.marks.shape[1])
+    book.queue_head += _advance(book, book.queue[book.queue_head :], until)
 
 
 @lean_kernel
@@ -29,7 +31,7 @@ def _advance(book: Book, instructions: Array, until: int) -> int:
         due = _due(book, instructions, done)
         quiet = mark_quiet_bars(book, min(due, until), flag(False)) if due > book.bar else book.bar
         if quiet > book.bar:
-            coast(book, quiet)
+            skip_quiet_bars(book, quiet)
             continue
         _open_bar(book)
         while due <= book.bar:
@@ -40,13 +42,11 @@ def _advance(book: Book, instructions: Array, until: int) -> int:
                 execute(book, instructions[done])
             done += 1
             due = _due(book, instructions, done)
-        if due < until:
-            expect_bar(book.market.bars, instructions[done].symbol, due)
         _finish_bar(book, min(due, until))
     return done
 
 
-@inlined_kernel
+@lean_kernel
 def _due(book: Book, instructions: Array, row: int) -> int:
     """The bar at which an instruction is carried out. They keep their order, so all wait behind one that does."""
     if row >= len(instructions):
@@ -70,7 +70,7 @@ def _is_replaced(book: Book, instructions: Array) -> bool:
     return False
 
 
-@inlined_kernel
+@lean_kernel
 def _open_bar(book: Book) -> None:
     make_room(book)
     book.low = np.inf
@@ -118,7 +118,7 @@ def _finish_bar(book: Book, until: int) -> None:
     if quiet > book.bar:
         row = book.bar - book.first
         book.marks[EQUITY_LOW, row] = min(book.marks[EQUITY_LOW, row], np.rint(book.low) / 100)
-        coast(book, quiet)
+        skip_quiet_bars(book, quiet)
     else:
         walk_bar(book)
         _mark(book)
@@ -134,14 +134,15 @@ def _mark(book: Book) -> None:
 
 
 @kernel
-def advance_and_peek(book: Book, instructions: Array, until: int) -> tuple[int, int, int]:
-    """`advance`, and then mark the quiet bars that follow, so that Python need not call again before their end.
+def advance_and_peek(book: Book, instructions: Array, until: int) -> tuple[int, int]:
+    """`send` and `advance`, and mark the quiet bars that follow, so that Python need not call before their end.
 
-    Returns the instructions reached, that end, and the number of deals so far.
+    Returns that end, and the number of deals so far.
     """
-    done = advance(book, instructions, until)
-    due = _due(book, instructions, done)
-    return done, mark_quiet_bars(book, min(due, book.bar + 128), flag(False)), book.deal_count
+    send(book, instructions)
+    advance(book, until)
+    due = _due(book, book.queue, book.queue_head)
+    return mark_quiet_bars(book, min(due, book.bar + 128), flag(False)), book.deal_count
 
 
 @lean_kernel
@@ -156,3 +157,60 @@ def close_out(book: Book, too_late: Array) -> None:
         make_room(book)
         reject(book, instruction, Status.AFTER_LAST_BAR)
     _mark(book)
+
+
+_BLOCK = 256
+
+
+class Curve(NamedTuple):
+    daily: Array  # the deposit, and then the equity at the end of each trading day that has bars
+    max_drawdown: float  # from a peak of closing equity to the worst inside a later bar
+
+
+@kernel
+def finish(
+    book: Book, instructions: Array, day_ends: Array, deposit: float, report_late: bool
+) -> tuple[Array, float]:
+    """Trade to the end, keeping what the metrics need of the equity curve: the fields of a `Curve`.
+
+    `day_ends` are the bars that follow each day's last. Marks shorter than the book's life are used over.
+    """
+    send(book, instructions)
+    daily, days = np.full(len(day_ends) + 2, deposit), 1
+    peak, least = deposit, 1.0
+    entries = int(np.count_nonzero(instructions["kind"] == Kind.ENTRY.value))  # most find a position open
+    reserve(book, len(instructions) - entries + min(entries, 100_000) + 64)  # an order and a deal for each
+    while True:
+        advance(book, book.last)
+        if book.bar == book.last:
+            close_out(book, book.queue[book.queue_head :] if report_late else instructions[:0])
+        closes, lows = book.marks[EQUITY][: book.bar - book.first], book.marks[EQUITY_LOW]
+        peak, least = _fall(closes, lows, peak, least)
+        for end in day_ends:
+            if book.first < end <= book.bar and end < book.last:
+                daily[days], days = closes[end - 1 - book.first], days + 1
+        if book.bar == book.last:
+            daily[days] = closes[-1]
+            return daily[: days + 1], min(1 - least, 1.0)
+        book.first = book.bar
+
+
+@inner_kernel
+def _fall(equity: Array, lows: Array, peak: float, least: float) -> tuple[float, float]:
+    """The peak, and the least share of its peak that equity has been, after these bars too."""
+    for start in range(0, len(equity), _BLOCK):
+        closes, worst = equity[start : start + _BLOCK], lows[start : start + _BLOCK]
+        # Positive floats are ordered as their bits are, and only extremes of integers are vectorised.
+        close_bits, worst_bits = closes.view(np.int64), worst.view(np.int64)
+        top = bottom = np.float64(peak).view(np.int64)
+        for row in range(len(closes)):
+            top, bottom = max(top, close_bits[row]), min(bottom, worst_bits[row])
+        highest, lowest = np.int64(top).view(np.float64), np.int64(bottom).view(np.float64)
+        if highest == peak:
+            least = min(least, lowest / peak)
+        elif lowest < least * highest:  # only here does the order within the block matter
+            for row in range(len(closes)):
+                least = min(least, worst[row] / peak)
+                peak = max(peak, closes[row])
+        peak = highest
+    return peak, least

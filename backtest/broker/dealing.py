@@ -11,7 +11,7 @@ from backtest.broker.valuation import (
     point_value,
     sum_exposure,
 )
-from backtest.jit import inlined_kernel, lean_kernel, wide
+from backtest.jit import lean_kernel, wide
 
 
 @lean_kernel
@@ -27,7 +27,7 @@ def commission(book: Book, symbol: int, volume: int, price: int) -> int:
     )
 
 
-@inlined_kernel
+@lean_kernel
 def _new_deal(book: Book, position: Record, volume: int, price: int, slippage: int) -> Record:
     """Log what entries and exits have in common, and charge the commission."""
     deal, exposure = book.deals[book.deal_count], book.exposures[position.symbol]
@@ -76,7 +76,7 @@ def open_position(
     return position
 
 
-@inlined_kernel
+@lean_kernel
 def _new_position(book: Book, symbol: int, side: int) -> Record:
     position = book.positions[book.position_count]
     book.position_count += 1
@@ -131,7 +131,7 @@ def close_position(book: Book, slot: int, volume: int, quote: int, slippage: int
     sum_exposure(book, symbol)
 
 
-@inlined_kernel
+@lean_kernel
 def _carry_off(position: Record, deal: Record) -> None:
     """Move the exit's share of all that the position has gathered into its deal."""
     share = deal.volume / position.volume

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pandas.api.extensions import ExtensionArray
 from pandas.api.internals import create_dataframe_from_blocks
 
-from backtest.broker.curve import Curve
+from backtest.broker.advance import Curve
 from backtest.broker.market import Market
 from backtest.broker.records import Kind, Reason, Status
 from backtest.data.clock import stamps
@@ -188,3 +188,17 @@ def _labels(names: tuple[str, ...]) -> pd.Index:
 
 def _money(cents: Array) -> Array:
     return np.rint(cents) / 100 + 0.0  # adding zero turns -0.0 into 0.0
+
+
+def margin_by_bar(logs: Logs, leverage: float) -> Array:
+    """The most in use at any moment of each bar, in account currency."""
+    deals = logs.deals
+    values, changes = np.where(deals["exit"], -1, 1) * deals["entry_value"], np.zeros(len(deals))
+    for symbol in np.unique(deals["symbol"]):
+        own = deals["symbol"] == symbol
+        long, short = (np.cumsum(values[own] * (deals["side"][own] == side)) for side in (1, -1))
+        changes[own] = np.diff(np.maximum(long, short), prepend=0)  # a hedge is charged for its larger side
+    after = np.append(0, np.rint(changes.cumsum())) / (100 * leverage)
+    margin = after[deals["bar"].searchsorted(np.arange(logs.first, logs.last))]
+    np.maximum.at(margin, deals["bar"] - logs.first, after[1:])
+    return margin

@@ -4,10 +4,10 @@ import numpy as np
 
 from backtest.broker.book import Book
 from backtest.broker.dealing import close_at_market, first_position
-from backtest.broker.pending import cancel_all
+from backtest.broker.orders import cancel_all
 from backtest.broker.records import Reason
 from backtest.broker.valuation import equity, is_active, is_exposed, position_profit, stop_out_equity
-from backtest.jit import inlined_kernel, lean_kernel
+from backtest.jit import lean_kernel
 
 
 @lean_kernel
@@ -28,7 +28,7 @@ def flatten(book: Book, symbol: int, reason: Reason) -> None:
         close_at_market(book, slot, book.positions[slot].volume, reason)
 
 
-@inlined_kernel
+@lean_kernel
 def enforce_limits(book: Book) -> None:
     """A market that is closed keeps its positions until it opens."""
     worth = equity(book)

@@ -1,12 +1,11 @@
 """The market as the broker sees it: every symbol on one clock, in whole points."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from backtest.broker.conversion import conversion_rates
 from backtest.broker.costs import (
     WIDENING_STEP,
     Spreads,
@@ -19,10 +18,10 @@ from backtest.broker.costs import (
 from backtest.broker.records import CONTRACT, FARTHEST, NEVER, Conversion
 from backtest.broker.terms import Terms
 from backtest.data.check import PRICES, holds_ticks
-from backtest.data.clock import DAY, MINUTE, bar_length, micros
+from backtest.data.clock import DAY, HOUR, MINUTE, bar_length, micros
 from backtest.data.instruments import Instrument
 from backtest.errors import InputError
-from backtest.jit import Array, frozen, inlined_kernel, kernel, lean_kernel, prefetch, wide
+from backtest.jit import Array, frozen, kernel, lean_kernel, wide
 from backtest.settings import for_symbol
 
 # Bid prices. EVENTS adds up these, with NIGHT for each night of swap that falls due as the bar opens.
@@ -60,7 +59,7 @@ class Bar(NamedTuple):
     widened: bool
 
 
-@inlined_kernel
+@lean_kernel
 def bar_at(bars: Array, symbol: int, row: int) -> Bar:
     own = bars[np.uint64(symbol), :, np.uint64(row)]
     prices = wide(own[OPEN]), wide(own[HIGH]), wide(own[LOW]), wide(own[CLOSE])
@@ -90,22 +89,21 @@ def after_waiting(market: Market, symbol: int, row: int) -> int:
     return row
 
 
-@inlined_kernel
-def expect_bar(bars: Array, symbol: int, row: int) -> None:
-    """Quiet bars are skipped unread, so the next busy one would have to wait for memory."""
-    for field in range(EVENTS + 1):
-        prefetch(bars[symbol, field], row)
-        prefetch(bars[symbol, field], row + 16)
+class Listing(NamedTuple):
+    """A symbol that a strategy trades."""
+
+    owner: int
+    symbol: str
+    start: int  # the time from which it does
+    decisions: Array  # when the bars that it decides on open
 
 
-def build_market(
-    bars: Mapping[str, pd.DataFrame], decisions: Mapping[str, Array], start: int, terms: Terms
-) -> Market:
-    """The symbols in `decisions` trade from `start`, deciding on bars that open at those times."""
-    traded = {
-        symbol: bars[symbol].iloc[micros(bars[symbol].index).searchsorted(start) :] for symbol in decisions
-    }
-    clocks = [micros(frame.index) for frame in traded.values()]
+def build_market(bars: Mapping[str, pd.DataFrame], listings: Sequence[Listing], terms: Terms) -> Market:
+    """With a contract for each listing."""
+    traded = [
+        bars[one.symbol].iloc[micros(bars[one.symbol].index).searchsorted(one.start) :] for one in listings
+    ]
+    clocks = [micros(frame.index) for frame in traded]
     time = clocks[0] if len(clocks) == 1 else frozen(np.unique(np.concatenate(clocks)), np.int64)
     quotes, contracts = (
         np.empty((len(traded), EVENTS + 1, len(time)), np.int32),
@@ -114,9 +112,9 @@ def build_market(
     coarse = any(bar_length(clock) > WIDENING_STEP for clock in clocks)
     widening = np.zeros((len(traded), 2, len(time) * coarse), np.float32)
     rates: dict[str, Array] = {}
-    openings = np.empty(sum(len(times) + 1 for times in decisions.values()), np.int32)
+    openings = np.empty(sum(len(one.decisions) + 1 for one in listings), np.int32)
     first_opening, currency = 0, terms.account.currency
-    for number, (symbol, frame) in enumerate(traded.items()):
+    for number, ((owner, symbol, _, decisions), frame) in enumerate(zip(listings, traded, strict=True)):
         instrument, clock = terms.priced(symbol), clocks[number]
         _lay_bars(quotes[number], widening[number], time, symbol, frame, terms)
         if instrument.currency == currency or instrument.base == currency:
@@ -126,12 +124,13 @@ def build_market(
                 symbol, currency, bars, terms.instruments, time, clock[0]
             )
             conversion = list(rates).index(instrument.currency)
-        last_opening = first_opening + len(decisions[symbol])
-        _find_openings(openings[first_opening : last_opening + 1], time, clock, decisions[symbol])
+        last_opening = first_opening + len(decisions)
+        _find_openings(openings[first_opening : last_opening + 1], time, clock, decisions)
         widest = for_symbol(terms.rules.max_spread, symbol)
         ticks = holds_ticks(frame)
         contracts[number] = _contract(
             instrument,
+            owner=owner,
             slippage=instrument.slippage or 0,
             overshoots=instrument.slippage is None and not ticks,
             waits=terms.rules.wait_out_rollover,
@@ -286,3 +285,54 @@ def _find_openings(openings: Array, clock: Array, times: Array, decisions: Array
         while clock[slot] < times[row]:
             slot += 1
         openings[number] = slot
+
+
+_STALE = 7 * DAY  # longer than any weekend with its holidays
+
+
+def conversion_route(earned: str, currency: str, instruments: Mapping[str, Instrument]) -> list[str] | None:
+    """The pair between two currencies, or else the two pairs that join them through the dollar."""
+
+    def pair(one: str, other: str) -> str | None:
+        return next(
+            (name for name, terms in instruments.items() if {terms.base, terms.currency} == {one, other}),
+            None,
+        )
+
+    if direct := pair(earned, currency):
+        return [direct]
+    first, second = pair(earned, "USD"), pair("USD", currency)
+    return [first, second] if first and second else None
+
+
+def conversion_rates(
+    symbol: str,
+    currency: str,
+    bars: Mapping[str, pd.DataFrame],
+    instruments: Mapping[str, Instrument],
+    time: Array,
+    first: int,
+) -> Array:
+    """As known when each bar of `time` opens. `first` is the time of the symbol's own first bar."""
+    held, rates = instruments[symbol].currency, np.ones(len(time))
+    route = conversion_route(held, currency, instruments)
+    if route is None:
+        raise InputError(
+            f"{symbol} earns {held} and the account is in {currency}. "
+            f"Add the bars of {currency}{held} or {held}{currency} to convert it."
+        )
+    for pair in route:
+        terms, times = instruments[pair], micros(bars[pair].index)
+        if not len(times) or times[0] > first + HOUR or times[-1] < time[-1] - _STALE:
+            raise InputError(
+                f"{pair} converts the profit of {symbol}, so its bars must cover the same period."
+            )
+        latest = np.maximum(np.searchsorted(times, time, side="right") - 1, 0)
+        closed = time >= times[latest] + bar_length(times)
+        prices = np.where(
+            closed, bars[pair]["close"].to_numpy()[latest], bars[pair]["open"].to_numpy()[latest]
+        )
+        rates, held = (
+            (rates * prices, terms.currency) if terms.base == held else (rates / prices, str(terms.base))
+        )
+    return rates

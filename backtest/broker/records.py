@@ -4,7 +4,7 @@ Prices are whole points, volumes whole lot steps and money whole cents. A `bar` 
 """
 
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,7 +73,10 @@ def _record(**fields: str) -> np.dtype[Any]:
     return np.dtype(list(fields.items()), align=True)
 
 
+# A symbol as one strategy trades it. Two strategies on one symbol have a contract each, so everywhere in the
+# broker, the `symbol` of an order or position is the number of its contract, and also says whose it is.
 CONTRACT = _record(
+    owner="i8",  # the strategy's place among those on the account
     point="f8",
     point_value="f8",  # of one lot step, in cents of the profit currency
     lot_step="f8",
@@ -98,24 +101,32 @@ CONTRACT = _record(
     last_opening="i8",
 )
 
-# Stops are levels (`sl`, `tp`) or distances from the fill (`sl_points`, `tp_points`). Everywhere, 0 is none.
+
+class Instruction(NamedTuple):
+    """Stops are levels (`sl`, `tp`) or distances from the fill (`sl_points`, `tp_points`). Everywhere, 0 is none."""
+
+    kind: int
+    lots: float = 0.0
+    risk: float = 0.0  # size so that the stop loses this share of equity; `lots` then gives the side
+    ticket: int = 0
+    limit: int = 0
+    stop: int = 0
+    expires: int = 0  # the bar at whose open a pending order lapses
+    sl: int = 0
+    tp: int = 0
+    sl_points: int = 0
+    tp_points: int = 0
+    trail_points: int = 0
+    max_bars: int = 0  # decision bars after which the position is closed
+
+
+# An instruction for a symbol, to be carried out as `bar` opens.
 # A pending order waits in the book as its instruction, with the row of its order as `ticket`.
 INSTRUCTION = _record(
-    bar="i4",  # it is carried out as this bar opens
+    bar="i4",
     symbol="i2",
-    kind="u1",
-    lots="f8",
-    risk="f8",  # size so that the stop loses this share of equity; `lots` then gives the side
-    ticket="i4",
-    limit="i4",
-    stop="i4",
-    expires="i4",  # the bar at whose open a pending order lapses
-    sl="i4",
-    tp="i4",
-    sl_points="i4",
-    tp_points="i4",
-    trail_points="i4",
-    max_bars="i4",  # decision bars after which the position is closed
+    **{name: "f8" if kind is float else "i4" for name, kind in Instruction.__annotations__.items()}
+    | {"kind": "u1"},
 )
 
 POSITION = _record(

@@ -50,12 +50,11 @@ def write_statement(book: Book, symbol: int, statements: Array, row: int) -> Non
 
 
 @kernel
-def position_profits(book: Book, bar: int) -> tuple[Array, Array]:
-    """When each position opened, and its profit at the close of `bar`, which may be a quiet one ahead."""
-    times, profits = np.empty(book.position_count, np.int64), np.empty(book.position_count)
-    for slot, position in enumerate(book.positions[: book.position_count]):
+def position_profits(book: Book, positions: Array, bar: int) -> Array:
+    """At the close of `bar`, which may be a quiet one ahead."""
+    profits = np.empty(len(positions))
+    for slot, position in enumerate(positions):
         contract, quote = book.contracts[position.symbol], bar_at(book.market.bars, position.symbol, bar)
         price = wide(quote.close + (0 if position.side > 0 else quote.spread))
-        times[slot] = book.market.time[book.deals[position.ticket].bar]
         profits[slot] = cents(profit_at(contract, position, price, rate_at(book, contract, bar))) / 100
-    return times, profits
+    return profits

@@ -4,9 +4,8 @@ from backtest.broker.book import Book
 from backtest.broker.dealing import close_position
 from backtest.broker.limits import enforce_limits
 from backtest.broker.market import AT_LOW, bar_at, widened_spread
-from backtest.broker.orders import close
+from backtest.broker.orders import close, set_off, withdraw
 from backtest.broker.overshoot import overshoot
-from backtest.broker.pending import set_off, withdraw
 from backtest.broker.records import Fills, Reason, Record, Status
 from backtest.broker.valuation import (
     can_trigger,

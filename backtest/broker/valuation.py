@@ -4,7 +4,7 @@ import numpy as np
 
 from backtest.broker.book import Book
 from backtest.broker.records import NEVER, Conversion, Record
-from backtest.jit import inlined_kernel, lean_kernel, narrow, wide
+from backtest.jit import lean_kernel, narrow, wide
 
 Holding = tuple[float, float, float, float, float, bool]
 
@@ -80,7 +80,7 @@ def is_active(exposure: Record) -> bool:
     return exposure.long_volume + exposure.short_volume + exposure.pending_count > 0
 
 
-@inlined_kernel
+@lean_kernel
 def equity(book: Book) -> float:
     total = float(book.balance)
     for symbol, exposure in enumerate(book.exposures):
@@ -91,7 +91,7 @@ def equity(book: Book) -> float:
     return total
 
 
-@inlined_kernel
+@lean_kernel
 def margin(book: Book) -> float:
     """Hedged positions are charged for the larger side alone."""
     total = 0.0
@@ -100,13 +100,13 @@ def margin(book: Book) -> float:
     return total
 
 
-@inlined_kernel
+@lean_kernel
 def stop_out_equity(book: Book) -> float:
     """Equity at or below this is stopped out. The allowance keeps an exact touch exact in floating point."""
     return book.stop_out * margin(book) + 1e-6
 
 
-@inlined_kernel
+@lean_kernel
 def least_equity(book: Book) -> float:
     """Equity at or below this sets off the stop-out or a loss limit."""
     return max(stop_out_equity(book), book.floor) if book.position_count else -np.inf
@@ -124,7 +124,7 @@ def note_quote(exposure: Record) -> None:
     note_extremes(exposure, bid, bid, ask, ask)
 
 
-@inlined_kernel
+@lean_kernel
 def hand_out_extremes(book: Book, symbol: int) -> None:
     """Bring every position's best and worst price up to date, before the set of positions changes."""
     exposure = book.exposures[symbol]
@@ -160,7 +160,7 @@ def sum_exposure(book: Book, symbol: int) -> None:
             add_pending(total, order)
 
 
-@inlined_kernel
+@lean_kernel
 def add_position(total: Record, position: Record) -> None:
     long = position.side > 0
     total.cost += position.side * position.volume * position.price
@@ -188,7 +188,7 @@ def add_pending(total: Record, order: Record) -> None:
     _watch(total, order.lots > 0, wide(level), rising)
 
 
-@inlined_kernel
+@lean_kernel
 def _watch(total: Record, ask: bool, level: int, rising: bool) -> None:
     if level <= 0:
         return

@@ -4,11 +4,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from backtest.api.compare import compare
 from backtest.api.run_folder import check_page, new_run_folder
 from backtest.cli.summary import table_lines
+from backtest.comparison.compare import compare
 from backtest.reports.figures import fill_in, label_of, text_of
-from backtest.reports.record import Standing
+from backtest.reports.record import Row
 
 _PRINTED = ("total_return", "trades", "profit_factor", "sharpe", "max_drawdown")
 
@@ -27,7 +27,7 @@ def compare_runs(runs: Sequence[str], out: Path | None, changes: Sequence[str], 
     return out
 
 
-def _row(standing: Standing) -> dict[str, str]:
+def _row(standing: Row) -> dict[str, str]:
     figures = {label_of(name): text_of(standing.metrics[name], name) for name in _PRINTED}
     p_value = "" if standing.p_value is None else fill_in("{:.3f}", standing.p_value)
     return {"Run": standing.name, **figures, "p": p_value, "Verdict": standing.verdict}

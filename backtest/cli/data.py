@@ -12,7 +12,7 @@ import typer
 from backtest.errors import InputError
 
 if TYPE_CHECKING:
-    from backtest.data.reading import Reading
+    from backtest.data.parse.options import ReadOptions
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Inspect, import and download bars.")
 
@@ -118,13 +118,13 @@ def fetch(
     print(f"Wrote {rows:,} rows to {path}")
 
 
-def _reading(context: typer.Context) -> "Reading":
+def _reading(context: typer.Context) -> "ReadOptions":
     """The options that are settings of the reader, which has them under the same names."""
-    from backtest.data.reading import Reading
+    from backtest.data.parse.options import ReadOptions
     from backtest.settings import parse
 
-    given = {name: context.params[name] for name in Reading.model_fields}
-    return parse(Reading, {name: value for name, value in given.items() if value is not None})
+    given = {name: context.params[name] for name in ReadOptions.model_fields}
+    return parse(ReadOptions, {name: value for name, value in given.items() if value is not None})
 
 
 def _expand(patterns: list[Path]) -> list[Path]:

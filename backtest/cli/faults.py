@@ -22,5 +22,6 @@ def users_fault(error: Exception) -> str | None:
 def _is_users(frame: FrameType) -> bool:
     if frame.f_globals.get("__name__", "").partition(".")[0] == "backtest":
         return False
-    in_strategy = hasattr(type(frame.f_locals.get("self")), "_learns")  # it may be an installed package's
+    bases = [f"{cls.__module__}.{cls.__name__}" for cls in type(frame.f_locals.get("self")).__mro__]
+    in_strategy = "backtest.engine.strategy.Strategy" in bases  # it may be an installed package's
     return in_strategy or is_users_file(frame.f_code.co_filename)

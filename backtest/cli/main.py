@@ -93,9 +93,9 @@ def train(
     scheduler: Scheduler = None,
 ) -> None:
     """Train and store the model without testing it. `--set version=NAME` names it."""
-    from backtest.api.train import train_models
+    from backtest.deploy.train import train_models
     from backtest.folders import safe_name
-    from backtest.learning.store import load_model, name_model
+    from backtest.learning.storage.store import load_model, name_model
 
     for symbol, model in train_models(*read_job(context, file, data, changes), scheduler).items():
         print(f"{symbol}: {model['folder']}")
@@ -115,7 +115,7 @@ def walk_forward(
     scheduler: Scheduler = None,
 ) -> None:
     """Train and test fold after fold, and report the tests as one run."""
-    from backtest.api.walk_forward import walk
+    from backtest.sweeps.walk_forward import walk
 
     inputs = read_job(context, file, data, changes)
     report(lambda: walk(*inputs, workers, scheduler), f"{file.stem}-walk", out, show)
@@ -133,7 +133,7 @@ def sweep(
     scheduler: Scheduler = None,
 ) -> None:
     """Choose among the `sweep` section's settings on training data, and test the winner."""
-    from backtest.api.optimise import choose_and_test, open_cluster
+    from backtest.sweeps.optimise import choose_and_test, open_cluster
 
     job, strategy, dataset = read_job(context, file, data, changes, sweeping=True)
     with open_cluster(scheduler, dataset) as cluster:
@@ -195,7 +195,7 @@ def export(
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
     """Make a workspace with example strategies. No file is overwritten."""
-    from backtest.api.workspace import init_workspace
+    from backtest.cli.workspace import init_workspace
 
     for file in init_workspace(folder):
         print(f"Wrote {file}")
@@ -205,7 +205,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> N
 @app.command()
 def new(name: str, kind: Literal["on_bar", "signals", "neural", "replay"] = "on_bar") -> None:
     """Write a working strategy and its run file in strategies/."""
-    from backtest.api.workspace import new_strategy
+    from backtest.cli.workspace import new_strategy
 
     files = new_strategy(name, kind)
     print(f"Wrote {' and '.join(map(str, files))}. Run it: python -m backtest run {files[-1]}")

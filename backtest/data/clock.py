@@ -1,6 +1,7 @@
 """Timeframes and trading days. Times are UTC microseconds throughout."""
 
 import re
+from datetime import UTC
 from functools import lru_cache
 from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
@@ -32,6 +33,10 @@ def micros(times: pd.DatetimeIndex) -> Array:
 
 def stamps(times: Array) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(times, dtype=_STAMP, name="time", copy=False)
+
+
+def stamp(time: int) -> pd.Timestamp:
+    return pd.Timestamp(time, unit="us", tz=UTC)
 
 
 def timeframe_length(name: str) -> int:

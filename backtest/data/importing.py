@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from backtest.data.notes import Checked
+from backtest.data.parse.options import ReadOptions
 from backtest.data.read import assemble, by_symbol, list_files, pick, read_files
-from backtest.data.reading import Reading
 from backtest.data.store import stored_path, timeframe_of, write_bars
 from backtest.data.symbols import named_pair
 from backtest.errors import InputError
 
 
 def import_files(
-    paths: Sequence[Path], symbol: str | None, reading: Reading, folder: Path, replace: bool = False
+    paths: Sequence[Path], symbol: str | None, reading: ReadOptions, folder: Path, replace: bool = False
 ) -> dict[Path, Checked]:
     """Write one file for each symbol, and give what it holds. Nothing is written until all have passed."""
     files = list_files(paths, symbol)

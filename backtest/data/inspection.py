@@ -13,17 +13,17 @@ from backtest.data.clock import micros
 from backtest.data.damage import WIDENED
 from backtest.data.holes import describe_clock, describe_holes, find_gaps, likely_calendar
 from backtest.data.notes import Checked, Note, sentences
-from backtest.data.quotes import holds_asks
+from backtest.data.parse.options import ReadOptions
+from backtest.data.parse.quotes import holds_asks
+from backtest.data.parse.rows import Rows
 from backtest.data.read import assemble, by_symbol, list_files, pick, read_files
-from backtest.data.reading import Reading
-from backtest.data.rows import Rows
 from backtest.data.store import timeframe_of
 
 _SPIKE = 20  # times the usual move
 _LISTED = 10
 
 
-def inspect_files(paths: Sequence[Path], symbol: str | None, reading: Reading) -> list[dict[str, Any]]:
+def inspect_files(paths: Sequence[Path], symbol: str | None, reading: ReadOptions) -> list[dict[str, Any]]:
     """A description of each symbol's bars."""
     files = list_files(paths, symbol)
     parts = read_files(files, reading)

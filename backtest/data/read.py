@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data.bi5 import read_bi5
 from backtest.data.check import check_bars, holds_ticks
 from backtest.data.clock import bar_length, micros, timeframe_length, timeframe_name
 from backtest.data.damage import PRICES, RowError
 from backtest.data.holes import likely_calendar
-from backtest.data.layouts import is_header
 from backtest.data.notes import Checked, sentences
-from backtest.data.quotes import adjusted, bids_from_asks, holds_asks, one_side, with_spread
-from backtest.data.reading import Reading
+from backtest.data.parse.archives import unpack
+from backtest.data.parse.bi5 import read_bi5
+from backtest.data.parse.layouts import is_header
+from backtest.data.parse.options import ReadOptions
+from backtest.data.parse.quotes import adjusted, bids_from_asks, holds_asks, one_side, with_spread
+from backtest.data.parse.rows import Rows, read_rows
+from backtest.data.parse.tables import read_table
 from backtest.data.resample import resample
-from backtest.data.rows import Rows, read_rows
 from backtest.data.search import files_for
 from backtest.data.store import read_label, stored_notes
 from backtest.data.symbols import named_pair, names_symbol, same_symbol
-from backtest.data.table import read_table
-from backtest.data.unpack import unpack
 from backtest.errors import InputError, suggest
 from backtest.settings import parse
 
@@ -45,7 +45,7 @@ def load_bars(
     Ticks come as one row each, so that a run can fill on them; a `timeframe` gathers rows into longer bars.
     The other `settings` are `columns`, `stamp`, `side`, `dates`, `decimal`, `spread_unit` and `max_jump`.
     """
-    reading = parse(Reading, {"timezone": timezone, **settings})
+    reading = parse(ReadOptions, {"timezone": timezone, **settings})
     files = list_files([Path(path).expanduser()], symbol)
     bars, notes = assemble(pick(read_files(files, reading), symbol, files), symbol)
     for sentence in sentences(notes):
@@ -59,7 +59,9 @@ def load_bars(
     return bars if length == given else resample(bars, length, calendar)
 
 
-def load_symbols(files: Mapping[str, Sequence[Path]], readings: Mapping[str, Reading]) -> dict[str, Checked]:
+def load_symbols(
+    files: Mapping[str, Sequence[Path]], readings: Mapping[str, ReadOptions]
+) -> dict[str, Checked]:
     """Files that hold several of the symbols are read once."""
     sharing: dict[tuple[tuple[Path, ...], str], list[str]] = {}
     for symbol, paths in files.items():
@@ -85,7 +87,7 @@ def list_files(paths: Sequence[Path], symbol: str | None) -> list[Path]:
     return files
 
 
-def read_files(files: Sequence[Path], reading: Reading) -> list[Rows]:
+def read_files(files: Sequence[Path], reading: ReadOptions) -> list[Rows]:
     binary = [file for file in files if file.suffix.lower() == ".bi5"]
     parts = [rows for file in files if file.suffix.lower() != ".bi5" for rows in _read_file(file, reading)]
     for table, notes in read_bi5(binary):
@@ -141,9 +143,9 @@ def assemble(parts: Sequence[Rows], symbol: str | None) -> Checked:
     return Checked(bars[[*_FIRST, *bars.columns.drop(_FIRST)]], notes)
 
 
-def _read_file(file: Path, reading: Reading) -> Iterator[Rows]:
+def _read_file(file: Path, reading: ReadOptions) -> Iterator[Rows]:
     if label := read_label(file):  # its prices and times are ours already
-        reading = Reading(side="bid", stamp="open", spread_unit="price", max_jump=reading.max_jump)
+        reading = ReadOptions(side="bid", stamp="open", spread_unit="price", max_jump=reading.max_jump)
     for member in unpack(file):
         table = read_table(member, lambda cells: is_header(cells, reading), typed=reading.decimal != ",")
         if table is None:

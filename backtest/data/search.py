@@ -6,9 +6,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.dataset
 
-from backtest.data.layouts import is_symbol_column
+from backtest.data.parse.archives import ARROW, price_files
+from backtest.data.parse.layouts import is_symbol_column
 from backtest.data.symbols import named_pair, names_symbol, same_symbol
-from backtest.data.unpack import ARROW, price_files
 from backtest.errors import InputError
 
 _MONTHS = (

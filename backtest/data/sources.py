@@ -13,8 +13,8 @@ from backtest.data.check import check_bars
 from backtest.data.clock import Calendar, micros, timeframe_length, timeframe_name
 from backtest.data.holes import describe_clock, describe_holes, find_gaps
 from backtest.data.notes import Checked, Note, sentences
+from backtest.data.parse.options import FileFormat, ReadOptions, Side, Stamp
 from backtest.data.read import by_symbol, list_files, load_symbols, read_files
-from backtest.data.reading import Reading, Side, Spelling, Stamp
 from backtest.data.search import files_for, symbols_in
 from backtest.data.synth import SYMBOL, Synth, simulate_bars
 from backtest.errors import InputError, suggest
@@ -23,7 +23,7 @@ from backtest.settings import for_symbol, parse
 EVERY_SYMBOL = "all"  # in lower case, since ALL is a ticker
 
 
-class Data(Spelling):
+class Data(FileFormat):
     symbols: list[str] = Field(default_factory=list)
     context: list[str] = Field(default_factory=list)  # symbols that a strategy reads and does not trade
     timeframe: str | None = None  # that of the bars, unless given
@@ -58,9 +58,11 @@ class Data(Spelling):
     def _is_timeframe(cls, name: str | None) -> str | None:
         return timeframe_name(timeframe_length(name)) if name else None
 
-    def reading(self, symbol: str) -> Reading:
+    def reading(self, symbol: str) -> ReadOptions:
         own = {name: for_symbol(getattr(self, name), symbol) for name in ("timezone", "stamp", "side")}
-        return parse(Reading, {name: getattr(self, name) for name in Spelling.model_fields} | own, "data")
+        return parse(
+            ReadOptions, {name: getattr(self, name) for name in FileFormat.model_fields} | own, "data"
+        )
 
 
 @dataclass(frozen=True)

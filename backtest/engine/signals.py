@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from backtest.broker.records import Kind, new_instructions, whole_points
 from backtest.engine.stage import Stage
@@ -91,7 +90,7 @@ def signal_instructions(columns: dict[str, Array], stage: Stage, symbol: str) ->
             fields[name] = whole_points(
                 values / stage.instruments[symbol].point if name in ("sl", "tp") else values
             )
-    bars, number = stage.fill_bars(symbol, rows), stage.symbols.index(symbol)
+    bars, number = stage.fill_bars(symbol, rows), stage.numbers[symbol]
     instructions = new_instructions(len(rows), bar=bars, symbol=number, **fields)
     return instructions if wanted.all() else instructions[wanted]
 
@@ -105,15 +104,8 @@ def _changes(lots: Array, first: int) -> tuple[Array, Array]:
         if row < len(lots) and not np.isnan(lots[row]):
             rows[0], targets[0], wanted, count = first, lots[row], lots[row], int(lots[row] != 0)
             break
-    bits = lots[first:].view(np.int64)
-    later, moved = bits[1:], np.zeros((len(bits) + 7) & -8, np.bool_)
-    for row in range(len(later)):
-        moved[row] = later[row] != bits[row]
-    for word, any_moved in enumerate(moved.view(np.int64)):  # eight rows at a glance
-        while any_moved:
-            row = first + 1 + 8 * word + trailing_zeros(any_moved) // 8
-            any_moved &= any_moved - 1
-            if lots[row] < wanted or lots[row] > wanted:  # NaN is neither
-                rows[count], targets[count], wanted = row, lots[row], lots[row]
-                count += 1
+    for row in range(first + 1, len(lots)):
+        if lots[row] < wanted or lots[row] > wanted:  # NaN is neither
+            rows[count], targets[count], wanted = row, lots[row], lots[row]
+            count += 1
     return rows[:count], targets[:count]

@@ -1,15 +1,17 @@
 """One period of trading: the bars that a strategy decides on, and the market that fills it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from backtest.broker.advance import Curve, finish
 from backtest.broker.book import Book, logs, open_book
-from backtest.broker.curve import Curve, finish
 from backtest.broker.ledger import Ledger, Logs
-from backtest.broker.market import build_market, openings_of, rates_at, round_trip
+from backtest.broker.market import SPREAD, Listing, Market, build_market, openings_of, rates_at, round_trip
 from backtest.broker.terms import Terms
 from backtest.data.check import holds_ticks
 from backtest.data.clock import (
@@ -19,6 +21,7 @@ from backtest.data.clock import (
     bar_length,
     day_ends,
     micros,
+    stamp,
     timeframe_length,
     timeframe_name,
 )
@@ -51,17 +54,22 @@ class Stage:
         self._first_rows = {
             symbol: int(micros(bars.index).searchsorted(start)) for symbol, bars in self.bars.items()
         }
-        decisions = {
-            symbol: micros(self.bars[symbol].index)[row:] for symbol, row in self._first_rows.items()
-        }
-        if idle := [symbol for symbol, times in decisions.items() if not len(times)]:
+        if idle := [symbol for symbol, row in self._first_rows.items() if row == len(self.bars[symbol])]:
             raise EmptyPeriod(
                 f"No {timeframe_name(timeframe)} bar of {idle[0]} opens in the period, so it is empty."
             )
-        self.market = build_market(finest, decisions, start, terms)
-        self.day_ends = np.unique(
-            self.market.time.searchsorted(day_ends(self.calendar, self.market.time).ends)
-        )
+        self._trade_on(build_market(finest, listings := self._listings(0), terms), listings, 0)
+
+    def _listings(self, owner: int) -> list[Listing]:
+        return [
+            Listing(owner, symbol, self.start, micros(self.bars[symbol].index)[row:])
+            for symbol, row in self._first_rows.items()
+        ]
+
+    def _trade_on(self, market: Market, listings: list[Listing], owner: int) -> None:
+        self.market, self.listed = market, [one.symbol for one in listings]
+        self.numbers = {one.symbol: number for number, one in enumerate(listings) if one.owner == owner}
+        self.day_ends = np.unique(market.time.searchsorted(day_ends(self.calendar, market.time).ends))
 
     @cached_property
     def days_a_year(self) -> int:
@@ -79,13 +87,21 @@ class Stage:
         trading = [symbol for symbol in symbols if self.finest[symbol].index[-1] >= start]
         return Stage(self.finest, trading, start.value // 1000, self.timeframe, self.terms)
 
+    def first_and_last(self) -> dict[str, str]:
+        first, last = (stamp(time).isoformat() for time in self.market.time[[0, -1]])
+        return {"first_bar": first, "last_bar": last}
+
     def first_row(self, symbol: str) -> int:
         """The first of the symbol's `bars` that is not warm-up."""
         return self._first_rows[symbol]
 
+    def openings(self, symbol: str) -> Array:
+        """The market bar at which each of the symbol's bars opens, from its `first_row`; then the market's length."""
+        return openings_of(self.market, self.numbers[symbol])
+
     def fill_bars(self, symbol: str, rows: Array) -> Array:
         """The market bar that opens next after each of `rows` closes, or the market's length if none does."""
-        return openings_of(self.market, self.symbols.index(symbol)).take(rows + (1 - self.first_row(symbol)))
+        return self.openings(symbol).take(rows + (1 - self.first_row(symbol)))
 
     def bars_from(self, symbol: str, times: Array) -> Array:
         """The first market bar in which the symbol trades at or after each of `times`, or the market's length."""
@@ -130,7 +146,7 @@ class Stage:
 
     def require_aligned_bars(self) -> None:
         """A bar is traded whole as it opens, so an account that is read in the middle of one shows its end."""
-        if len(self.symbols) < 2:
+        if len(self.listed) < 2:
             return
         moments = self.market.time[np.unique(self.market.openings)[:-1]]
         for symbol in self.symbols:
@@ -147,15 +163,19 @@ class Stage:
 
     def round_trip_costs(self, symbol: str) -> Array:
         """For each of `bars`, the move in price that would pay for a trade, as known at its close."""
-        costs, number = np.full(len(self.bars[symbol]), np.inf), self.symbols.index(symbol)
+        costs = np.full(len(self.bars[symbol]), np.inf)
         costs[self.first_row(symbol) :] = round_trip(
-            self.market, number, openings_of(self.market, number)[1:] - 1
+            self.market, self.numbers[symbol], self.openings(symbol)[1:] - 1
         )
         return costs
 
+    def spreads_at(self, symbol: str, rows: Array) -> Array:
+        """In points, as the account reads it at the close of each of `rows`."""
+        return self.market.bars[self.numbers[symbol], SPREAD, self.fill_bars(symbol, rows) - 1]
+
     def lot_value(self, symbol: str) -> float:
         """In account currency, what one lot earns when the price rises by 1, as the period starts."""
-        rate = rates_at(self.market, self.symbols.index(symbol), np.array([0]))[0]
+        rate = rates_at(self.market, self.numbers[symbol], np.array([0]))[0]
         return float(rate * self.instruments[symbol].contract)
 
     def open_book(self, first: int = 0, last: int | None = None, whole_curve: bool = True) -> Book:
@@ -167,7 +187,7 @@ class Stage:
     def finish(self, book: Book, instructions: Array, report_late: bool = False) -> Ledger:
         """Trade to the book's last bar and close what is open. A decision on that bar has no open to fill at."""
         curve = finish(book, instructions, self.day_ends, float(self.terms.account.deposit), report_late)
-        return Ledger(self.market, Logs(*logs(book)), Curve(*curve), self.symbols)
+        return Ledger(self.market, Logs(*logs(book)), Curve(*curve), self.listed)
 
     def _bars_of(self, symbol: str, length: int) -> pd.DataFrame:
         bars = self.finest[symbol]
@@ -190,13 +210,14 @@ def own_timeframe(bars: pd.DataFrame) -> int:
     return MINUTE if holds_ticks(bars) else bar_length(micros(bars.index))
 
 
-def take_turns(bars: Sequence[Array]) -> Iterator[tuple[int, int, int]]:
-    """Merge each symbol's decisions, made before `bars`, in order of time: (symbol, first decision, last + 1)."""
-    if len(bars) == 1:
-        return iter([(0, 0, len(bars[0]))])
-    order = np.argsort(np.concatenate(bars), kind="stable")
-    symbols = np.repeat(range(len(bars)), list(map(len, bars)))[order]
-    rows = np.concatenate([np.arange(len(one)) for one in bars])[order]
-    firsts = np.flatnonzero(np.diff(symbols, prepend=-1))
-    stops = rows[firsts] + np.diff(firsts, append=len(rows))
-    return zip(symbols[firsts].tolist(), rows[firsts].tolist(), stops.tolist(), strict=True)
+def on_one_account(stages: Sequence[Stage]) -> list[Stage]:
+    """Each strategy's stage on a market that they share, with the account and the costs of the first."""
+    finest = {symbol: bars for stage in stages for symbol, bars in stage.finest.items()}
+    instruments = {symbol: terms for stage in stages for symbol, terms in stage.instruments.items()}
+    terms = replace(stages[0].terms, instruments=instruments)
+    listings = [one for owner, stage in enumerate(stages) for one in stage._listings(owner)]
+    market, shared = build_market(finest, listings, terms), list(map(copy, stages))
+    for owner, stage in enumerate(shared):
+        stage.terms = terms
+        stage._trade_on(market, listings, owner)
+    return shared

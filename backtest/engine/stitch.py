@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from backtest.broker.advance import Curve
 from backtest.broker.book import EQUITY, EQUITY_LOW
-from backtest.broker.curve import Curve
 from backtest.broker.ledger import Ledger, Logs
 from backtest.broker.records import Kind
 from backtest.engine.stage import Stage

@@ -1,26 +1,37 @@
-"""The class that every strategy extends."""
+"""The class that every strategy extends: a user's parameters and hooks, and nothing else."""
 
 from collections.abc import Callable, Mapping
-from copy import copy, deepcopy
-from functools import cache, partial
-from typing import Any, ClassVar, Self, dataclass_transform, get_origin, get_type_hints
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, dataclass_transform
 
 import pandas as pd
-from pydantic import create_model
 
-from backtest.broker.ledger import Ledger
-from backtest.broker.records import in_order
 from backtest.data.clock import micros
-from backtest.engine.context import Context, Fill
-from backtest.engine.lookahead import checked_call
-from backtest.engine.prepared import trade_prepared
-from backtest.engine.probe import Probe
-from backtest.engine.runtime import Runtime
-from backtest.engine.signals import Signals, signal_columns, signal_instructions
+from backtest.engine.context import Context
+from backtest.engine.lookahead.probe import Probe
+from backtest.engine.parameters import marks_of, preset_values, schema_of
+from backtest.engine.signals import Signals
 from backtest.engine.stage import Stage
+from backtest.engine.venue import Fill
 from backtest.errors import InputError
 from backtest.jit import Array
-from backtest.settings import Section, parse
+from backtest.settings import parse
+
+S = TypeVar("S", bound="Strategy")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Where a copy of a strategy is running."""
+
+    stage: Stage
+    symbol: str
+    probe: Probe | None = None  # while the look-ahead check tries it
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
 
 
 @dataclass_transform(kw_only_default=True)
@@ -30,16 +41,19 @@ class Strategy:
     Each symbol is traded by its own copy, on one shared account.
     """
 
-    _WITHOUT: ClassVar[tuple[str, ...]] = ()  # inherited parameters that do not apply
-    _STORED: ClassVar[bool] = False  # it trains a model that holds out its own validation bars
-    _JOINT: ClassVar[bool] = False  # one copy trades all symbols, some of which may have no bars in a period
-    _from_preset: tuple[str, ...] = ()
-    _symbol: str = ""
-    _stage: Stage | None = None
-    _probe: Probe | None = None  # on a copy that the look-ahead check is trying
+    if TYPE_CHECKING:  # `enter` sets them
+
+        @property
+        def symbol(self) -> str: ...
+
+        @property
+        def point(self) -> float: ...
 
     def __init__(self, **params: Any) -> None:
-        vars(self).update(parse(_parameters(type(self)), params, "params"))
+        cls: type = type(self)
+        preset = preset_values(cls, params)
+        vars(self).update(parse(schema_of(cls), preset | params, "params"))
+        vars(self)["_from_preset"] = tuple(preset.keys() - params.keys())
 
     def fit(self, bars: pd.DataFrame) -> None:
         """Learn from the training rows, which are all that `bars` holds."""
@@ -69,141 +83,76 @@ class Strategy:
 
         `then` computes something on those bars first, such as an indicator.
         """
-        if self._stage is None:
-            raise InputError("`other` works only while the strategy is being run.")
+        scope, times = scope_of(self), micros(bars.index)
         closed_bars = partial(
-            self._stage.closed_bars, self._symbol, symbol=symbol or self._symbol, timeframe=timeframe
+            scope.stage.closed_bars, scope.symbol, symbol=symbol or scope.symbol, timeframe=timeframe
         )
-        times = micros(bars.index)
-        others, closed = self._probe.others(closed_bars, times) if self._probe else closed_bars(times)
+        others, closed = scope.probe.others(closed_bars, times) if scope.probe else closed_bars(times)
         others = others.iloc[: closed[-1]]
         values = others if then is None else then(others)
-        values = (
-            values.reindex(others.index)
-            if isinstance(values, pd.Series | pd.DataFrame)
-            else pd.Series(values)
-        )
+        is_table = isinstance(values, pd.Series | pd.DataFrame)
+        values = values.reindex(others.index) if is_table else pd.Series(values)
         return values.reset_index(drop=True).reindex(closed - 1).set_axis(bars.index)
 
     def __repr__(self) -> str:
         params = ", ".join(f"{name}={value!r}" for name, value in params_of(self).items())
         return f"{type(self).__name__}({params})"
 
-    # The engine calls what follows. Families of strategies override it; users' classes need not.
 
-    def _for_symbol(self, symbol: str) -> Self:
-        """A copy to run, so that one run leaves nothing behind for the next."""
-        own = deepcopy(self, {id(self._stage): self._stage})
-        own._symbol = symbol
-        return own
+class ScriptedStrategy(Strategy):
+    """Its orders were made elsewhere."""
 
-    def _enter(self, stage: Stage | None) -> None:
-        """Gives the strategy its `symbol` and `point`, unless it has parameters of those names."""
-        self._stage = stage
-        if stage and self._symbol in stage.instruments:
-            for name, value in (("symbol", self._symbol), ("point", stage.instruments[self._symbol].point)):
-                if not hasattr(self, name):
-                    setattr(self, name, value)
-
-    def _copies(self, symbols: list[str]) -> dict[str, Self]:
-        return {symbol: self._for_symbol(symbol) for symbol in symbols}
-
-    def _of_the_rule(self) -> set[str]:
-        """The parameters that can be changed after training."""
-        return set()
-
-    def _learns(self) -> bool:
-        return type(self).fit is not Strategy.fit
-
-    def _train(self, stage: Stage, symbol: str, runtime: Runtime) -> dict[str, Any] | None:
-        """Returns a description of the model, if one was stored."""
-        if type(self).fit is not Strategy.fit:
-            self.fit(stage.bars[symbol].copy(deep=False))
-        return None
-
-    def _version_period(self, symbol: str, runtime: Runtime) -> tuple[str, str]:
-        """The first and last bar that the stored model `runtime.version` was trained on."""
-        raise InputError(f"version: {type(self).__name__} stores no model.")
-
-    def _open_version(self, timeframe: int, runtime: Runtime) -> dict[str, Any]:
-        """In place of `_train`."""
+    def instructions(self, stage: Stage) -> Array:
         raise NotImplementedError
 
-    @classmethod
-    def _steps_in_python(cls) -> bool:
-        return cls.on_bar is not Strategy.on_bar
 
-    @classmethod
-    def _trade(cls, copies: Mapping[str, Self], stage: Stage, runtime: Runtime) -> Ledger:
-        """Trade each symbol with its own copy of the strategy, on one account."""
-        if not cls._steps_in_python():
-            wishes = [own._instructions(stage, symbol, runtime) for symbol, own in copies.items()]
-            return stage.finish(stage.open_book(whole_curve=runtime.whole_curve), in_order(wishes))
-        if cls.signals is not Strategy.signals:
-            raise InputError(f"{cls.__name__} has both `signals` and `on_bar`. Keep one.")
-        return trade_prepared(copies, stage, runtime.check and cls.prepare is not Strategy.prepare)
+def has_own(strategy: Strategy, hook: str) -> bool:
+    """Whether the user has replaced one of our hooks."""
+    return not getattr(getattr(type(strategy), hook), "__module__", "").startswith("backtest.")
 
-    @classmethod
-    def _hears_fills(cls) -> bool:
-        return cls.on_fill is not Strategy.on_fill
 
-    def _instructions(self, stage: Stage, symbol: str, runtime: Runtime) -> Array:
-        columns = checked_call(
-            self,
-            lambda own, bars: signal_columns(own.signals(bars.copy(deep=False)), bars),
-            stage.bars[symbol],
-            "signals",
-            stage.first_row(symbol),
-            runtime.check,
-        )
-        return signal_instructions(columns, stage, symbol)
+def enter(strategy: S, stage: Stage, symbol: str, probe: Probe | None = None) -> S:
+    """Gives a copy its scope, and its `symbol` and `point` unless it has parameters of those names."""
+    vars(strategy)["_scope"] = Scope(stage, symbol, probe)
+    for name, value in (("symbol", symbol), ("point", stage.instruments[symbol].point)):
+        if not hasattr(strategy, name):
+            setattr(strategy, name, value)
+    return strategy
 
-    def _diagnostics(self) -> dict[str, Any]:
-        """What the report shows of the model's workings on the stage just traded."""
-        return {}
 
-    def _forecast_metrics(self) -> dict[str, float | None]:
-        """Figures about the stage just traded that its trades do not show."""
-        return {}
+def scope_of(strategy: Strategy) -> Scope:
+    if "_scope" not in vars(strategy):
+        raise InputError("`other` works only while the strategy is being run.")
+    return vars(strategy)["_scope"]
+
+
+def own_attributes(strategy: Strategy) -> dict[str, Any]:
+    """Without those that the engine set."""
+    ours = {"_scope", "_from_preset", *({"symbol", "point"} - params_of(strategy).keys())}
+    return {name: value for name, value in vars(strategy).items() if name not in ours}
 
 
 def params_of(strategy: Strategy) -> dict[str, Any]:
-    return {name: getattr(strategy, name, None) for name in _parameters(type(strategy)).model_fields}
+    return {name: getattr(strategy, name, None) for name in marks_of(cast(type, type(strategy)))}
 
 
-def with_params(strategy: Strategy, params: Mapping[str, Any]) -> Strategy:
+def with_params(strategy: S, params: Mapping[str, Any]) -> S:
     """A variant that keeps any attributes set on the strategy by hand."""
+    return with_state(strategy, changed_state(strategy, params))
+
+
+def with_state(strategy: S, state: Mapping[str, Any]) -> S:
     variant = copy(strategy)
-    vars(variant).update(changed_state(strategy, params))
+    vars(variant).update(state)
     return variant
 
 
 def changed_state(strategy: Strategy, params: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes that `params` set, checked, with those that follow from them."""
-    stale = strategy._from_preset if "preset" in params else ()
-    kept = {
-        name: value for name, value in params_of(strategy).items() if name not in stale and name not in params
+    from_preset = vars(strategy).get("_from_preset", ())
+    replaced = {*params, *(from_preset if "preset" in params else ())}
+    kept = {name: value for name, value in params_of(strategy).items() if name not in replaced}
+    state = {
+        name: value for name, value in vars(type(strategy)(**kept, **params)).items() if name not in kept
     }
-    state = vars(type(strategy)(**kept, **params))
-    derived = {
-        "_from_preset": state.get("_from_preset")
-        if "preset" in params
-        else tuple(set(strategy._from_preset) - set(params))
-    }
-    return {name: value for name, value in state.items() if name not in kept} | derived
-
-
-def _parameters(cls: type) -> type[Section]:
-    return _model(cls)
-
-
-@cache
-def _model(cls: type) -> type[Section]:
-    fields: dict[str, Any] = {
-        name: (hint, getattr(cls, name, ...))
-        for name, hint in get_type_hints(cls, include_extras=True).items()
-        if not name.startswith("_")
-        and name not in getattr(cls, "_WITHOUT", ())
-        and get_origin(hint) is not ClassVar
-    }
-    return create_model(cls.__name__, __base__=Section, **fields)
+    return state if "preset" in params else state | {"_from_preset": tuple(set(from_preset) - replaced)}

@@ -8,14 +8,20 @@ import pandas as pd
 
 from backtest.jit import Array
 
+PRESENT = "present"  # a panel's last feature
 LIMIT = 6.0  # standard deviations; a news spike would otherwise swamp its whole window
 
 
-class Table(NamedTuple):
+class Features(NamedTuple):
     index: pd.DatetimeIndex
     names: list[str]
     values: Array  # [rows, features], or [rows, symbols, features] for a panel
-    whole: Array  # the rows that end a whole window
+    usable: Array  # the rows that end a whole window
+
+    @property
+    def present(self) -> Array:
+        """[rows, symbols]: which of them have a whole window."""
+        return self.usable[:, None] if self.values.ndim == 2 else self.values[..., -1] == 1
 
 
 @dataclass(frozen=True)

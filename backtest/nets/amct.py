@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -22,13 +23,13 @@ from backtest.nets.relative_attention import RelativeCrossAttention, RelativeSel
 _TEMPERATURE = 0.1
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class AmctSizes:
-    layers: int = 5
-    heads: int = 4
-    key_width: int = 16
-    properties: int = 100
-    hidden: int = 256
+    layers: PositiveInt = 5
+    heads: PositiveInt = 4
+    key_width: PositiveInt = 16
+    properties: PositiveInt = 100
+    hidden: PositiveInt = 256
 
 
 class Layer(nn.Module):

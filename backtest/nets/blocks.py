@@ -1,12 +1,14 @@
 """Small parts that the networks share."""
 
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 Layer = TypeVar("Layer", bound=nn.Module)
+Dropout = Annotated[float, Field(ge=0, lt=1)]
 EPSILON = 1e-5
 GELU_SLOPE = 1.702
 _SHORTCUT_GAIN = 10  # Adam moves a weight by about the learning rate a step, and these have far to go

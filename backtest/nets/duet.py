@@ -6,6 +6,7 @@ from functools import partial
 from typing import cast
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -18,16 +19,16 @@ _GROUP = 3  # bars merged by the layer after the blocks
 _SLICE, _KEPT = 64, 256  # windows
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class DuetSizes:
-    experts: int = 16
-    top_experts: int = 4
-    heads: int = 4
-    key_width: int = 256
-    hidden: int = 512
-    memory_depth: int = 15
-    account_views: int = 10
-    risk_key_width: int = 64
+    experts: PositiveInt = 16
+    top_experts: PositiveInt = 4
+    heads: PositiveInt = 4
+    key_width: PositiveInt = 256
+    hidden: PositiveInt = 512
+    memory_depth: PositiveInt = 15
+    account_views: PositiveInt = 10
+    risk_key_width: PositiveInt = 64
 
 
 def _hidden_layers(inputs: int, hidden: int) -> list[nn.Module]:

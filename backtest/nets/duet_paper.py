@@ -3,26 +3,27 @@
 from dataclasses import dataclass
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from backtest.nets.blocks import EPSILON, top_shares
+from backtest.nets.blocks import EPSILON, Dropout, top_shares
 
 _TREND = 25  # points in the moving average
 _MASKED = -23.03  # the score of a masked pair, before scaling
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PaperSizes:
-    width: int = 512
-    feed_forward: int = 512
-    layers: int = 1
-    heads: int = 1
-    experts: int = 2
-    top_experts: int = 1
-    router_width: int = 256
-    dropout: float = 0.5
-    head_dropout: float = 0.1
+    width: PositiveInt = 512
+    feed_forward: PositiveInt = 512
+    layers: PositiveInt = 1
+    heads: PositiveInt = 1
+    experts: PositiveInt = 2
+    top_experts: PositiveInt = 1
+    router_width: PositiveInt = 256
+    dropout: Dropout = 0.5
+    head_dropout: Dropout = 0.1
 
 
 class Router(nn.Module):

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from backtest.engine.metrics import position_figures
+from backtest.metrics.trading import position_figures
 
 _REJECTIONS = {
     "market_closed": "The symbol had no bar then",

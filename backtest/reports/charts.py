@@ -9,9 +9,9 @@ from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from backtest.engine.metrics import drawdowns
+from backtest.metrics.trading import drawdowns
 from backtest.reports.drawing import BLUE, GREEN, GREY, INK, RED, SMALL, NotebookFigure, extreme_rows, styled
-from backtest.reports.record import Standing
+from backtest.reports.record import Row
 from backtest.reports.wording import heading
 
 _PALETTE = ("#1f5fbf", "#e07b00", "#15803d", "#c2362b", "#7c3aed", "#0891b2", "#be185d", "#854d0e", "#4b5563")
@@ -53,7 +53,7 @@ def titled_equity_chart(equity: pd.DataFrame, description: Mapping[str, Any]) ->
 
 
 @styled
-def overlay_chart(standings: Mapping[int, Standing], size: tuple[float, float]) -> Figure:
+def overlay_chart(standings: Mapping[int, Row], size: tuple[float, float]) -> Figure:
     """`standings` are by their row in the table. A row's lines have ids that start with `run-` and that number."""
     figure, top, bottom = _over_time(size)
     for number, standing in standings.items():

@@ -10,13 +10,13 @@ from backtest.reports.charts import colour_of, overlay_chart
 from backtest.reports.drawing import wide_and_narrow
 from backtest.reports.html import render
 from backtest.reports.metatrader_labels import labelled
-from backtest.reports.record import Standing
+from backtest.reports.record import Row
 
 _FEWEST_SHARED_DAYS = 10
 
 
 def render_comparison(
-    standings: Sequence[Standing], names: Sequence[str], findings: Sequence[str], skipped: Mapping[str, str]
+    standings: Sequence[Row], names: Sequence[str], findings: Sequence[str], skipped: Mapping[str, str]
 ) -> str:
     """`names` are the figures that get a column."""
     members = [member for standing in standings for member in standing.members]
@@ -37,9 +37,9 @@ def render_comparison(
     )
 
 
-def _by_period(standings: Sequence[Standing]) -> list[dict[int, Standing]]:
+def _by_period(standings: Sequence[Row]) -> list[dict[int, Row]]:
     """Rows share a chart if they share most of their days. A far longer run would squash the others."""
-    charts: list[tuple[pd.Index, dict[int, Standing]]] = []
+    charts: list[tuple[pd.Index, dict[int, Row]]] = []
     for number, standing in enumerate(standings):
         own = standing.members[0].daily.index
         for days, rows in charts:
@@ -51,7 +51,7 @@ def _by_period(standings: Sequence[Standing]) -> list[dict[int, Standing]]:
     return [rows for _, rows in charts]
 
 
-def correlations(standings: Sequence[Standing]) -> pd.DataFrame:
+def correlations(standings: Sequence[Row]) -> pd.DataFrame:
     """Of daily returns, on the days that two rows share. Seeds are averaged."""
     returns = {
         standing.name: pd.concat([member.daily["return"] for member in standing.members], axis=1).mean(axis=1)
@@ -60,7 +60,7 @@ def correlations(standings: Sequence[Standing]) -> pd.DataFrame:
     return pd.DataFrame(returns).corr(min_periods=_FEWEST_SHARED_DAYS)
 
 
-def differing_settings(standings: Sequence[Standing]) -> dict[str, list[str]]:
+def differing_settings(standings: Sequence[Row]) -> dict[str, list[str]]:
     """A setting differs if the runs that have it disagree, so one strategy's own parameters are left out."""
     differences = {}
     for key in dict.fromkeys(key for standing in standings for key in standing.members[0].settings):

@@ -25,7 +25,7 @@ class RunRecord:
     candles: Mapping[str, Candles]
 
 
-class Ground(NamedTuple):
+class TestedOn(NamedTuple):
     """What a run was tested on. Runs are comparable only on the same ground."""
 
     symbols: tuple[str, ...]
@@ -35,11 +35,11 @@ class Ground(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Entrant:
+class ComparedRun:
     """One run, or one MetaTrader report, in a comparison."""
 
     name: str
-    ground: Ground
+    ground: TestedOn
     settings: Mapping[str, Any]  # by dotted key
     metrics: Mapping[str, Any]
     metatrader: Mapping[str, Any]
@@ -56,11 +56,11 @@ class Entrant:
 
 
 @dataclass(frozen=True, eq=False)
-class Standing:
+class Row:
     """A row of a comparison: one entrant, or several that differ only by seed."""
 
     name: str
-    members: list[Entrant]
+    members: list[ComparedRun]
     metrics: Mapping[str, Any]  # the members' means
     mismatch: str  # why it is not comparable with the first row, if it is not
     p_value: float | None  # of the lead that the best on the same ground has over it

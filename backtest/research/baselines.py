@@ -7,9 +7,9 @@ import numpy as np
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import CLOSE, OPEN
 from backtest.broker.records import Reason
-from backtest.engine.metrics import Metrics, daily_returns, day_closes, drawdowns, ratios
 from backtest.engine.stage import Stage
 from backtest.jit import Array
+from backtest.metrics.trading import Metrics, daily_returns, day_closes, drawdowns, ratios
 
 RANDOM_STRATEGIES = 1000
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from backtest.broker.ledger import Ledger
-from backtest.engine.metrics import Metrics, daily_returns
 from backtest.engine.stage import Stage
+from backtest.metrics.trading import Metrics, daily_returns
 from backtest.research.baselines import buy_and_hold, random_entries
 from backtest.research.bootstrap import sharpe_interval, trade_intervals
 from backtest.research.causes import find_causes
 from backtest.research.hidden_risk import hidden_risk
-from backtest.research.replays import Replay
+from backtest.research.replays import RecordedOrders
 from backtest.research.rollover import rollover_cost_note
 from backtest.research.sharpe import detectable_sharpe, luckiest_sharpe, probabilistic_sharpe
 from backtest.research.verdict import judge
@@ -31,7 +31,7 @@ def assess_luck(
         intervals = trade_intervals(ledger.position_profits, _overlap(ledger))
         if len(returns) >= _FEWEST_TO_RESAMPLE:
             intervals["sharpe"] = sharpe_interval(returns, year)
-    replay = Replay(ledger, stage) if len(ledger.profits) else None
+    replay = RecordedOrders(ledger, stage) if len(ledger.profits) else None
     evidence = {
         "days": len(returns),
         "intervals": intervals,

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from backtest.engine.metrics import sharpe_proxy
 from backtest.jit import Array
+from backtest.metrics.trading import sharpe_proxy
 from backtest.research.bootstrap import resampled_sharpes
 
 

@@ -5,8 +5,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from backtest.engine.metrics import sharpe_proxy
 from backtest.jit import Array
+from backtest.metrics.trading import sharpe_proxy
 
 _NORMAL = NormalDist()
 

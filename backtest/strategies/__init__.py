@@ -5,9 +5,9 @@ BUILT_IN = {
     "amct": "backtest.strategies.amct:Amct",
     "duet": "backtest.strategies.duet:Duet",
     "duet-forecast": "backtest.strategies.duet_forecast:DuetForecast",
-    "pva": "backtest.strategies.pva:Pva",
+    "pva": "backtest.strategies.pva.strategy:Pva",
     "recurrent": "backtest.strategies.recurrent:Recurrent",
     "replay": "backtest.strategies.replay:Replay",
-    "stockformer": "backtest.strategies.stockformer:Stockformer",
-    "stockformer-panel": "backtest.strategies.stockformer:StockformerPanel",
+    "stockformer": "backtest.strategies.stockformer.strategy:Stockformer",
+    "stockformer-panel": "backtest.strategies.stockformer.strategy:StockformerPanel",
 }

@@ -1,48 +1,35 @@
 """AMCT, trained as DUET is."""
 
-from dataclasses import fields
-from typing import Any, Literal
+from typing import Annotated, Literal
 
+from pydantic import Field
 from torch import Tensor, nn
 
 from backtest.accelerate.slices import in_slices
-from backtest.errors import InputError
-from backtest.learning.account_features import ACCOUNT_SIZE
-from backtest.learning.actor import ActorStrategy
+from backtest.learning.actor.account_features import ACCOUNT_SIZE
+from backtest.learning.actor.strategy import ActorModel, ActorStrategy
+from backtest.learning.model import Model, ModelSpec
 from backtest.nets.amct import AmctNet, AmctSizes
+from backtest.strategies.presets import presets_of
 
-_SIZES = [size.name for size in fields(AmctSizes)]
 
-
-class Amct(ActorStrategy):
-    preset: str = "full"
-    layers: int = AmctSizes.layers
-    heads: int = AmctSizes.heads
-    key_width: int = AmctSizes.key_width
-    properties: int = AmctSizes.properties
-    hidden: int = AmctSizes.hidden
+class Amct(ActorStrategy, AmctSizes):
+    preset: Annotated[str, presets_of("amct")] = "full"
+    window: Annotated[int, Field(ge=3)] = 120  # a motif is three bars
     losses: Literal["article", "paper"] = "article"
     alignment: float = 0.01  # the weights of those two losses. At 1 it is cheapest to ignore the bars
     contrast: float = 0.0001
 
-    _PRESETS = "amct"
-    _POSITIVE = (*ActorStrategy._POSITIVE, *_SIZES)
-
-    def __init__(self, **params: Any) -> None:
-        super().__init__(**params)
-        if self.window < 3:
-            raise InputError(f"params.window: motifs need at least 3 bars, not {self.window}.")
-
     def network(self, features: int) -> nn.Module:
-        sizes = AmctSizes(**{name: getattr(self, name) for name in _SIZES})
-        return AmctNet(
-            self.window,
-            features,
-            ACCOUNT_SIZE,
-            sizes,
-            (self.alignment, self.contrast),
-            self.losses == "paper",
-        )
+        weights = self.alignment, self.contrast
+        return AmctNet(self.window, features, ACCOUNT_SIZE, self, weights, self.losses == "paper")
 
-    def _forward(self, windows: Tensor) -> Tensor:
-        return in_slices(self._network.encode, windows, self.heads * self.window**2)
+    def make_model(self, spec: ModelSpec) -> Model:
+        return AmctModel(self, spec)
+
+
+class AmctModel(ActorModel):
+    strategy: Amct
+
+    def forward(self, windows: Tensor) -> Tensor:
+        return in_slices(self.network.encode, windows, self.strategy.heads * self.window**2)

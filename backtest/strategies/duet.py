@@ -1,37 +1,27 @@
 """DUET with its risk manager."""
 
-from dataclasses import fields
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import torch
 from torch import nn
 
 from backtest.accelerate.duet_block import fuse_blocks, unfuse_blocks
 from backtest.errors import InputError
-from backtest.learning.account_features import ACCOUNT_SIZE
-from backtest.learning.actor import ActorStrategy
+from backtest.jit import Array
+from backtest.learning.actor.account_features import ACCOUNT_SIZE
+from backtest.learning.actor.strategy import ActorModel, ActorStrategy
+from backtest.learning.model import Model, ModelSpec
+from backtest.learning.neural.windows import Windows
 from backtest.learning.samples import evenly_spaced
-from backtest.learning.windows import Windows
 from backtest.nets.duet import PHASES, DuetNet, DuetSizes
+from backtest.strategies.presets import presets_of
 
-_SIZES = [size.name for size in fields(DuetSizes)]
 _INSPECTED = 128  # windows from which the report shows the experts' use and the mask
 
 
-class Duet(ActorStrategy):
-    preset: str = "article"
-    experts: int = DuetSizes.experts
-    top_experts: int = DuetSizes.top_experts
-    heads: int = DuetSizes.heads
-    key_width: int = DuetSizes.key_width
-    hidden: int = DuetSizes.hidden
-    memory_depth: int = DuetSizes.memory_depth
-    account_views: int = DuetSizes.account_views
-    risk_key_width: int = DuetSizes.risk_key_width
+class Duet(ActorStrategy, DuetSizes):
+    preset: Annotated[str, presets_of("duet")] = "article"
     norm_actions: bool = True
-
-    _PRESETS = "duet"
-    _POSITIVE = (*ActorStrategy._POSITIVE, *_SIZES)
 
     def __init__(self, **params: Any) -> None:
         super().__init__(**params)
@@ -43,24 +33,26 @@ class Duet(ActorStrategy):
             raise InputError("params.top_experts: cannot be more than `experts`.")
 
     def network(self, features: int) -> nn.Module:
-        sizes = DuetSizes(**{name: getattr(self, name) for name in _SIZES})
-        network = DuetNet(self.window, features, ACCOUNT_SIZE, sizes, self.norm_actions)
-        if self._device.type == "cpu":
-            fuse_blocks(network)
-        return network
+        return DuetNet(self.window, features, ACCOUNT_SIZE, self, self.norm_actions)
 
-    def _portable(self) -> Self:
-        own = super()._portable()
-        unfuse_blocks(own._network)
+    def make_model(self, spec: ModelSpec) -> Model:
+        model = DuetModel(self, spec)
+        if model.device.type == "cpu":
+            fuse_blocks(model.network)
+        return model
+
+
+class DuetModel(ActorModel):
+    def portable(self) -> Self:
+        own = super().portable()
+        unfuse_blocks(own.network)
         return own
 
-    def _diagnostics(self) -> dict[str, Any]:
-        features, rows = self._scaled
+    def diagnose(self, features: Array, rows: Array, diagnostics: dict[str, Any]) -> dict[str, Any]:
         with torch.no_grad():
-            windows = Windows(features, self.window, self._device)[evenly_spaced(rows, _INSPECTED)]
-            shares, masks = zip(*self._network.to(self._device).workings(windows), strict=True)
-        rounded = {"experts": shares, "mask": masks}
-        return super()._diagnostics() | {
+            windows = Windows(features, self.window, self.device)[evenly_spaced(rows, _INSPECTED)]
+            shares, masks = zip(*self.network.to(self.device).workings(windows), strict=True)
+        return diagnostics | {
             name: [x.cpu().double().round(decimals=3).tolist() for x in some]
-            for name, some in rounded.items()
+            for name, some in (("experts", shares), ("mask", masks))
         }

@@ -1,16 +1,19 @@
 """The recurrent family, trained by maximum likelihood to forecast a distribution."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor, nn
 
+from backtest.engine.parameters import Positive
 from backtest.jit import Array
-from backtest.learning.neural import NeuralStrategy
-from backtest.learning.scores import Forecast
+from backtest.learning.model import Model, ModelSpec
+from backtest.learning.neural.strategy import NetworkModel, NeuralStrategy
+from backtest.metrics.forecasts import Forecast
 from backtest.nets.neural_gpu import NeuralGPU
 from backtest.nets.ntm import NeuralTuringMachine
 from backtest.nets.recurrent import AdaptiveComputation, Distribution, GridLSTM, Plain, Pointer, ResidualStack
+from backtest.strategies.presets import presets_of
 
 Cell = Literal[
     "lstm", "gru", "residual", "grid", "act", "neural_gpu", "extended_neural_gpu", "ntm", "pointer"
@@ -18,31 +21,17 @@ Cell = Literal[
 
 
 class Recurrent(NeuralStrategy):
-    preset: str = "full"
+    preset: Annotated[str, presets_of("recurrent")] = "full"
     cell: Cell = "lstm"
     window: int = 32
-    hidden: int = 64
-    layers: int = 2
-    max_steps: int = 6  # of `act`
+    hidden: Positive[int] = 64
+    layers: Positive[int] = 2
+    max_steps: Positive[int] = 6  # of `act`
     ponder_cost: float = 1e-3
-    channels: int = 24  # of the Neural GPUs
-    image_width: int = 4
-    memory_slots: int = 32  # of `ntm`
-    memory_width: int = 16
-
-    _PRESETS = "recurrent"
-    _POSITIVE = (
-        *NeuralStrategy._POSITIVE,
-        "hidden",
-        "layers",
-        "max_steps",
-        "channels",
-        "image_width",
-        "memory_slots",
-        "memory_width",
-    )
-    _OUTPUTS = "The mean and the standard deviation of the return over `horizon` bars."
-    _SCALE_FREE = True
+    channels: Positive[int] = 24  # of the Neural GPUs
+    image_width: Positive[int] = 4
+    memory_slots: Positive[int] = 32  # of `ntm`
+    memory_width: Positive[int] = 16
 
     def network(self, features: int) -> nn.Module:
         if self.cell in ("neural_gpu", "extended_neural_gpu"):
@@ -63,6 +52,13 @@ class Recurrent(NeuralStrategy):
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return nn.functional.gaussian_nll_loss(outputs[:, 0], labels[:, 0], outputs[:, 1].square())
+
+    def make_model(self, spec: ModelSpec) -> Model:
+        return DistributionModel(self, spec)
+
+
+class DistributionModel(NetworkModel):
+    outputs_are = "The mean and the standard deviation of the return over `horizon` bars."
 
     def forecast(self, outputs: Array) -> Forecast:
         mean, deviation = torch.tensor(outputs).T

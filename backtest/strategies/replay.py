@@ -1,37 +1,32 @@
 """Test orders that were made elsewhere."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from backtest.broker.ledger import Ledger
 from backtest.broker.records import ALL, Kind, in_order, new_instructions, whole_points
 from backtest.data.clock import micros
-from backtest.data.order_file import read_orders
-from backtest.engine.runtime import Runtime
+from backtest.data.parse.order_file import read_orders
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import Strategy
+from backtest.engine.strategy import ScriptedStrategy
 from backtest.errors import InputError, suggest
 from backtest.jit import Array
 
 
-class Replay(Strategy):
+class Replay(ScriptedStrategy):
     orders: Path
     timezone: str = "UTC"  # of the file's times that name no offset
 
-    @classmethod
-    def _trade(cls, copies: Mapping[str, Self], stage: Stage, runtime: Runtime) -> Ledger:
-        replay = next(iter(copies.values()))
-        orders = read_orders(replay.orders, replay.timezone)
-        orders["symbol"] = replay._match_symbols(orders["symbol"], stage.symbols)
+    def instructions(self, stage: Stage) -> Array:
+        orders = read_orders(self.orders, self.timezone)
+        orders["symbol"] = self._match_symbols(orders["symbol"], stage.symbols)
         orders = orders[micros(pd.DatetimeIndex(orders["time"])) >= stage.start].sort_values(
             "time", kind="stable"
         )
-        parts = [_instructions(orders[orders["symbol"] == symbol], stage, symbol) for symbol in stage.symbols]
-        return stage.finish(stage.open_book(), in_order(parts), report_late=True)
+        return in_order(
+            [_instructions(orders[orders["symbol"] == name], stage, name) for name in stage.symbols]
+        )
 
     def _match_symbols(self, named: pd.Series, symbols: list[str]) -> pd.Series:
         known = {symbol.upper(): symbol for symbol in symbols} | (
@@ -54,7 +49,7 @@ def _instructions(orders: pd.DataFrame, stage: Stage, symbol: str) -> Array:
     return new_instructions(
         len(orders),
         bar=stage.bars_from(symbol, micros(pd.DatetimeIndex(orders["time"]))),
-        symbol=stage.symbols.index(symbol),
+        symbol=stage.numbers[symbol],
         kind=np.where(closes, Kind.CLOSE, Kind.OPEN),
         lots=orders["lots"].fillna(0) * np.where(orders["action"] == "sell", -1, 1),
         ticket=ALL,

@@ -3,8 +3,8 @@ import pytest
 import torch
 from torch import nn
 
-from backtest.accelerate.record import Unrecordable, record
-from backtest.accelerate.tape import play
+from backtest.accelerate.recorder import Unrecordable, record
+from backtest.engine.tape import play
 
 torch.manual_seed(0)
 LAYERS = nn.Sequential(nn.Linear(6, 37), nn.LeakyReLU(), nn.Linear(37, 5), nn.Tanh())

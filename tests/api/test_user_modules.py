@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from backtest import compare, optimise, run
-from backtest.api.journal import Journal
 from backtest.api.run_file import read_run_file
+from backtest.sweeps.journal import Journal
 from tests.learning.small import market, trending
 
 SOURCE = """

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from backtest import InputError
-from backtest.data.order_file import read_orders
+from backtest.data.parse.order_file import read_orders
 
 CLEAN = (
     "time,action,lots,type,price,sl\n2025-01-16 08:00,buy,0.2,limit,1.0325,1.03\n2025-01-17 15:30,close,,,,\n"

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from backtest.deploy.graphs import open_graph
+from backtest.deploy.onnx_graphs import open_graph
 from tests.learning.small import DUET, PVA, STOCKFORMER, trending
 
 MODELS = {

@@ -7,7 +7,7 @@ import pytest
 from backtest import InputError, Live, run, train
 from backtest.api.run import Backtest, load_job_bars, make_job
 from backtest.broker.statement import Line
-from backtest.learning.closed_loop import trade_in_steps
+from backtest.learning.neural.stepping import trade_in_steps
 from tests.deploy.test_export import write_run_file
 from tests.learning.small import DUET, Mine, market, trending
 

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from backtest import InputError, Live, run, train
-from backtest.learning import trainer
+from backtest.learning.neural import trainer
 from tests.learning.small import DUET, PVA, Mine, market, trending
 
 SOURCE = """
@@ -208,7 +208,7 @@ def test_another_rule_keeps_the_model_and_gives_what_a_fresh_workspace_does(stra
         pd.testing.assert_frame_equal(trades, expected)
     assert tested()[0] == usual | {"reused": True}
     live = Live(strategy, PAST, params=params | rule, costs={"spread": 2})
-    assert live._model._card.learned.items() <= model.items()
+    assert live._trader.trained.metadata.learned.items() <= model.items()
 
 
 def test_live_needs_the_terms_and_the_rule_to_have_been_trained_with(capsys):

@@ -3,11 +3,11 @@ import pandas as pd
 import torch
 
 from backtest import triple_barrier
+from backtest.learning.actor.teacher import teacher_labels
 from backtest.learning.features import variation_features
 from backtest.learning.labels import forward_returns, label_ends, purged_split
+from backtest.learning.neural.windows import Windows
 from backtest.learning.samples import Scaler, whole_runs
-from backtest.learning.teacher import teacher_labels
-from backtest.learning.windows import Windows
 from tests.scenes import candles
 
 

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from backtest import InputError, run, train
-from backtest.learning import store, trainer
+from backtest.learning.neural import trainer
+from backtest.learning.storage import store
 from tests.learning.small import Mine, market, trending
 
 
@@ -26,8 +27,8 @@ def test_a_repeat_reuses_the_model_and_gives_the_same_trades():
         "model.json",
         "weights.safetensors",
     ]
-    card = json.loads((folder / "model.json").read_text())
-    assert (card["format"], card["features"][0], card["settings"]["train"]["first_bar"][:10]) == (
+    metadata = json.loads((folder / "model.json").read_text())
+    assert (metadata["format"], metadata["features"][0], metadata["settings"]["train"]["first_bar"][:10]) == (
         2,
         "return",
         "2024-03-04",
@@ -108,9 +109,9 @@ def test_interrupted_training_leaves_no_model_and_resumes_to_the_same_weights(mo
 
 
 def test_the_slower_of_two_runs_takes_the_model_that_the_faster_stored(monkeypatch):
-    def overtaken(folder, card, files):
-        assert save_model(folder, replace(card, learned=card.learned | {"by": "the faster"}), files)
-        return save_model(folder, card, files)
+    def overtaken(folder, metadata, files):
+        assert save_model(folder, replace(metadata, learned=metadata.learned | {"by": "the faster"}), files)
+        return save_model(folder, metadata, files)
 
     save_model = store.save_model
     monkeypatch.setattr(store, "save_model", overtaken)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from backtest import Strategy, triple_barrier
-from backtest.learning.user_code import UserCode
+from backtest.learning.storage.user_code import UserCode
 from tests.learning.small import Mine
 
 CELL = """

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from backtest.learning.trainer import Schedule, train
+from backtest.learning.neural.trainer import Schedule, train
 from backtest.nets.amct import AmctNet, AmctSizes
 from backtest.nets.blocks import gelu
 from backtest.nets.duet_paper import MahalanobisMask, PaperDuet, PaperSizes, Router

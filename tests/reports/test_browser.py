@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from backtest import run, simulate_bars
-from backtest.api.compare import compare
+from backtest.comparison.compare import compare
 from backtest.reports import trade_chart
 from tests.reports.runs import CoinFlip, as_walk_forward_of_a_model
 from tests.reports.tester import report_rows, write_report

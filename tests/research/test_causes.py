@@ -153,7 +153,7 @@ def test_a_test_that_precedes_its_training_is_not_favourable(trending):
 def test_a_replay_that_does_not_reproduce_its_run_is_not_corrected():
     script = dict.fromkeys(range(0, 800, 2), lambda ctx: ctx.buy(1, sl=99, tp=101))
     result = play(candles(*[100, (100, 102, 98, 100)] * 400, step="1h"), script, fills="best")
-    result._testing.terms = replace(result._testing.terms, fills=Fills.WORST)
+    result.run.testing.terms = replace(result.run.testing.terms, fills=Fills.WORST)
     luck = result.luck()
     assert (luck["fills"]["worst"], luck["replay_error"], luck["verdict"]["favourable"]) == (
         -400,

@@ -13,7 +13,7 @@ def screen(rule, bars, symbol="SYNTH", **sections):
             return Signals(lots=np.sign(rule(bars)) * 0.1)
 
     result = run(Rule, {symbol: bars}, account={"deposit": 1e6}, **sections)
-    return suspected_leak(result._ledger, result._testing)
+    return suspected_leak(result.run.ledger, result.run.testing)
 
 
 def test_a_column_made_from_later_bars_is_named(fortnight):

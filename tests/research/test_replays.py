@@ -4,7 +4,7 @@ import pytest
 from backtest import Strategy, run
 from backtest.data.clock import DAY
 from backtest.data.resample import resample
-from backtest.research.replays import Replay
+from backtest.research.replays import RecordedOrders
 from tests.reports.runs import CoinFlip, Momentum
 from tests.scenes import FREE, candles, play
 
@@ -46,7 +46,7 @@ def test_a_replay_on_the_runs_terms_makes_the_same_profit(fortnight, mode, fills
     bars = {"EURUSD": fortnight, "GBPUSD": fortnight.iloc[np.arange(len(fortnight)) % 7 > 0]}
     result = run(Restless, bars, account={"mode": mode}, fills=fills, costs={"commission": 3, "slippage": 1})
     assert {"open", "close", "modify", "amend"} <= set(result.orders.query("status == 'done'")["kind"])
-    assert Replay(result._ledger, result._testing).error == pytest.approx(0, abs=0.005)
+    assert RecordedOrders(result.run.ledger, result.run.testing).error == pytest.approx(0, abs=0.005)
 
 
 def test_replayed_fills_are_those_of_true_reruns(fortnight):

@@ -39,11 +39,11 @@ def clock_trade(bars, start, side, held, take=0, symbol="EURUSD", **sections):
 
 
 def cause(result):
-    return rollover_cause(result._ledger, result._testing)
+    return rollover_cause(result.run.ledger, result.run.testing)
 
 
 def note(result):
-    return rollover_cost_note(result._ledger, result._testing)
+    return rollover_cost_note(result.run.ledger, result.run.testing)
 
 
 @pytest.mark.parametrize("spread", [0, 2])

@@ -8,11 +8,12 @@ import torch
 from backtest import InputError, run, train
 from backtest.api.run import Backtest, load_job_bars, make_job
 from backtest.broker.statement import Line
-from backtest.learning.account_features import account_features
-from backtest.learning.closed_loop import Statement, trade_in_steps
-from backtest.learning.imitation import roll_out
-from backtest.learning.order_rule import ArticleRule, ConvictionRule, probabilities
-from backtest.learning.windows import Windows
+from backtest.engine.drive import drive
+from backtest.learning.actor.account_features import account_features
+from backtest.learning.actor.imitation import roll_out
+from backtest.learning.actor.order_rule import ArticleRule, ConvictionRule, probabilities
+from backtest.learning.neural.stepping import Statement
+from backtest.learning.neural.windows import Windows
 from backtest.strategies.duet import Duet
 from benchmarks.literal_duet import make_literal
 from tests.learning.small import AMCT, DUET, market, trending
@@ -21,23 +22,24 @@ from tests.learning.small import AMCT, DUET, market, trending
 def trained(params, bars, **sections):
     strategy, job = make_job(Duet(**params), sections)
     backtest = Backtest(job, strategy, load_job_bars(job, bars))
-    (symbol, own), *_ = strategy._copies(list(bars)).items()
-    own._train(backtest.training, symbol, backtest.runtime)
-    return own, backtest
+    (trader,) = backtest.fit(strategy).traders
+    return trader, backtest
 
 
-def test_the_fast_path_equals_the_literal_network_stepped_bar_by_bar():
+def stepped(trader, backtest):
+    decisions = trader.decisions(backtest.testing, backtest.runtime)
+    return drive([decisions], backtest.testing), decisions.deciders[0]
+
+
+def test_the_fast_path_equals_the_literal_network_stepped_bar_by_bar(capsys):
     params = DUET | {"preset": "article", "window": 120, "epoch_size": 256}
     duet, backtest = trained(params, market(2), test={"start": "2024-03-05 21:30"}, costs={"spread": 1})
-    duet._card.learned["rule"]["threshold"] = 0.0  # so that the account is never idle
-    player = duet._player(backtest.testing, backtest.runtime)
-    assert player._stepper.tape
-    ledger = trade_in_steps(backtest.testing, [player])
-    steps, (features, rows) = player.steps, duet._scaled
-    assert len(ledger.trades)
+    duet.trained.metadata.learned["rule"]["threshold"] = 0.0  # so that the account is never idle
+    (ledger, steps), (features, rows) = stepped(duet, backtest), duet.latest.inputs
+    assert len(ledger.trades) and "steps in torch" not in capsys.readouterr().err
 
     network, windows, actions = (
-        make_literal(deepcopy(duet._network)),
+        make_literal(deepcopy(duet.trained.model.network)),
         Windows(features, 120, torch.device("cpu")),
         [],
     )
@@ -46,7 +48,7 @@ def test_the_fast_path_equals_the_literal_network_stepped_bar_by_bar():
         for step in range(len(rows)):
             latent, scanned = network.scan(network.encode(windows[rows[step : step + 1]])[None], scanned)
             account = Statement.of(torch.tensor(steps.statements[step]))
-            seen = account_features(account, duet.lots, duet._constants["money_unit"], 10_000)
+            seen = account_features(account, 0.1, duet.trained.metadata.constants["money_unit"], 10_000)
             logits, acted = network.act(latent, seen[None, None], acted)
             actions.append(probabilities(logits[0, 0]).numpy())
     assert np.abs(steps.decisions[:, 3:] - actions).max() < 1e-4
@@ -54,13 +56,11 @@ def test_the_fast_path_equals_the_literal_network_stepped_bar_by_bar():
 
 def test_training_reads_the_account_that_the_policy_itself_made():
     duet, backtest = trained(DUET, market(4), test={"start": "2024-03-07"})
-    stage, runtime = backtest.testing, backtest.runtime
-    player = duet._player(stage, runtime)
-    trade_in_steps(stage, [player])
-    rows, latents = (values[None, :200] for values in duet._outputs(stage, runtime))
-    policy, random = duet._policy(duet._rule()), np.random.default_rng(0)
-    (episodes,) = roll_out(policy, stage, "SYNTH", duet._atr(stage), rows, torch.tensor(latents), random)
-    rolled, tested = episodes.statements[0].numpy(), player.steps.statements[:200]
+    stage, (_, steps) = backtest.testing, stepped(duet, backtest)
+    rows, latents = duet.latest.rows[None, :200], torch.tensor(duet.latest.outputs[None, :200])
+    atr = duet.rule.extras(stage, np.arange(len(stage.bars["SYNTH"])))[0][:, 0]
+    (episodes,) = roll_out(duet.rule.actor, stage, "SYNTH", atr, rows, latents, np.random.default_rng(0))
+    rolled, tested = episodes.statements[0].numpy(), steps.statements[:200]
     assert tested[:, Line.LONG_PROFIT].any()
     assert np.array_equal(rolled[:, Line.LONG_LOTS :], tested[:, Line.LONG_LOTS :])
     assert np.ptp((rolled - tested)[:, : Line.LONG_LOTS]) < 0.01  # it starts ahead or behind

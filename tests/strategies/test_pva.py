@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from backtest import InputError, run
-from backtest.learning.trees import in_worker
 from backtest.pva import (
     PVAConfig,
     PVAFeatureConfig,
@@ -16,6 +15,7 @@ from backtest.pva import (
     PVATrainer,
     PVATrainerConfig,
 )
+from backtest.strategies.pva.trees import in_worker
 from tests.learning.small import PVA, market, trending
 
 TINY = PVAConfig(sequence_length=16, d_model=16, n_heads=2, n_layers=1, d_ff=32, n_estimators=30, max_depth=3)
@@ -74,7 +74,7 @@ def test_our_forest_gives_xgboosts_own_numbers(model):
         return xgboost.Booster(model_file=bytearray(trees)).inplace_predict(inputs, predict_type="margin")
 
     inputs = torch.randn(500, 32, generator=torch.Generator().manual_seed(0))
-    for forest, trees in zip(model.forests, model.trees.values(), strict=True):
+    for forest, trees in zip(model.core.forests, model.core.trees.values(), strict=True):
         assert np.allclose(forest(inputs).numpy(), in_worker(margins, trees, inputs.numpy()), atol=1e-5)
 
 
@@ -133,7 +133,7 @@ def test_torch_and_xgboost_never_share_a_process():
 import sys
 sys.path.insert(0, {str(Path(__file__).parents[2])!r})
 from backtest import run
-from backtest.learning.trees import in_worker
+from backtest.strategies.pva.trees import in_worker
 from tests.learning.small import PVA, market
 run("pva", market(4), params=PVA)
 loaded = "{{'torch', 'xgboost'}} & set(__import__('sys').modules)"

@@ -11,8 +11,8 @@ from urllib3 import Retry
 
 from backtest.data.damage import PRICES
 from backtest.data.fetch.feed import FetchError, Piece
+from backtest.data.parse.options import ReadOptions
 from backtest.data.read import read_files
-from backtest.data.reading import Reading
 
 _ATTEMPTS = 3  # at a file that arrives damaged
 _RETRY = Retry(total=4, backoff_factor=1, status_forcelist=[429, 500, 502, 503, 504])  # heeds Retry-After
@@ -43,7 +43,7 @@ class Binance:
             return pd.DataFrame()
         with tempfile.TemporaryDirectory() as folder:
             (file := Path(folder, name)).write_bytes(content)
-            return pd.concat(rows.frame[[*PRICES, "volume"]] for rows in read_files([file], Reading()))
+            return pd.concat(rows.frame[[*PRICES, "volume"]] for rows in read_files([file], ReadOptions()))
 
     def close(self) -> None:
         self.session.close()

@@ -6,7 +6,7 @@ from dukascopy_downloader.decode import decode_candles
 from dukascopy_downloader.timeframes import Chunk
 
 from backtest.data.fetch.feed import FetchError, Piece
-from backtest.data.quotes import with_spread
+from backtest.data.parse.quotes import with_spread
 from backtest.errors import InputError
 
 _SATURDAY = 5

@@ -1,0 +1,89 @@
+"""A strategy made ready to trade: the one loop that trains each symbol, and what its traders then do."""
+
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from backtest.broker.ledger import Ledger
+from backtest.engine.drive import Decisions, Trader, drive
+from backtest.engine.rule_trader import RuleTrader
+from backtest.engine.runtime import Runtime
+from backtest.engine.stage import Stage
+from backtest.engine.strategy import Strategy, has_own
+from backtest.errors import InputError
+from backtest.learning.forecaster import Forecaster
+from backtest.learning.panel import PanelStrategy, pipelines_of
+from backtest.learning.storage.identity import WantedModel
+from backtest.learning.storage.reopen import open_version
+from backtest.learning.storage.reuse import train_or_reuse
+from backtest.learning.trader import ModelTrader
+from backtest.metrics.forecasts import headlines
+from backtest.metrics.trading import Metrics, mean_metrics, measure
+
+
+def learns(strategy: Strategy) -> bool:
+    return isinstance(strategy, Forecaster) or has_own(strategy, "fit")
+
+
+def is_panel(strategy: Strategy) -> bool:
+    """Then some of its symbols may have no bars in a period."""
+    return isinstance(strategy, PanelStrategy)
+
+
+def wanted_models(strategy: Strategy, symbols: list[str], runtime: Runtime) -> list[WantedModel]:
+    if not isinstance(strategy, Forecaster):
+        raise InputError(f"{'version: ' * bool(runtime.version)}{type(strategy).__name__} stores no model.")
+    return [WantedModel(pipeline, runtime) for pipeline in pipelines_of(strategy, symbols)]
+
+
+class Traded(NamedTuple):
+    ledger: Ledger
+    metrics: Metrics  # of the trades
+    decisions: list[Decisions]  # each trader's
+
+
+class Assessment(NamedTuple):
+    """Of a run's models. Each is empty if it has none."""
+
+    metrics: Metrics
+    diagnostics: dict[str, Any]
+    predictions: pd.DataFrame | None
+
+
+class Fitted(NamedTuple):
+    traders: list[Trader]  # one for each model, or one for a strategy that has none
+
+    @property
+    def models(self) -> dict[str, ModelTrader]:
+        return {one.pipeline.name: one for one in self.traders if isinstance(one, ModelTrader)}
+
+    def trade(self, stage: Stage, runtime: Runtime) -> Traded:
+        decisions = [trader.decisions(stage, runtime) for trader in self.traders]
+        ledger = drive(decisions, stage, runtime.whole_curve)
+        return Traded(ledger, measure(ledger, stage), decisions)
+
+    def assess(self, outcome: Traded, stage: Stage, runtime: Runtime) -> Assessment:
+        diagnostics, tables = {}, []
+        for (name, trader), decisions in zip(self.models.items(), outcome.decisions, strict=False):
+            predictions = trader.predictions(stage, runtime)
+            diagnostics[name] = trader.diagnostics(predictions, decisions)
+            tables.append(trader.table(predictions))
+        table = pd.concat(tables).sort_values("time", kind="stable", ignore_index=True) if tables else None
+        return Assessment(mean_metrics(map(headlines, diagnostics.values())), diagnostics, table)
+
+
+def fit(
+    strategy: Strategy, symbols: list[str], training: Stage | None, timeframe: int, runtime: Runtime
+) -> Fitted:
+    """Trains what is not stored yet, unless `runtime.version` names a model."""
+    if not isinstance(strategy, Forecaster):
+        return Fitted([RuleTrader(strategy, symbols, training)])
+    traders: list[Trader] = []
+    for wanted in wanted_models(strategy, symbols, runtime):
+        if training and not runtime.version:
+            traders.append(train_or_reuse(wanted, training))
+            continue
+        if training:
+            wanted.pipeline.prepare(training)
+        traders.append(open_version(wanted, timeframe))
+    return Fitted(traders)

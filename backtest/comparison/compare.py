@@ -1,0 +1,86 @@
+"""Gather the runs of a comparison, running those that are still only run files."""
+
+import glob
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from backtest.api.result import Result
+from backtest.api.run import Backtest, load_job_bars
+from backtest.api.run_file import read_run_file
+from backtest.api.run_folder import StoredRun, is_own_page, new_run_folder
+from backtest.comparison.metatrader_file import SUFFIXES
+from backtest.comparison.ranking import Comparison
+from backtest.comparison.runs import folder_entrant, metatrader_entrant, run_entrant
+from backtest.errors import InputError
+from backtest.reports.record import ComparedRun
+from backtest.reports.wording import strategy_name
+
+_RUN_FILES = (".yaml", ".yml")
+
+
+def compare(
+    *runs: Result | str | Path,
+    changes: Sequence[str] = (),
+    data: Path | None = None,
+    tell: Callable[[str], object] = lambda _: None,
+) -> Comparison:
+    """Each run is a result, a run folder, a run file or a MetaTrader 5 tester report. `*` is expanded.
+
+    Run files get `changes` and `data`, as from `--set` and `--data`. One that cannot run is left out and
+    named in `skipped`. They run last, so that a fault in anything else shows before the long work.
+    """
+    sources = list(dict.fromkeys(found for run in runs for found in _expand(run)))
+    # The pattern reports/* also finds the pages of earlier comparisons.
+    sources = [one for one in sources if not (isinstance(one, Path) and is_own_page(one))]
+    files = [one for one in sources if isinstance(one, Path) and one.suffix.lower() in _RUN_FILES]
+    entrants, skipped = [_entrant(source) for source in sources if source not in files], {}
+    if (changes or data) and not files:
+        raise InputError("--set and --data change run files, and none of these is one.")
+    results = {}
+    for file in files:
+        tell(f"Running {file}")
+        try:
+            strategy, job = read_run_file(file, changes, data)
+            results[file] = Backtest(job, strategy, load_job_bars(job)).run(strategy)
+        except InputError as error:
+            skipped[str(file)] = str(error)
+            tell(f"Left out {file}: {error}")
+    # Saved once all have run, so that each verdict counts the others among its variants.
+    entrants += [folder_entrant(file.stem, _save(results[file], file, changes, data)) for file in results]
+    if not entrants:
+        faults = "".join(f"\n{file}: {why}" for file, why in skipped.items())
+        raise InputError(f"There is no run to compare.{faults}")
+    return Comparison(entrants, skipped)
+
+
+def _expand(run: Result | str | Path) -> Iterable[Result | Path]:
+    if isinstance(run, Result):
+        return [run]
+    if (path := Path(run).expanduser()).exists():
+        return [path]
+    if found := sorted(glob.glob(str(path))):  # noqa: PTH207, since Path.glob takes no absolute pattern
+        return map(Path, found)
+    raise InputError(f"There is no file or folder {run}.")
+
+
+def _entrant(source: Result | Path) -> ComparedRun:
+    if isinstance(source, Result):
+        run = StoredRun(source.description, source.metrics, source.statistics, source.luck(), source.daily)
+        return run_entrant(strategy_name(run.description["settings"]), run)
+    if source.is_dir():
+        return folder_entrant(source.resolve().name, source)
+    if source.with_name("run.json").exists() and source.name == "report.html":
+        return _entrant(source.parent)
+    if source.suffix.lower() in SUFFIXES:
+        return metatrader_entrant(source)
+    raise InputError(
+        f"{source} is not a run folder, a run file (.yaml) or a MetaTrader 5 report (.html, .xlsx)."
+    )
+
+
+def _save(result: Result, file: Path, changes: Sequence[str], data: Path | None) -> Path:
+    options = [
+        *(["--data", str(data)] if data else []),
+        *(word for one in changes for word in ("--set", one)),
+    ]
+    return result.save(new_run_folder(file.stem), ["run", str(file), *options])

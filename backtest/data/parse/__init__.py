@@ -1,0 +1,1 @@
+"""Bytes to bars: archives, tables, layouts, dates, numbers and quotes."""

@@ -1,0 +1,101 @@
+"""A trained strategy as ONNX graphs."""
+
+import logging
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from backtest.broker.statement import Line
+from backtest.engine.steps import Policy
+from backtest.errors import InputError
+from backtest.jit import Array
+from backtest.learning.neural.model import TorchModel
+from backtest.learning.neural.stepping import Statement, StepRule
+from backtest.learning.samples import LIMIT, Scaler
+
+OPSET, _IR_VERSION = 18, 8  # old enough for the runtime inside MetaTrader 5
+
+
+class _Function(nn.Module):
+    def __init__(self, function: Callable[..., Any], parts: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.function, self.parts = function, nn.ModuleList(parts)
+
+    def forward(self, *inputs: Tensor) -> Any:
+        return self.function(*inputs)
+
+
+def model_graph(model: TorchModel, scaler: Scaler, shape: tuple[int, ...]) -> bytes:
+    """From one window of unscaled features, in double precision as the backtest scales them, to the outputs."""
+    mean, deviation = (
+        torch.tensor(values, dtype=torch.float64) for values in (scaler.mean, scaler.deviation)
+    )
+    deviation[deviation == 0] = torch.inf
+
+    def outputs(window: Tensor) -> Tensor:
+        scaled = ((window - mean) / deviation).float()
+        return model.forward(torch.where(scaled.isnan(), 0, scaled.clamp(-LIMIT, LIMIT))) * model.scale
+
+    window = mean.expand(1, model.window, *shape).clone()
+    return _export(_Function(outputs, model.modules()), {"window": window}, ["outputs"])
+
+
+def step_graph(model: TorchModel, rule: StepRule, inputs: int) -> bytes:
+    def step(inputs: Tensor, account: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        decision, after = rule.act(inputs, Statement.of(account), state[: rule.state_size])
+        return decision.flatten(), (
+            after if rule.state_size else state
+        ) + 0  # an output may not be an input itself
+
+    sizes = {"inputs": inputs, "account": len(Line), "state": max(rule.state_size, 1)}
+    examples = {name: torch.linspace(0.5, 1, size) for name, size in sizes.items()}
+    return _export(_Function(step, model.modules()), examples, ["decision", "next_state"])
+
+
+def _export(module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str]) -> bytes:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    names: dict[str, Any] = {"input_names": list(inputs), "output_names": outputs}
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                module.eval(), tuple(inputs.values()), opset_version=OPSET, verbose=False, **names
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError(f"This network cannot be exported to ONNX: {cause}") from None
+    assert program
+    graph = program.model_proto
+    graph.ir_version = _IR_VERSION
+    for node in graph.graph.node:
+        del node.metadata_props[:]  # they hold the paths of source files
+    return graph.SerializeToString()
+
+
+def open_graph(graph: bytes) -> onnxruntime.InferenceSession:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
+def graph_policy(graph: bytes) -> Policy:
+    session = open_graph(graph)
+
+    def step(inputs: Array, account: Array, state: Array) -> tuple[Array, Array]:
+        given = {"inputs": inputs, "account": account, "state": state}
+        return session.run(None, {one.name: given[one.name] for one in session.get_inputs()})
+
+    decision, state = session.get_outputs()
+    return Policy(step, state.shape[0], decision.shape[0])
+
+
+def describe_graph(session: onnxruntime.InferenceSession) -> dict[str, Any]:
+    ends = {"inputs": session.get_inputs(), "outputs": session.get_outputs()}
+    return {
+        side: [{"name": one.name, "type": one.type, "shape": one.shape} for one in some]
+        for side, some in ends.items()
+    }

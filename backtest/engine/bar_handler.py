@@ -1,0 +1,76 @@
+"""Call `on_bar` at the close of every bar of one symbol."""
+
+from typing import NamedTuple
+
+import pandas as pd
+
+from backtest.data.clock import micros
+from backtest.engine.columns import as_columns, bar_by_bar
+from backtest.engine.context import Context
+from backtest.engine.drive import Turn
+from backtest.engine.history import end_at_cursor
+from backtest.engine.simulator import Sent, SimulatedVenue, Simulator
+from backtest.engine.stage import Stage
+from backtest.engine.strategy import Strategy, has_own
+from backtest.engine.venue import Fill
+from backtest.jit import Array
+
+
+class Prepared(NamedTuple):
+    strategy: Strategy
+    indicators: dict[str, Array]
+    kept: list[str]  # the attributes in which `prepare` left a value for each bar
+
+
+def prepare(strategy: Strategy, bars: pd.DataFrame) -> Prepared:
+    before, what = dict(vars(strategy)), f"{type(strategy).__name__}.prepare"
+    returned = strategy.prepare(extended := bars.copy(deep=False))
+    added = [name for name in extended if name not in bars]
+    tables = ([extended[added]] if added else []) + ([] if returned is None else [returned])
+    indicators = {name: column for table in tables for name, column in as_columns(table, bars, what).items()}
+    kept = [name for name, value in bar_by_bar(vars(strategy), bars).items() if value is not before.get(name)]
+    return Prepared(strategy, indicators, kept)
+
+
+class BarHandler:
+    def __init__(
+        self,
+        prepared: Prepared,
+        stage: Stage,
+        symbol: str,
+        sent: Sent | None = None,
+        until: int | None = None,
+    ) -> None:
+        """Every instruction is added to `sent`, if given. Bars that open at `until` or later are not decided on."""
+        self._prepared, self.stage, self._symbol, self._sent = prepared, stage, symbol, sent
+        times = micros(stage.bars[symbol].index)[stage.first_row(symbol) :]
+        self.bars = stage.openings(symbol)[1:][: None if until is None else times.searchsorted(until)]
+
+    def join(self, simulator: Simulator) -> Turn:
+        strategy, indicators, kept = self._prepared
+        venue = SimulatedVenue(simulator, self.stage, self._symbol, self._sent)
+        ctx = Context(venue, self.stage, self._symbol, indicators)
+        on_bar, hears, unheard = strategy.on_bar, has_own(strategy, "on_fill"), list[Fill]()
+        bars, first = self.bars.data, self.stage.first_row(self._symbol)
+        end_at_cursor(strategy, kept, ctx)
+
+        def note_deals() -> None:
+            ctx.position = venue.lots()
+            if hears:
+                unheard.extend(venue.fills())
+
+        def turn(start: int, stop: int) -> None:
+            try:
+                for ctx.index, bar in enumerate(bars[start:stop], first + start):
+                    venue.bar = bar
+                    if bar > simulator.quiet:
+                        simulator.catch_up(bar)
+                    while unheard:
+                        strategy.on_fill(ctx, unheard.pop(0))
+                    on_bar(ctx)
+            except Exception as error:
+                error.add_note(f"(at the {ctx.symbol} bar of {ctx.time:%Y-%m-%d %H:%M:%S})")
+                raise
+
+        simulator.on_deals.append(note_deals)
+        return turn

@@ -1,0 +1,74 @@
+"""Trade any number of strategies on one account."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from backtest.broker.ledger import Ledger
+from backtest.broker.records import in_order
+from backtest.engine.runtime import Runtime
+from backtest.engine.simulator import NO_INSTRUCTIONS, Simulator
+from backtest.engine.stage import Stage
+from backtest.jit import Array
+
+Turn = Callable[[int, int], None]  # makes the decisions from one number up to another
+
+
+class Decider(Protocol):
+    """Decides for one symbol as the account trades: a bar handler, or a stepper."""
+
+    stage: Stage
+    bars: Array  # each decision is made just before this bar of the market opens
+
+    def join(self, simulator: Simulator) -> Turn: ...
+
+
+class Decisions(NamedTuple):
+    """What a strategy brings to the account."""
+
+    instructions: Array = NO_INSTRUCTIONS  # those that are known beforehand, in order of their bars
+    deciders: Sequence[Decider] = ()
+    verify: Callable[[], None] | None = None  # called once the trading is over
+    report_late: bool = False  # whether an instruction after the last bar counts as rejected
+
+
+class Trader(Protocol):
+    """A strategy that is ready to trade: with its own copies, and all that it had to learn."""
+
+    def decisions(self, stage: Stage, runtime: Runtime) -> Decisions: ...
+
+
+def drive(strategies: Sequence[Decisions], stage: Stage, whole_curve: bool = True) -> Ledger:
+    """Each strategy decided on `stage`, or on a stage that is `on_one_account` with it.
+
+    Without the `whole_curve`, the ledger may lack its equity table, and comes sooner.
+    """
+    instructions = in_order([one.instructions for one in strategies])
+    deciders = [decider for one in strategies for decider in one.deciders]
+    book = stage.open_book(whole_curve=whole_curve or bool(deciders))
+    if deciders:
+        for own in {id(decider.stage): decider.stage for decider in deciders}.values():
+            own.require_aligned_bars()
+        simulator = Simulator(book, instructions)
+        turns = [decider.join(simulator) for decider in deciders]
+        for number, start, stop in _in_order_of_time([decider.bars for decider in deciders]):
+            turns[number](start, stop)
+        instructions = simulator.take_unsent()
+    ledger = stage.finish(book, instructions, any(one.report_late for one in strategies))
+    for one in strategies:
+        if one.verify:
+            one.verify()
+    return ledger
+
+
+def _in_order_of_time(bars: Sequence[Array]) -> Iterator[tuple[int, int, int]]:
+    """Merge the deciders' decisions, made before `bars`, into turns: (decider, first decision, last + 1)."""
+    if len(bars) == 1:
+        return iter([(0, 0, len(bars[0]))])
+    order = np.argsort(np.concatenate(bars), kind="stable")
+    deciders = np.repeat(range(len(bars)), list(map(len, bars)))[order]
+    rows = np.concatenate([np.arange(len(one)) for one in bars])[order]
+    firsts = np.flatnonzero(np.diff(deciders, prepend=-1))
+    stops = rows[firsts] + np.diff(firsts, append=len(rows))
+    return zip(deciders[firsts].tolist(), rows[firsts].tolist(), stops.tolist(), strict=True)

@@ -1,0 +1,220 @@
+"""The broker as a venue. Python enters compiled code only when something is due."""
+
+from bisect import bisect_left
+from collections import UserList
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from operator import itemgetter
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from backtest.broker.advance import advance_and_peek
+from backtest.broker.book import BALANCE, EQUITY, Book, holdings, logs, send
+from backtest.broker.ledger import net_profit
+from backtest.broker.market import SPREAD
+from backtest.broker.records import INSTRUCTION, POSITION, Instruction, Reason, Record
+from backtest.broker.statement import position_profits
+from backtest.data.clock import stamp
+from backtest.engine.stage import Stage
+from backtest.engine.venue import Fill, Order, Position
+from backtest.errors import InputError, suggest
+from backtest.jit import Array, direct
+
+NO_INSTRUCTIONS = np.zeros(0, INSTRUCTION)
+Sent = list[tuple[Any, ...]]  # rows of INSTRUCTION
+_BY_BAR = itemgetter(0)
+_FEW = 8  # positions, for which a plain list is quicker than a lazy one
+
+
+class Simulator:
+    """One account, shared by all that trade on it."""
+
+    def __init__(self, book: Book, instructions: Array) -> None:
+        self.book, self.unsent, self.on_deals = book, Sent(), list[Callable[[], None]]()
+        self.changes = self._deal_count = 0  # `changes` grows whenever positions or orders may have changed
+        self.quiet = -1  # until this bar opens, nothing changes but the marks, which are written ahead
+        if len(instructions):
+            send(book, instructions)
+
+    @cached_property
+    def _advance(self) -> Callable[..., tuple[int, int]]:
+        return direct(advance_and_peek, self.book, NO_INSTRUCTIONS, 0)
+
+    def catch_up(self, bar: int) -> None:
+        self.quiet, deal_count = self._advance(self.book, self.take_unsent(), bar)
+        self.changes += 1
+        if deal_count != self._deal_count:
+            self._deal_count = deal_count
+            for listener in self.on_deals:
+                listener()
+
+    def take_unsent(self) -> Array:
+        if not (unsent := self.unsent):
+            return NO_INSTRUCTIONS
+        self.unsent = []
+        unsent.sort(key=_BY_BAR)
+        return np.array(unsent, INSTRUCTION)
+
+
+class SimulatedVenue:
+    """The driver sets `bar`, the market's next to open. Every instruction is added to `sent`, if given."""
+
+    bar: int
+
+    def __init__(self, simulator: Simulator, stage: Stage, symbol: str, sent: Sent | None = None) -> None:
+        self.simulator, self.stage, self._sent = simulator, stage, sent
+        self.instrument, self._symbol, self._number = stage.instruments[symbol], symbol, stage.numbers[symbol]
+        self._scale = round(1 / self.instrument.point, 6)  # dividing by it gives the nearest float to a price
+        self._marks, self._holdings = logs(simulator.book)[2], direct(holdings, simulator.book, 0)
+        exposures = self._holdings(simulator.book, 0)[2]
+        self._longs, self._shorts = exposures["long_volume"].data, exposures["short_volume"].data
+        self._heard, self._read_at = 0, -1
+        self._profits: tuple[Array | None, int, Array] = None, 0, np.zeros(0)
+
+    def send(self, instruction: Instruction, symbol: str | None = None) -> None:
+        simulator, bar, number = self.simulator, self.bar, self._number
+        if symbol is not None and symbol != self._symbol:
+            bar, number = self._route(symbol)
+        simulator.unsent.append(row := (bar, number, *instruction))
+        if bar < simulator.quiet:
+            simulator.quiet = bar
+        if self._sent is not None:
+            self._sent.append(row)
+
+    def expiry(self, when: pd.Timestamp | int) -> int:
+        if isinstance(when, pd.Timestamp):
+            return max(int(self.stage.market.time.searchsorted(when.value // 1000)), 1)
+        openings = self.stage.openings(self._symbol).data
+        return int(openings[min(bisect_left(openings, self.bar) + when, len(openings) - 1)])
+
+    def positions(self) -> Sequence[Position]:
+        if self._read_at != self.simulator.changes:
+            self._read()
+        held, bar = self._positions, self.bar
+        if self._rows is not None:
+            return [_Held(self, row, held, bar) for row in self._rows]
+        return _LazyList(len(held), lambda slot: _Held(self, held.item(slot), held, bar))
+
+    def orders(self) -> list[Order]:
+        if self._read_at != self.simulator.changes:
+            self._read()
+        rows = (
+            self._pending[["ticket", "lots", "risk", "limit", "stop"]].tolist() if len(self._pending) else ()
+        )
+        return [
+            Order(ticket, _side(lots), None if risk else abs(lots), self.price(limit), self.price(stop), self)
+            for ticket, lots, risk, limit, stop in rows
+        ]
+
+    def fills(self) -> list[Fill]:
+        deals = logs(self.simulator.book)[1][self._heard :]
+        self._heard += len(deals)
+        return [self._fill(deal) for deal in deals if deal["symbol"] == self._number]
+
+    def lots(self) -> float:
+        return self.in_lots(self._longs[self._number] - self._shorts[self._number])
+
+    def balance(self) -> float:
+        return self._marks.item(BALANCE, self.bar - 1)
+
+    def equity(self) -> float:
+        return self._marks.item(EQUITY, self.bar - 1)
+
+    def spread(self) -> float:
+        return self.stage.market.bars.item(self._number, SPREAD, self.bar - 1) * self.instrument.point
+
+    def price(self, points: float) -> Any:
+        return points / self._scale if points else None
+
+    def in_lots(self, volume: int) -> float:
+        return round(volume * self.instrument.lot_step, 8)
+
+    def opened(self, ticket: int) -> pd.Timestamp:
+        return stamp(self.stage.market.time[logs(self.simulator.book)[1][ticket]["bar"]])
+
+    def profit(self, held: Array, ticket: int, bar: int) -> float:
+        if self._profits[0] is not held or self._profits[1] != bar:
+            self._profits = held, bar, position_profits(self.simulator.book, held, bar - 1)
+        return self._profits[2].item(bisect_left(held["ticket"].data, ticket))
+
+    def _read(self) -> None:
+        self._read_at = self.simulator.changes
+        self._positions, self._pending, _ = self._holdings(self.simulator.book, self._number)
+        self._rows = self._positions.tolist() if len(self._positions) <= _FEW else None
+
+    def _route(self, symbol: str) -> tuple[int, int]:
+        stage, bar = self.stage, self.bar
+        if symbol not in stage.symbols:
+            raise InputError(f"{symbol} is not among `data.symbols`. {suggest(symbol, stage.symbols)}")
+        if bar < len(stage.market.time):
+            bar = int(stage.bars_from(symbol, stage.market.time[bar : bar + 1])[0])
+        return bar, stage.numbers[symbol]
+
+    def _fill(self, deal: Record) -> Fill:
+        return Fill(
+            stamp(self.stage.market.time[deal["bar"]]),
+            int(deal["ticket"]),
+            _side(deal["side"]),
+            self.in_lots(int(deal["volume"])),
+            self.price(int(deal["price"])),
+            bool(deal["exit"]),
+            Reason(deal["reason"]).name.lower(),
+            float(net_profit(deal)) if deal["exit"] else 0.0,
+        )
+
+
+def _field(name: str, convert: Callable[[SimulatedVenue, Any], Any]) -> Any:
+    place = (POSITION.names or ()).index(name)
+    return property(lambda position: convert(position._venue, position._row[place]))
+
+
+class _Held(Position):
+    """Only what is read is converted."""
+
+    __slots__ = ("_bar", "_held", "_row")
+    _venue: SimulatedVenue
+
+    def __init__(self, venue: SimulatedVenue, row: tuple[Any, ...], held: Array, bar: int) -> None:
+        self._venue, self._row, self._held, self._bar = venue, row, held, bar
+
+    ticket = _field("ticket", lambda _, ticket: ticket)
+    side = _field("side", lambda _, side: _side(side))
+    lots = _field("volume", SimulatedVenue.in_lots)
+    entry_time = _field("ticket", SimulatedVenue.opened)
+    entry_price, sl, tp = (_field(name, SimulatedVenue.price) for name in ("price", "sl", "tp"))
+    profit = cast(Any, property(lambda self: self._venue.profit(self._held, self.ticket, self._bar)))
+
+
+class _LazyList(UserList[Position]):
+    """Its length and single items cost the same however long it is."""
+
+    def __init__(self, length: int, item: Callable[[int], Position]) -> None:
+        self._length, self._item = length, item
+
+    @cached_property
+    def data(self) -> list[Position]:  # type: ignore[override]
+        return list(map(self._item, range(self._length)))
+
+    def __len__(self) -> int:
+        return len(self.data) if "data" in vars(self) else self._length
+
+    def __getitem__(self, place: Any) -> Any:
+        if "data" in vars(self):
+            return self.data[place]
+        slots = range(self._length)[place]
+        return list(map(self._item, slots)) if isinstance(slots, range) else self._item(slots)
+
+    def __add__(self, other: Any) -> Any:
+        return [*self, *other]
+
+    def __radd__(self, other: Any) -> Any:
+        return [*other, *self]
+
+    def copy(self) -> Any:
+        return list(self)
+
+
+def _side(sign: float) -> str:
+    return "long" if sign > 0 else "short"

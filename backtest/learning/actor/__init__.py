@@ -1,0 +1,1 @@
+"""Networks that see their own account, trained by behaviour cloning."""

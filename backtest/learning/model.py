@@ -1,0 +1,79 @@
+"""What every kind of model is: it learns from rows of features, and predicts. It knows nothing of orders."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from backtest.engine.runtime import Progress
+from backtest.engine.stage import Stage
+from backtest.jit import Array
+from backtest.learning.labels import Split
+from backtest.metrics.forecasts import Forecast
+
+
+class ModelSpec(NamedTuple):
+    """What a model is made for, besides the strategy's parameters."""
+
+    shape: tuple[int, ...]  # of one bar's features: (features,), or (symbols, features) for a panel
+    seed: int = 0
+    device: str = "auto"
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """The training period, ready to learn from."""
+
+    stage: Stage
+    symbols: list[str]
+    features: Array  # scaled
+    labels: Array  # [rows, values]
+    split: Split
+    seed: int
+    progress: Progress
+    folder: Path | None  # where the model will be stored
+
+
+class Fit(NamedTuple):
+    """What training found besides the weights. It is stored as JSON."""
+
+    learned: dict[str, Any]
+    constants: dict[str, Any]  # measured on the training period
+
+
+class Fingerprint(NamedTuple):
+    """Of an untrained model. A stored one is reused only while this is the same."""
+
+    parts: list[object]  # a description of it, and then all that it is built from
+    weights: Mapping[str, Any] | None = None  # if it has any before training
+
+
+class Model(ABC):
+    device: Any = "cpu"
+
+    @abstractmethod
+    def fit(self, data: TrainingSet) -> Fit: ...
+
+    @abstractmethod
+    def predict(self, features: Array, rows: Array, progress: Progress) -> Array:
+        """[rows, outputs], from the windows of scaled features that end at `rows`."""
+
+    @abstractmethod
+    def files(self) -> dict[str, bytes]:
+        """The trained model, or nothing if it cannot be stored without pickling."""
+
+    @abstractmethod
+    def restore(self, files: Mapping[str, bytes], fit: Fit) -> None:
+        """Raises ValueError if the files do not fit the model."""
+
+    @abstractmethod
+    def fingerprint(self) -> Fingerprint: ...
+
+    def forecast(self, outputs: Array) -> Forecast:
+        """What its outputs say, unless the strategy knows better."""
+        return Forecast(outputs[:, 0])
+
+    def diagnose(self, features: Array, rows: Array, diagnostics: dict[str, Any]) -> dict[str, Any]:
+        """`diagnostics`, with whatever the report shows of this model's workings on these rows."""
+        return diagnostics

@@ -1,0 +1,1 @@
+"""Torch networks as models: their strategy, trainer and inference."""

@@ -1,0 +1,125 @@
+"""The rule of a network that sees its account: `act`, in torch, as a policy that the engine can step."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from backtest.accelerate.recorder import Unrecordable, record
+from backtest.broker.statement import Line
+from backtest.engine.drive import Decisions
+from backtest.engine.runtime import Runtime
+from backtest.engine.stage import Stage
+from backtest.engine.steps import Policy, Stepper
+from backtest.engine.strategy import scope_of
+from backtest.errors import InputError
+from backtest.jit import Array
+from backtest.learning.forecaster import Forecaster, Predictions, Rule, TrainedModel
+from backtest.learning.neural.model import TorchModel
+from backtest.learning.signal_rule import in_round_trips
+
+
+class Statement(NamedTuple):
+    """The account at the close of a bar. Each field is a tensor; `broker.statement.Line` defines them."""
+
+    balance: Tensor
+    equity: Tensor
+    previous_balance: Tensor
+    previous_equity: Tensor
+    long_lots: Tensor
+    short_lots: Tensor
+    long_profit: Tensor
+    short_profit: Tensor
+    aged_profit: Tensor
+    spread: Tensor
+    day: Tensor
+    second: Tensor
+
+    @classmethod
+    def of(cls, lines: Tensor) -> "Statement":
+        return cls(**{line.name.lower(): lines[..., line.value] for line in Line})
+
+
+Act = Callable[
+    [Tensor, Statement, Tensor], tuple[Tensor, Tensor]
+]  # (inputs, account, state) -> (decision, state)
+
+
+def step_in_torch(act: Act, inputs: Tensor, lines: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    match act(inputs, Statement.of(lines), state):
+        case Tensor() as decision, Tensor() as after if decision.numel() >= 3 and after.shape == state.shape:
+            return decision.flatten(), after
+    raise InputError("`act` should return a tensor of (lots, sl_points, tp_points), and the next state.")
+
+
+@torch.no_grad()
+def step_on_arrays(act: Act, *arrays: Array) -> tuple[Array, Array]:
+    decision, state = step_in_torch(act, *(torch.tensor(one, dtype=torch.float32) for one in arrays))
+    return decision.numpy(), state.numpy()
+
+
+def as_policy(
+    act: Act, input_size: int, state_size: int, on_obstacle: Callable[[str], None] | None = None
+) -> Policy:
+    """Recorded on a tape, if it can be. Played or called, it decides alike."""
+    # Any plausible values will do, but not zeros, which would hide errors from the recording's check.
+    examples = [torch.linspace(0.5, 1, size) for size in (input_size, len(Line), state_size)]
+    with torch.no_grad():
+        decision_size = len(step_in_torch(act, *examples)[0])
+    try:
+        return Policy(record(partial(step_in_torch, act), *examples), state_size, decision_size)
+    except Unrecordable as obstacle:
+        if on_obstacle:
+            on_obstacle(str(obstacle))
+        return Policy(partial(step_on_arrays, act), state_size, decision_size)
+
+
+class StepRule(Rule):
+    def __init__(self, strategy: Forecaster, trained: TrainedModel, act: Act, state_size: int) -> None:
+        self.strategy, self.act, self.state_size = strategy, act, state_size
+        self.network = cast(TorchModel, trained.model).network
+
+    def extras(self, stage: Stage, rows: Array) -> tuple[Array, Array]:
+        """What a step gets besides the network's outputs, and the rows at which its state returns to zero."""
+        return np.zeros((len(rows), 0)), np.zeros(len(rows), bool)
+
+    def stepper(self, predictions: Predictions, make_policy: Callable[[int], Policy]) -> Stepper:
+        """`make_policy` gets the number of inputs."""
+        stage, rows = predictions.stage, predictions.rows
+        extras, resets = self.extras(stage, rows)
+        inputs = np.column_stack([predictions.outputs, extras])
+        self.network.cpu()  # one small step at a time is no work for a GPU
+        return Stepper(
+            make_policy(inputs.shape[1]), stage, scope_of(self.strategy).symbol, rows, inputs, resets
+        )
+
+    def decisions(self, predictions: Predictions, runtime: Runtime) -> Decisions:
+        def note(obstacle: str) -> None:
+            runtime.progress.note(
+                f"{type(self.strategy).__name__}.act steps in torch, which is slow: {obstacle}."
+            )
+
+        stepper = self.stepper(predictions, lambda inputs: as_policy(self.act, inputs, self.state_size, note))
+        return Decisions(deciders=[stepper])
+
+    def conviction(self, predictions: Predictions) -> Array:
+        return in_round_trips(self.strategy, predictions)
+
+    def wishes(self, predictions: Predictions, decisions: Decisions) -> dict[str, int]:
+        made = cast(Stepper, decisions.deciders[0]).decisions
+        return {"wanted": int(np.count_nonzero(np.abs(made[:, 0]) > 0))} | self.held_back(made)
+
+    def held_back(self, decisions: Array) -> dict[str, int]:
+        return {}
+
+    def meanings(self) -> dict[str, Any]:
+        """What the numbers of an exported step are."""
+        return {
+            "account": list(Statement._fields),
+            "inputs": "The outputs of model.onnx.",
+            "state": "Zeros at first, and then the last step's next_state.",
+            "decision": "The wanted signed lots (NaN for no change), and the stop and target in points.",
+        }

@@ -1,0 +1,90 @@
+"""A strategy around any torch network: windows, scaling, training, batching and storage are supplied."""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from backtest.engine.strategy import has_own
+from backtest.errors import InputError, blamed_on
+from backtest.learning.forecaster import Rule, TrainedModel
+from backtest.learning.model import Fit, Model, ModelSpec, TrainingSet
+from backtest.learning.neural.model import TorchForecaster, TorchModel, schedule_of
+from backtest.learning.neural.stepping import Statement, StepRule
+from backtest.learning.signal_rule import SignalForecaster
+
+
+class NeuralStrategy(TorchForecaster, SignalForecaster):
+    """Define `network`. Replace `features`, `labels`, `loss` or `decide` where the defaults do not fit."""
+
+    state_size: ClassVar[int] = 0  # for `act`
+
+    def network(self, features: int) -> nn.Module:
+        """A module from [batch, window, features], oldest bar first, to [batch, outputs]."""
+        raise InputError(f"{type(self).__name__} needs a method `network(self, features)`.")
+
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """With this loss, labels are scaled to unit size for training and outputs are scaled back."""
+        if outputs.shape != labels.shape:
+            raise InputError(
+                f"The network gives {outputs.shape[1]} numbers for a window, and a label has {labels.shape[1]}."
+            )
+        return nn.functional.mse_loss(outputs, labels)
+
+    def act(self, outputs: Tensor, account: Statement, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Define this instead of `decide` to see the account at each bar.
+
+        It gets one bar's outputs and the `state_size` numbers that it returned last, at first zero. It returns
+        (wanted signed lots or NaN for no change, stop in points, target in points) and the next state.
+        """
+        raise NotImplementedError
+
+    def make_model(self, spec: ModelSpec) -> Model:
+        return NetworkModel(self, spec)
+
+    def make_rule(self, trained: TrainedModel) -> Rule:
+        return (
+            StepRule(self, trained, self.act, self.state_size)
+            if has_own(self, "act")
+            else super().make_rule(trained)
+        )
+
+
+class NetworkModel(TorchModel):
+    """A strategy's `network`, trained on its `loss`."""
+
+    def __init__(self, strategy: NeuralStrategy, spec: ModelSpec) -> None:
+        self._strategy, self._name = strategy, type(strategy).__name__
+
+        def make_network() -> nn.Module:
+            if not isinstance(network := strategy.network(spec.shape[-1]), nn.Module):
+                raise InputError(f"{self._name}.network should return a torch module.")
+            return network
+
+        super().__init__(make_network, strategy.window, spec)
+
+    def forward(self, windows: Tensor) -> Tensor:
+        with blamed_on(f"The network of {self._name} fails on windows of {list(windows.shape)}"):
+            outputs = self.network(windows)
+        # `squeeze()` leaves no batch axis when the batch is one window.
+        if not isinstance(outputs, Tensor) or (len(windows) > 1 and outputs.shape[:1] != windows.shape[:1]):
+            found = list(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
+            raise InputError(
+                f"The network of {self._name} should return one tensor of [batch, outputs], not {found}."
+            )
+        return outputs.reshape(len(windows), -1)
+
+    def fit(self, data: TrainingSet) -> Fit:
+        if not has_own(self._strategy, "loss"):
+            self.scale = float(np.sqrt(np.mean(data.labels[data.split.train] ** 2)))
+        history = self.train_on(
+            data, data.labels / (self.scale or 1.0), self._loss, schedule_of(self._strategy, data)
+        )
+        return Fit({"label_scale": self.scale, "history": history}, {})
+
+    def _loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        loss = self._strategy.loss(outputs, labels)
+        if not isinstance(loss, Tensor) or loss.numel() != 1 or loss.requires_grad != torch.is_grad_enabled():
+            raise InputError(f"{self._name}.loss should return one number, as a tensor that has a gradient.")
+        return loss.reshape(())

@@ -1,0 +1,160 @@
+"""The one training loop. It takes batches and a loss, and knows nothing of bars."""
+
+import math
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from backtest.engine.runtime import Progress
+from backtest.errors import InputError
+from backtest.jit import Array
+from backtest.learning.neural.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from backtest.learning.neural.device import seeded
+from backtest.learning.samples import evenly_spaced, in_batches
+
+Batch = TypeVar("Batch")
+History = list[dict[str, Any]]
+
+
+def warm_up_and_decay(done: float, epochs: int) -> float:
+    """The factor on the learning rate after `done` epochs. It ends at zero, so the last batches add no noise."""
+    warm_up = min(epochs / 10, 0.5)
+    return min(done / warm_up, (epochs - done) / (epochs - warm_up))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    name: str
+    epochs: int
+    learning_rate: float
+    patience: int  # epochs without a better validation loss before training stops
+    batch_size: int = 256
+    epoch_size: int | None = None  # samples drawn for each epoch
+    validation_size: int | None = None
+    least_epochs: int = 1  # earlier ones are never kept, whatever their validation loss
+    rate: Callable[[float, int], float] = warm_up_and_decay
+    averaging: float = 5  # the weights that are kept average about the last 2 / averaging of the steps so far
+    clip: float = 1.0
+    betas: tuple[float, float] = (0.9, 0.99)
+    seed: int = 0
+    folder: Path | None = None  # of the finished model; checkpoints are kept beside it
+    progress: Progress = field(default_factory=Progress)
+
+
+def train(
+    network: nn.Module,
+    loss: Callable[[Batch], Tensor],
+    draw_epoch: Callable[[int, np.random.Generator], Sequence[Batch]],
+    validation: Sequence[Batch],
+    schedule: Schedule,
+) -> History:
+    """Leaves `network` evaluating, with the averaged weights of its best epoch. Returns each epoch's losses.
+
+    Each epoch has random numbers of its own, so a resumed run ends exactly where an unbroken one would.
+    """
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    if not parameters:
+        raise InputError("The network has no parameters to train.")
+    optimiser = torch.optim.Adam(parameters, schedule.learning_rate, schedule.betas, fused=True)
+    phase, folder = zlib.crc32(schedule.name.encode()), schedule.folder
+    checkpoint = folder.with_name(f".{folder.name}-{phase:x}") if folder else None
+    resumed = load_checkpoint(checkpoint, network, optimiser) if checkpoint else None
+    state = resumed or Checkpoint(deepcopy(network.state_dict()))
+    history = state.history
+    if resumed:
+        schedule.progress.note(f"{schedule.name}: resuming after epoch {len(history)}")
+    network.eval()
+    while (done := len(history)) < schedule.epochs and done - state.best_epoch < schedule.patience:
+        random, epoch = np.random.default_rng([schedule.seed, phase, done]), done + 1
+        with seeded(int(random.integers(2**63))):
+            trained = _run_epoch(
+                network, optimiser, state.average, loss, draw_epoch(done, random), schedule, epoch
+            )
+            with torch.no_grad(), _with_weights(network, state.average):
+                judged = float(torch.stack(list(map(loss, validation))).mean())
+        if not math.isfinite(trained + judged):
+            raise InputError(f"The loss is not finite in epoch {epoch}. Check it, or lower `learning_rate`.")
+        schedule.progress.note(f"{schedule.name}, epoch {epoch}: loss {trained:.4f}, validation {judged:.4f}")
+        if epoch <= schedule.least_epochs or judged < history[state.best_epoch - 1]["validation"]:
+            state.best_epoch, state.best = epoch, deepcopy(state.average)
+        history.append({"phase": schedule.name, "epoch": epoch, "train": trained, "validation": judged})
+        if checkpoint:
+            save_checkpoint(checkpoint, state, network, optimiser)
+    network.load_state_dict(state.best)
+    return history
+
+
+def train_on_rows(
+    network: nn.Module, loss: Callable[[Array], Tensor], rows: Array, held_out: Array, schedule: Schedule
+) -> History:
+    """For samples that are numbered. None is drawn again until all have been drawn.
+
+    Until then nothing can have been memorised, and a worse validation loss is only noise.
+    """
+    size = min(schedule.epoch_size or len(rows), len(rows))
+    order = np.random.default_rng(schedule.seed).permutation(rows)
+
+    def draw_epoch(done: int, random: np.random.Generator) -> list[Array]:
+        drawn = order.take(done * size + np.arange(size), mode="wrap")
+        return in_batches(random.permutation(drawn), schedule.batch_size)
+
+    judged = in_batches(
+        evenly_spaced(held_out, schedule.validation_size or len(held_out)), schedule.batch_size
+    )
+    return train(network, loss, draw_epoch, judged, replace(schedule, least_epochs=round(len(rows) / size)))
+
+
+def _run_epoch(
+    network: nn.Module,
+    optimiser: torch.optim.Optimizer,
+    average: dict[str, Tensor],
+    loss: Callable[[Batch], Tensor],
+    batches: Sequence[Batch],
+    schedule: Schedule,
+    epoch: int,
+) -> float:
+    """A module may leave a loss of its own in `self.penalty`, which is added to the one that is reported."""
+    losses, modules = [], list(network.modules())
+    with schedule.progress.task(f"{schedule.name}, epoch {epoch}/{schedule.epochs}", len(batches)) as advance:
+        network.train()
+        for step, batch in enumerate(batches, (epoch - 1) * len(batches)):
+            factor = schedule.rate((step + 0.5) / len(batches), schedule.epochs)
+            optimiser.param_groups[0]["lr"] = schedule.learning_rate * factor
+            optimiser.zero_grad()
+            batch_loss = loss(batch)
+            penalties = (vars(module).pop("penalty") for module in modules if "penalty" in vars(module))
+            sum(penalties, batch_loss).backward()
+            nn.utils.clip_grad_norm_(network.parameters(), schedule.clip)
+            optimiser.step()
+            _follow(average, network, 1 / (1 + step / schedule.averaging))
+            losses.append(batch_loss.detach())
+            advance(1)
+        network.eval()
+    return float(torch.stack(losses).mean())
+
+
+def _follow(average: dict[str, Tensor], network: nn.Module, share: float) -> None:
+    """Running statistics are averaged with the weights that they describe. A mask's infinities stay as they are."""
+    for name, now in network.state_dict(keep_vars=True).items():
+        if isinstance(now, nn.Parameter):
+            average[name].lerp_(now.detach(), share)
+        elif now.is_floating_point():
+            average[name] = torch.where(now.isfinite(), average[name].lerp(now, share), now)
+        else:
+            average[name].copy_(now)
+
+
+@contextmanager
+def _with_weights(network: nn.Module, weights: dict[str, Tensor]) -> Iterator[None]:
+    own = deepcopy(network.state_dict())
+    network.load_state_dict(weights)
+    yield
+    network.load_state_dict(own)

@@ -1,0 +1,1 @@
+"""Stored models, and all that tells whether one may be used again."""

@@ -1,0 +1,136 @@
+"""Open a stored model without its training bars: by name, or the latest that fits."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from backtest.engine.parameters import marked
+from backtest.engine.stage import Stage
+from backtest.engine.strategy import enter
+from backtest.errors import InputError
+from backtest.learning.forecaster import INFERENCE
+from backtest.learning.storage import store
+from backtest.learning.storage.fingerprint import differences
+from backtest.learning.storage.identity import WantedModel, our_classes, restored
+from backtest.learning.storage.opened_files import OpenedFiles
+from backtest.learning.storage.store import Metadata
+from backtest.learning.storage.user_code import UserCode
+from backtest.learning.trader import ModelTrader
+
+# Their defaults are no longer those that models of format 1 had, and a trained model does not read them.
+_ONLY_FOR_TRAINING = (
+    *("epochs", "epoch_size", "validation", "validation_size", "batch_size", "learning_rate", "patience"),
+    *("sequence_epochs", "sequence_epoch_size", "alignment", "contrast", "ponder_cost"),
+    *("dropout", "head_dropout", "n_estimators", "max_depth", "tree_learning_rate"),
+    *("subsample", "colsample_bytree", "reg_alpha", "reg_lambda"),
+)
+
+
+def period_of_version(wanted: WantedModel) -> tuple[str, str]:
+    """The first and last bar that the model `runtime.version` was trained on."""
+    folder = store.find_version(wanted.versions, str(wanted.runtime.version))
+    if not (period := store.load_model(folder)[0].settings.get("train")):
+        raise InputError(f"The model in {folder} was fitted on arrays, so a test could not avoid its dates.")
+    return period["first_bar"], period["last_bar"]
+
+
+def open_version(wanted: WantedModel, timeframe: int) -> ModelTrader:
+    folder = store.find_version(wanted.versions, str(wanted.runtime.version))
+    metadata = store.load_model(folder)[0]
+    ignored = _only_for_training(wanted) if metadata.format == 1 else ()
+    if differing := differences(metadata.settings, wanted.identity(timeframe), ignored):
+        raise InputError(f"The model in {folder} was trained with {differing[0]}.")
+    return _open(wanted, folder, metadata, wanted.rule)
+
+
+def open_latest(
+    wanted: WantedModel, stage: Stage, within: tuple[int, int], stated: Collection[str]
+) -> ModelTrader:
+    """The best model trained `within` these times that a run would reuse, as far as recent bars can tell.
+
+    `stated` are the parameters that the user gave, which no release has changed.
+    """
+    stored = store.models_within(wanted.versions, within)
+    identity: dict[str, Any] = wanted.identity(stage.timeframe) | {"seed": wanted.runtime.seed}
+    if alike := {
+        folder: one
+        for folder, one in stored.items()
+        if one.format > 1 and not differences(one.settings, identity)
+    }:
+        return _open_verified(wanted, alike, stage)
+    ignored = _only_for_training(wanted) - set(stated)
+    old = [
+        folder
+        for folder, one in stored.items()
+        if one.format == 1 and not differences(one.settings, identity, ignored)
+    ]
+    if not old:
+        raise InputError(
+            f"{wanted.versions} holds no model with these settings. Make one with `train`, or name a `version`."
+        )
+    nearest = identity | {"params": identity["params"] | wanted.rule}
+    folder = min(old, key=lambda folder: len(differences(stored[folder].settings, nearest)))
+    wanted.runtime.progress.note(
+        f"{folder} is of format 1, so it could not be checked against your code. `train` makes one that can be."
+    )
+    return _open(wanted, folder, stored[folder], wanted.rule)
+
+
+def _open_verified(wanted: WantedModel, stored: dict[Path, Metadata], stage: Stage) -> ModelTrader:
+    strategy, rule = wanted.pipeline.strategy, wanted.rule
+    code, settings = UserCode(strategy, rule), wanted.settings(stage)
+    enter(strategy, stage, wanted.pipeline.name)
+    with OpenedFiles(code.folder) as opened:
+        changes = {folder: _changes(wanted, one, settings, code, opened) for folder, one in stored.items()}
+    if not (sound := [folder for folder in stored if not changes[folder]]):
+        folder = min(changes, key=lambda folder: len(changes[folder]))
+        raise InputError(
+            f"The model in {folder} was trained with {changes[folder][0]}. "
+            f"Make a new one with `train`, or keep this one with `version: {folder.name}`."
+        )
+    # A named copy and its original are one model, and either may hold the choice.
+    twins = [folder for folder in sound if stored[folder].settings == stored[sound[0]].settings]
+    folder = max(twins, key=lambda folder: stored[folder].for_rule(rule) is not None)
+    metadata, free = stored[folder], {"lots", *marked(type(strategy), INFERENCE)}
+    tried = [metadata.rule, *(choice["rule"] for choice in metadata.choices)]
+    near = [one for one in (rule, *tried) if one in tried and not _differing(one, rule) - free]
+    trader = _open(wanted, folder, metadata, near[0] if near else rule)
+    if trader.rule.needs_tuning and rule not in tried:
+        other = ", ".join(sorted(_differing(near[0] if near else metadata.rule, rule)))
+        advice = (
+            f"The rule of {folder} was tuned with other {other}. `train` tunes it again, and keeps the model."
+        )
+        if not near:
+            raise InputError(advice)
+        wanted.runtime.progress.note(advice)
+    return trader
+
+
+def _changes(
+    wanted: WantedModel, metadata: Metadata, settings: dict[str, Any], code: UserCode, opened: OpenedFiles
+) -> list[str]:
+    """What has changed since the model was trained, in words."""
+    edited = _differing(metadata.settings.get("code", {}), code.parts)
+    # The first is the most exact: a value comes before the function that reads it.
+    names = [name for name in (*code.parts, *sorted(edited)) if name in edited]
+    names = sorted([*opened.changed(metadata.opened), *names], key=lambda name: name.endswith(".py"))
+    changes = [f"another version of {name}" for name in dict.fromkeys(names)]
+    if changes := changes + differences(metadata.settings, settings):
+        return changes
+    initial = wanted.build_and_describe(len(metadata.features), code, opened)[1]["initial"]
+    return [] if initial == metadata.settings.get("initial") else ["other initial weights"]
+
+
+def _open(wanted: WantedModel, folder: Path, metadata: Metadata, rule: dict[str, Any]) -> ModelTrader:
+    model = wanted.build(len(metadata.features))
+    wanted.runtime.progress.note(f"Using {folder} on {model.device}")
+    return ModelTrader(wanted.pipeline, restored(model, folder, rule))
+
+
+def _only_for_training(wanted: WantedModel) -> set[str]:
+    ours = our_classes(type(wanted.pipeline.strategy))
+    return {name for name in _ONLY_FOR_TRAINING if any(name in vars(cls) for cls in ours)}
+
+
+def _differing(one: Mapping[str, Any], other: Mapping[str, Any]) -> set[str]:
+    return {name for name in one.keys() | other.keys() if one.get(name) != other.get(name)}

@@ -1,0 +1,132 @@
+"""A trained model and its rule, ready to trade."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from backtest.data.clock import micros
+from backtest.engine.drive import Decisions, drive
+from backtest.engine.runtime import Runtime
+from backtest.engine.stage import Stage
+from backtest.engine.strategy import enter, has_own, with_state
+from backtest.errors import InputError
+from backtest.jit import Array
+from backtest.learning.baseline import baseline_scores
+from backtest.learning.forecaster import Predictions, Rule, TrainedModel
+from backtest.learning.pipeline import Pipeline, predict_rows, refuse_mixed_windows
+from backtest.metrics.forecasts import Forecast, headlines
+from backtest.metrics.trading import Metrics, measure
+
+
+@dataclass
+class ModelTrader:
+    pipeline: Pipeline
+    trained: TrainedModel
+    latest: Predictions | None = None  # kept, so that other costs and rules cost no more inference
+
+    def __post_init__(self) -> None:
+        vars(self.pipeline.strategy)["_trained"] = self.trained
+
+    @cached_property
+    def rule(self) -> Rule:
+        return self.pipeline.strategy.make_rule(self.trained)
+
+    def with_rule_params(self, params: dict[str, Any]) -> Self:
+        strategy = with_state(self.pipeline.strategy, params)
+        return replace(self, pipeline=replace(self.pipeline, strategy=strategy))
+
+    def describe(self) -> dict[str, Any]:
+        trained = self.trained
+        place = {"folder": trained.folder and str(trained.folder), "reused": trained.reused}
+        return place | {
+            "device": str(trained.model.device),
+            **trained.metadata.learned,
+            **self.rule.settings(),
+        }
+
+    def predictions(self, stage: Stage, runtime: Runtime) -> Predictions:
+        """At every row of the period that has a whole window."""
+        pipeline, strategy = self.pipeline, self.pipeline.strategy
+        if self.latest is None or self.latest.stage.extent != stage.extent:
+            features = pipeline.features(stage, runtime.check)
+            rows = np.flatnonzero(features.usable & (micros(features.index) >= stage.start))
+            if not len(rows):
+                raise InputError(
+                    f"test: no bar of {pipeline.name} has the {strategy.window} bars of features that it needs."
+                )
+            predictions = predict_rows(self.trained, strategy.window, stage, features, rows, runtime.progress)
+            if runtime.check:
+                refuse_mixed_windows(strategy, self.trained, predictions)
+            self.latest = predictions
+        if pipeline.name in stage.symbols:
+            enter(strategy, stage, pipeline.name)
+        return self.latest._replace(stage=stage)
+
+    def decisions(self, stage: Stage, runtime: Runtime) -> Decisions:
+        return self.rule.decisions(self.predictions(stage, runtime), runtime)
+
+    def tune(self, held_out: Stage, runtime: Runtime) -> dict[str, Any]:
+        """What trading the held-out bars chooses for the rule, and their metrics."""
+        runtime = replace(runtime, check=False)
+        predictions = self.predictions(held_out, runtime)
+
+        def attempt(chosen: dict[str, Any]) -> Metrics:
+            rule = self.pipeline.strategy.make_rule(self.trained.choosing(chosen))
+            return measure(drive([rule.decisions(predictions, runtime)], held_out, False), held_out)
+
+        chosen, metrics, tried = self.rule.tune(predictions, attempt, runtime.progress)
+        figures = held_out.first_and_last() | {
+            "rules_tried": tried,
+            **metrics,
+            **headlines(self.scores(predictions)),
+        }
+        return chosen | {"validation": figures}
+
+    def forecast(self, outputs: Array) -> Forecast | None:
+        """None if the outputs could mean anything."""
+        strategy = self.pipeline.strategy
+        by_our_rule = not (hasattr(strategy, "decide") and has_own(strategy, "decide"))
+        return strategy.forecast(outputs) if self._of_returns() or by_our_rule else None
+
+    def scores(self, predictions: Predictions) -> dict[str, Any]:
+        if (forecast := self.forecast(predictions.outputs)) is None:
+            return {"forecasts": {}}
+        sized = self._of_returns() and forecast.expected is not None
+        scores = self.pipeline.scores(predictions, forecast, self._baseline(predictions), sized)
+        if self._of_returns() and not np.isnan(conviction := self.rule.conviction(predictions)).all():
+            scores["forecasts"]["beat_cost"] = float(np.mean(conviction > 1))
+        return scores
+
+    def diagnostics(self, predictions: Predictions, decisions: Decisions) -> dict[str, Any]:
+        """What the report shows of the model, once `decisions` have been traded."""
+        diagnostics, stage, name = self.scores(predictions), predictions.stage, self.pipeline.name
+        if wishes := self.rule.wishes(predictions, decisions):
+            bars = len(stage.bars[name]) - stage.first_row(name)
+            diagnostics["wishes"] = {"bars": bars, "no_features": bars - len(predictions.rows), **wishes}
+        return self.trained.model.diagnose(*predictions.inputs, diagnostics)
+
+    def table(self, predictions: Predictions) -> pd.DataFrame:
+        """A row for each bar and symbol."""
+        stage, features, rows, outputs, _ = predictions
+        present, forecast = features.present[rows], self.forecast(outputs)
+        bars, symbols = np.nonzero(present)
+        values = {
+            "score": np.full(present.shape, np.nan) if forecast is None else self.pipeline.score_of(forecast),
+            "move": self.pipeline.moves(stage)[rows],
+            "baseline": self._baseline(predictions),
+        }
+        columns = {"time": features.index[rows[bars]], "symbol": np.array(self.pipeline.symbols)[symbols]}
+        columns |= {name: np.reshape(column, present.shape)[present] for name, column in values.items()}
+        raw = outputs.reshape(*present.shape, -1)[present]
+        return pd.DataFrame(columns | {f"output_{number}": column for number, column in enumerate(raw.T)})
+
+    def _of_returns(self) -> bool:
+        strategy = self.pipeline.strategy
+        return not has_own(strategy, "labels") or has_own(strategy, "forecast")
+
+    def _baseline(self, predictions: Predictions) -> Array:
+        scaled, rows = predictions.inputs
+        return baseline_scores(self.trained.metadata.learned.get("baseline"), scaled[rows])

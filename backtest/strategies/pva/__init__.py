@@ -1,0 +1,1 @@
+"""PVA: a transformer encoder whose embeddings feed two sets of boosted trees."""

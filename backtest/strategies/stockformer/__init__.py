@@ -1,0 +1,1 @@
+"""Multitask-Stockformer: on one symbol with its features as the nodes, or on a panel of symbols."""

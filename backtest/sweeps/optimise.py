@@ -1,0 +1,222 @@
+"""Choose settings on training data. Only the winner sees the test period."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.api.fitting import is_panel
+from backtest.api.job import Job
+from backtest.api.periods import Period, choose_periods
+from backtest.api.progress import ShownProgress
+from backtest.api.result import Result, extent
+from backtest.api.run import Backtest, load_job_bars, make_job
+from backtest.api.space import Range, Sweep, combinations
+from backtest.data.sources import Dataset
+from backtest.engine.strategy import Strategy, params_of
+from backtest.errors import InputError, require_extra
+from backtest.research.overfitting import neighbourhood, overfitting_probability
+from backtest.research.sharpe import luckiest_sharpe, probabilistic_sharpe
+from backtest.research.variants import record_variants
+from backtest.sweeps.contenders import fixed_terms, why_excluded
+from backtest.sweeps.journal import Journal
+from backtest.sweeps.trials import Outcome, TrialRunner
+from backtest.sweeps.workers import Workers
+
+_ASKED_AT_ONCE = 8  # fixed, so that a search does not depend on the number of workers
+Trial = tuple[dict[str, Any], Outcome]
+
+
+def optimise(
+    strategy: Strategy | type[Strategy] | str,
+    bars: Mapping[str, pd.DataFrame] | None = None,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    **sections: Any,
+) -> Result:
+    """As `run`, with a `sweep` section. The result is the winner's test, and its `trials` has the rest."""
+    instance, job = make_job(strategy, sections)
+    dataset = load_job_bars(job, bars, sweeping=True)
+    with open_cluster(scheduler, dataset) as cluster:
+        return choose_and_test(job, instance, dataset, workers, cluster)
+
+
+def open_cluster(scheduler: str | None, dataset: Dataset) -> AbstractContextManager[Any]:
+    if scheduler is None:
+        return nullcontext()
+    require_extra("cluster", "distributed")
+    from backtest.sweeps.cluster import Cluster
+
+    return Cluster(scheduler, dataset)
+
+
+def choose_and_test(
+    job: Job,
+    strategy: Strategy,
+    dataset: Dataset,
+    workers: int | None,
+    cluster: Any,
+    balance: float | None = None,
+) -> Result:
+    if not job.version:  # fixed here, because a rule without periods would be tested on all bars
+        traded = {symbol: dataset.bars[symbol] for symbol in dataset.traded}
+        training, testing = choose_periods(job.train, job.test, traded, True, is_panel(strategy))
+        job = job.model_copy(
+            update={"train": training.period() if training else Period(), "test": testing.period()}
+        )
+    plan, terms = job.sweep, fixed_terms(job, params_of(strategy))
+    if plan.search:  # it would spend its trials on the kindest terms
+        plan = plan.model_copy(update={"search": plan.search | {key: [terms[key]] for key in terms}})
+    # If every trial reaches the loss limit, they are told apart without it. The winner's test still has it.
+    unlimited = job.model_copy(update={"rules": job.rules.model_copy(update={"total_loss": None})})
+    for judged in [job, unlimited] if job.rules.total_loss else [job]:
+        runner = TrialRunner(judged, strategy, dataset, choosing=True)
+        trials = _try_all(runner, plan, Workers(runner, workers, cluster))
+        excluded = [why_excluded(*trial, terms, plan.min_trades) for trial in trials]
+        if None in excluded or "ruined" not in excluded:
+            break
+    scores = np.array([_score(trial, terms, plan) for trial in trials])
+    if np.isnan(scores).all():
+        raise InputError(_why_no_winner(trials, excluded, plan, type(strategy).__name__))
+    best = int(np.nanargmax(scores))
+    winner = runner.plan(trials[best][0])
+    for key, (backtest, untrained) in runner.untrained([winner]).items():  # after resuming
+        runner.train(key, backtest, untrained)
+    (winning_job, winning_data), variant = runner.vary(winner.sections), runner.variant(winner)
+    if not any(key.startswith("instruments") for key in winner.sections):
+        winning_job = winning_job.model_copy(update={"instruments": job.instruments})
+    if judged is unlimited and winning_job.rules.total_loss is None:
+        rules = winning_job.rules.model_copy(update={"total_loss": job.rules.total_loss})
+        winning_job = winning_job.model_copy(update={"rules": rules})
+    result = Backtest(winning_job, variant, winning_data, balance).run(variant, runner.refitted(winner))
+    table = pd.DataFrame(
+        [
+            {**combination, **(outcome.metrics or {}), "excluded": why, "error": outcome.error}
+            for (combination, outcome), why in zip(trials, excluded, strict=True)
+        ]
+    )
+    measured = [outcome.metrics for _, outcome in trials if outcome.metrics]
+    record_variants([runner.judged_on(winner)], measured, in_fold=balance is not None)
+    summary = _summarise(runner, trials, scores, best, table)
+    summary |= {"fixed_terms": terms, "without_loss_limit": judged is unlimited}
+    return replace(result, trials=table, run=replace(result.run, sweep=summary))
+
+
+def _why_no_winner(trials: Sequence[Trial], excluded: list[str | None], plan: Sweep, name: str) -> str:
+    if set(excluded) <= {"failed", "other terms"}:
+        return f"sweep: every trial failed. The first: {trials[excluded.index('failed')][1].error}"
+    if not any(plan.objective in (outcome.metrics or ()) for _, outcome in trials):
+        return f"sweep.objective: {name} has no {plan.objective}."
+    if ruined := excluded.count("ruined"):
+        return (
+            f"sweep: no trial can win. {ruined:,} of {len(trials):,} ruined the account or reached its loss limit, "
+            f"and no other had {plan.min_trades} trades. Trade a smaller size or less often, or widen the sweep."
+        )
+    return (
+        f"sweep: no trial had {plan.min_trades} trades and a {plan.objective}. "
+        "Lower `sweep.min_trades`, or widen the sweep."
+    )
+
+
+def _score(trial: Trial, terms: Mapping[str, Any], plan: Sweep) -> float:
+    metrics = trial[1].metrics
+    if metrics is None or why_excluded(*trial, terms, plan.min_trades):
+        return np.nan
+    if plan.objective == "profit_factor" and metrics["profit_factor"] is None and metrics["win_rate"]:
+        return np.inf  # it never lost
+    return np.nan if (score := metrics.get(plan.objective)) is None else score
+
+
+def _try_all(runner: TrialRunner, plan: Sweep, workers: Workers) -> list[Trial]:
+    progress, grid = ShownProgress(), [] if plan.search else list(combinations(plan.grid))
+    total = len(grid) or plan.trials
+    _check_axes(runner, plan.search or plan.grid)
+    with Journal(runner) as journal, workers, progress.task("Trials", total) as advance:
+        if len(journal):
+            progress.note(f"Resuming: {len(journal):,} trials are already done.")
+
+        def try_some(some: Sequence[dict[str, Any]]) -> list[Trial]:
+            fresh, plans = [], []
+            for combination in {repr(one): one for one in some if journal.get(one) is None}.values():
+                try:
+                    plans.append(runner.plan(combination))
+                    fresh.append(combination)
+                except InputError as error:
+                    journal.add(combination, Outcome(None, None, str(error)))
+            advance(len(some) - len(fresh))
+            for number, outcome in workers.measure(plans, total):
+                journal.add(fresh[number], outcome)
+                advance(1)
+            return [(one, done) for one in some if (done := journal.get(one))]
+
+        return try_some(grid) if grid else list(_search(plan, runner.job.seed, try_some))
+
+
+def _check_axes(runner: TrialRunner, axes: Mapping[str, Any]) -> None:
+    """A misspelt key would fail every trial, so it is refused before any."""
+    for name, axis in axes.items():
+        try:
+            runner.plan({name: axis.low if isinstance(axis, Range) else axis[0]})
+        except InputError as error:
+            if "unknown key" in str(error) or "cannot be swept" in str(error):
+                raise InputError(f"sweep: {error}") from None
+
+
+def _search(
+    plan: Sweep, seed: int, try_some: Callable[[Sequence[dict[str, Any]]], list[Trial]]
+) -> Iterator[Trial]:
+    """Optuna's sampler is seeded, so a resumed search asks the same questions, and the journal answers them."""
+    require_extra("search", "optuna")
+    import optuna
+
+    def suggest(trial: optuna.Trial, name: str, axis: Any) -> Any:
+        if not isinstance(axis, Range):
+            return axis[trial.suggest_categorical(name, range(len(axis)))]
+        if axis.whole:
+            return trial.suggest_int(
+                name, int(axis.low), int(axis.high), step=int(axis.step or 1), log=axis.log
+            )
+        return trial.suggest_float(name, axis.low, axis.high, step=axis.step, log=axis.log)
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed % 2**32))
+    for done in range(0, plan.trials, _ASKED_AT_ONCE):
+        asked = [study.ask() for _ in range(min(_ASKED_AT_ONCE, plan.trials - done))]
+        tried = try_some(
+            [{name: suggest(trial, name, axis) for name, axis in plan.search.items()} for trial in asked]
+        )
+        for trial, answer in zip(asked, tried, strict=True):
+            study.tell(trial, float(np.nan_to_num(_score(answer, {}, plan), nan=-np.inf)))
+        yield from tried
+
+
+def _summarise(
+    runner: TrialRunner, trials: Sequence[Trial], scores: Any, best: int, table: pd.DataFrame
+) -> dict[str, Any]:
+    (combination, outcome), plan = trials[best], runner.job.sweep
+    winner, contenders = runner.plan(combination), np.flatnonzero(~np.isnan(scores)).tolist()
+    stage, daily = runner.judged_on(winner), runner.daily_returns(winner)
+    sharpes = table["sharpe"].dropna().to_numpy(float) / stage.days_a_year**0.5
+    profits = table["net_profit"].where(table["excluded"] != "other terms").to_numpy(float)
+    return {
+        "objective": plan.objective,
+        "min_trades": plan.min_trades,
+        "axes": list(combination),
+        "trials": len(trials),
+        "failed": int(table["error"].notna().sum()),
+        "contenders": len(contenders),
+        "excluded": {why: int(count) for why, count in table["excluded"].value_counts().items()},
+        "chosen_on": extent(stage),
+        "winner": combination,
+        "winner_row": best,
+        "metrics": outcome.metrics,
+        "neighbourhood": neighbourhood(table[list(combination)], scores, profits, best),
+        "overfitting_probability": overfitting_probability(
+            np.array([trials[row][1].moments for row in contenders])
+        ),
+        "deflated_sharpe": probabilistic_sharpe(daily, luckiest_sharpe(sharpes, len(daily))),
+    }
