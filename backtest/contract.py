@@ -1,6 +1,7 @@
 """What every network must satisfy. Call `check_network` from your own tests."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
@@ -60,7 +61,7 @@ def check_network(
     parameters = model.network.named_parameters()  # the trainer leaves the last batch's gradients in place
     if idle := [name for name, weights in parameters if weights.requires_grad and weights.grad is None]:
         raise AssertionError(f"These parameters get no gradient: {', '.join(idle)}.")
-    features, rows = trader.predictions(backtest.training, runtime).inputs
+    features, rows = trader.predictions(backtest.training, replace(runtime, check=False)).inputs
     rows = rows[-_ROWS:]
 
     def predict(features: Any = features, rows: Any = rows) -> Any:

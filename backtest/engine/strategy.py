@@ -53,7 +53,8 @@ class Strategy:
         cls: type = type(self)
         preset = preset_values(cls, params)
         vars(self).update(parse(schema_of(cls), preset | params, "params"))
-        vars(self)["_from_preset"] = tuple(preset.keys() - params.keys())
+        if preset:
+            vars(self)["_from_preset"] = tuple(preset.keys() - params.keys())
 
     def fit(self, bars: pd.DataFrame) -> None:
         """Learn from the training rows, which are all that `bars` holds."""
@@ -155,4 +156,5 @@ def changed_state(strategy: Strategy, params: Mapping[str, Any]) -> dict[str, An
     state = {
         name: value for name, value in vars(type(strategy)(**kept, **params)).items() if name not in kept
     }
-    return state if "preset" in params else state | {"_from_preset": tuple(set(from_preset) - replaced)}
+    left = state.get("_from_preset", ()) if "preset" in params else tuple(set(from_preset) - replaced)
+    return state | {"_from_preset": left} if from_preset or left else state

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from backtest import InputError, load_bars, simulate_bars
-from backtest.data import unpack
+from backtest.data.parse import archives
 
 OHLCV = ["open", "high", "low", "close", "volume"]
 HEADER = "time,open,high,low,close,volume"
@@ -317,7 +317,7 @@ def test_files_without_bars_are_refused(name, content):
 
 
 def test_archives_that_unpack_too_far_are_refused(monkeypatch):
-    monkeypatch.setattr(unpack, "ALWAYS_ALLOWED", 1000)
+    monkeypatch.setattr(archives, "ALWAYS_ALLOWED", 1000)
     Path("a.csv.gz").write_bytes(gzip.compress(bytes(10**6)))
     with zipfile.ZipFile("a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.csv", bytes(10**6))

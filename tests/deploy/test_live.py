@@ -7,7 +7,7 @@ import pytest
 from backtest import InputError, Live, run, train
 from backtest.api.run import Backtest, load_job_bars, make_job
 from backtest.broker.statement import Line
-from backtest.learning.neural.stepping import trade_in_steps
+from backtest.engine.drive import drive
 from tests.deploy.test_export import write_run_file
 from tests.learning.small import DUET, Mine, market, trending
 
@@ -42,9 +42,9 @@ def test_a_forecaster_fed_bar_by_bar_decides_as_its_backtest_did():
 def test_so_does_duet_on_its_paper_account_or_on_the_one_given():
     strategy, job = make_job("duet", SECTIONS | {"params": DUET})
     backtest = Backtest(job, strategy, load_job_bars(job, market(4)))
-    player = backtest.fit(strategy).copies["SYNTH"]._player(backtest.testing, backtest.runtime)
-    trade_in_steps(backtest.testing, [player])
-    expected, statements = player.steps.decisions[:50, :3], player.steps.statements[:50]
+    decisions = backtest.fit(strategy).traders[0].decisions(backtest.testing, backtest.runtime)
+    drive([decisions], backtest.testing)
+    expected, statements = decisions.deciders[0].decisions[:50, :3], decisions.deciders[0].statements[:50]
     assert statements[:, [Line.LONG_LOTS, Line.SHORT_LOTS]].any()
     given = [{line.name.lower(): float(row[line]) for line in Line if line < Line.DAY} for row in statements]
     for accounts in ([None] * 50, given):

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from backtest import Strategy, triple_barrier
+from backtest.learning.storage.identity import rule_params_of
 from backtest.learning.storage.user_code import UserCode
 from tests.learning.small import Mine
 
@@ -119,4 +120,4 @@ def test_a_rule_parameter_that_training_reads_needs_its_own_network():
         def size(self):
             return self.lots
 
-    assert Mine()._of_the_rule() - Barriers()._of_the_rule() == {"sl_points"}
+    assert rule_params_of(Mine()) - rule_params_of(Barriers()) == {"sl_points"}

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from backtest import run
+from backtest.learning.model import ModelSpec
 from backtest.strategies.recurrent import Cell, Recurrent
 from tests.learning.small import market
 
@@ -27,7 +28,7 @@ def test_each_cell_learns_a_planted_edge(cell):
 
 def test_the_forecast_is_the_normal_distributions():
     draws = np.random.default_rng(0).normal(1, 2, 400_000)
-    forecast = Recurrent().forecast(np.array([[1.0, 2.0]]))
+    forecast = Recurrent().make_model(ModelSpec((4,))).forecast(np.array([[1.0, 2.0]]))
     assert np.ravel(forecast) == pytest.approx([1, np.mean(draws > 0), np.abs(draws).mean()], abs=0.01)
 
 
