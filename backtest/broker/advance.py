@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from backtest.broker.book import BALANCE, EQUITY, EQUITY_LOW, Book, make_room, reserve, send
-from backtest.broker.dealing import charge_swap
+from backtest.broker.dealing import charge_swaps
 from backtest.broker.filling import reject
 from backtest.broker.limits import enforce_limits, flatten, start_day
 from backtest.broker.market import AT_OPEN, after_waiting, bar_at, widened_spread
@@ -77,9 +77,11 @@ def _open_bar(book: Book) -> None:
     if book.bar >= book.next_day:
         start_day(book)
     for symbol, exposure in enumerate(book.exposures):
+        if is_exposed(exposure) and bar_at(book.market.bars, symbol, book.bar).nights:
+            charge_swaps(book)
+            break
+    for symbol, exposure in enumerate(book.exposures):
         bar = bar_at(book.market.bars, symbol, book.bar)
-        if bar.nights and is_exposed(exposure):
-            charge_swap(book, symbol, bar.nights)
         exposure.live, exposure.barred, exposure.bid, exposure.spread = (
             bar.live,
             bar.barred,
@@ -121,6 +123,9 @@ def _finish_bar(book: Book, until: int) -> None:
         skip_quiet_bars(book, quiet)
     else:
         walk_bar(book)
+        for symbol, contract in enumerate(book.contracts):
+            if contract.last_bar == book.bar:
+                flatten(book, symbol, Reason.END)
         _mark(book)
 
 

@@ -68,7 +68,6 @@ class Book(structref.StructRefProxy):
     last: int  # the bar before which it stops
     bar: int  # the next to open
     balance: int
-    leverage: float
     stop_out: float
     netting: bool
     fills: int
@@ -102,7 +101,7 @@ def open_book(market: Market, terms: Terms, first: int, last: int, whole_curve: 
     marks = np.empty((3, last - first if whole_curve else min(last - first, _CACHED_MARKS)))
     account, rules = terms.account, terms.rules
     deposit = round(100 * account.deposit)
-    margining = (float(account.leverage), account.stop_out / 100, account.mode == "netting", int(terms.fills))
+    margining = (account.stop_out / 100, account.mode == "netting", int(terms.fills))
     daily, total = (loss_in_cents(loss, account.deposit) for loss in (rules.daily_loss, rules.total_loss))
     return _open_book(
         market,

@@ -1,14 +1,14 @@
 """The `costs` section, and the spread, slippage and swap of each bar."""
 
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from backtest.data.check import holds_ticks
-from backtest.data.clock import MINUTE, Calendar, bar_length, day_ends, micros
-from backtest.data.instruments import Instrument, typical_spread
+from backtest.data.clock import MINUTE, bar_length, day_ends, micros
+from backtest.data.instruments import Instrument, Weekday, typical_spread
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.settings import Section, for_symbol
@@ -27,8 +27,7 @@ _WIDENING = np.array(
     np.int32,
 )
 WIDENING_STEP = 5 * MINUTE  # the widening is the same throughout a bar of this length
-_FX_NIGHTS = np.array([1, 1, 3, 1, 1, 0, 0])  # from Monday; Wednesday's settles the weekend
-_SUNDAY = 6
+_SATURDAY, _SUNDAY = 5, 6
 _IMPLAUSIBLE = 30  # times the usual spread
 
 
@@ -129,9 +128,16 @@ def overshoot_scales(length: int) -> dict[str, float]:
     }
 
 
-def swap_nights(times: Array, calendar: Calendar) -> tuple[Array, Array]:
+def is_financed(instrument: Instrument) -> bool:
+    shares = instrument.swap_long_percent, instrument.swap_short_percent, instrument.interest_percent
+    return any((instrument.swap_long, instrument.swap_short, *shares))
+
+
+def swap_nights(times: Array, instrument: Instrument) -> tuple[Array, Array]:
     """The bars that open after a rollover, and the nights that each rollover charges."""
-    rollovers, weekdays, _ = day_ends(calendar, times)
-    nights = _FX_NIGHTS[weekdays] if calendar != "crypto" else np.ones(len(weekdays), int)
+    rollovers, weekdays, _ = day_ends(instrument.calendar, times)
+    nights = np.ones(len(weekdays), int)
+    if instrument.calendar != "crypto":
+        nights = (weekdays < _SATURDAY) + 2 * (weekdays == get_args(Weekday).index(instrument.triple_swap))
     inside = (rollovers > times[0]) & (rollovers <= times[-1])
     return np.searchsorted(times, rollovers[inside]), nights[inside]

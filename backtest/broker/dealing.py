@@ -1,12 +1,13 @@
 """Where money moves: opening, closing and swap."""
 
 from backtest.broker.book import Book
-from backtest.broker.market import after_waiting
+from backtest.broker.market import after_waiting, bar_at
 from backtest.broker.records import NEVER, Reason, Record
 from backtest.broker.valuation import (
     add_position,
     cents,
     closing_price,
+    equity,
     hand_out_extremes,
     point_value,
     sum_exposure,
@@ -68,7 +69,7 @@ def open_position(
     position.spread += deal.spread
     position.slippage += deal.slippage
     position.value += value
-    position.margin += value / book.leverage
+    position.margin += value / book.contracts[symbol].leverage
     if slot >= 0:
         sum_exposure(book, symbol)
     else:
@@ -155,12 +156,28 @@ def close_at_market(book: Book, slot: int, volume: int, reason: Reason) -> None:
 
 
 @lean_kernel
-def charge_swap(book: Book, symbol: int, nights: int) -> None:
-    """Swap counts in equity from now, and reaches the balance when the position closes."""
-    contract, exposure = book.contracts[symbol], book.exposures[symbol]
-    value = nights * point_value(contract, exposure.rate, exposure.bid)
+def charge_swaps(book: Book) -> None:
+    """As a bar opens, at the last prices. Swap counts in equity from now, and reaches the balance at the exit."""
+    borrowed = _borrowed_share(book)
     for position in book.positions[: book.position_count]:
-        if position.symbol == symbol:
-            points = contract.swap_long if position.side > 0 else contract.swap_short
-            position.swap += cents(points * position.volume * value)
-    sum_exposure(book, symbol)
+        contract, exposure = book.contracts[position.symbol], book.exposures[position.symbol]
+        nights = bar_at(book.market.bars, position.symbol, book.bar).nights
+        if position.side > 0:
+            points = contract.swap_long
+            share = contract.swap_long_share - contract.interest_share * borrowed
+        else:
+            points, share = contract.swap_short, contract.swap_short_share
+        value = nights * point_value(contract, exposure.rate, exposure.bid)
+        swap = cents((points + share * exposure.bid) * position.volume * value)
+        position.swap += swap
+        exposure.swap += swap
+
+
+@lean_kernel
+def _borrowed_share(book: Book) -> float:
+    """Of the long positions that bear interest, the share that equity does not pay for."""
+    value = 0.0
+    for symbol, exposure in enumerate(book.exposures):
+        if exposure.long_volume and book.contracts[symbol].interest_share:
+            value += deal_value(book, symbol, exposure.long_volume, exposure.bid)
+    return min(max(1 - equity(book) / value, 0.0), 1.0) if value else 0.0

@@ -29,6 +29,20 @@ def reject(book: Book, instruction: Record, status: Status) -> None:
 
 
 @lean_kernel
+def round_to_ticks(instruction: Record, tick: int) -> None:
+    instruction.limit, instruction.stop = _on_tick(instruction.limit, tick), _on_tick(instruction.stop, tick)
+    instruction.sl, instruction.tp = _on_tick(instruction.sl, tick), _on_tick(instruction.tp, tick)
+    instruction.sl_points = _on_tick(instruction.sl_points, tick)
+    instruction.tp_points = _on_tick(instruction.tp_points, tick)
+    instruction.trail_points = _on_tick(instruction.trail_points, tick)
+
+
+@lean_kernel
+def _on_tick(points: int, tick: int) -> int:
+    return max((points + tick // 2) // tick, 1) * tick if points > 0 else wide(points)
+
+
+@lean_kernel
 def stop_levels(instruction: Record, side: int, price: int) -> tuple[int, int]:
     """The stop and target as prices, for a fill at `price`. A trailing stop starts at its own distance."""
     sl_points = instruction.sl_points or (0 if instruction.sl else instruction.trail_points)
@@ -50,7 +64,8 @@ def stops_are_valid(contract: Record, side: int, watched: int, sl: int, tp: int)
 
 @lean_kernel
 def volume_is_valid(steps: float, least: int, most: int) -> bool:
-    return abs(steps - np.rint(steps)) < 1e-6 and least <= np.rint(steps) <= most
+    """A size that has been through float32, as a network's has, is off by up to 6e-8 of itself."""
+    return abs(steps - np.rint(steps)) < 1e-6 + 2e-7 * steps and least <= np.rint(steps) <= most
 
 
 @lean_kernel
@@ -71,7 +86,7 @@ def may_open(book: Book, symbol: int, side: int, volume: int, price: int) -> Sta
     if exposure.spread > contract.max_spread:
         return Status.SPREAD_TOO_WIDE
     long, short = exposure.long_margin, exposure.short_margin
-    this_side = (long if side > 0 else short) + deal_value(book, symbol, volume, price) / book.leverage
+    this_side = (long if side > 0 else short) + deal_value(book, symbol, volume, price) / contract.leverage
     after = this_side if book.netting else max(this_side, long, short)
     crossing = side * (price - closing_price(exposure, side)) * point_value(contract, exposure.rate, price)
     left = equity(book) - volume * crossing - commission(book, symbol, volume, price)

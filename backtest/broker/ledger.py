@@ -190,7 +190,7 @@ def _money(cents: Array) -> Array:
     return np.rint(cents) / 100 + 0.0  # adding zero turns -0.0 into 0.0
 
 
-def margin_by_bar(logs: Logs, leverage: float) -> Array:
+def margin_by_bar(logs: Logs, contracts: Array) -> Array:
     """The most in use at any moment of each bar, in account currency."""
     deals = logs.deals
     values, changes = np.where(deals["exit"], -1, 1) * deals["entry_value"], np.zeros(len(deals))
@@ -198,7 +198,8 @@ def margin_by_bar(logs: Logs, leverage: float) -> Array:
         own = deals["symbol"] == symbol
         long, short = (np.cumsum(values[own] * (deals["side"][own] == side)) for side in (1, -1))
         changes[own] = np.diff(np.maximum(long, short), prepend=0)  # a hedge is charged for its larger side
-    after = np.append(0, np.rint(changes.cumsum())) / (100 * leverage)
+    leverages = contracts["leverage"][deals["symbol"]]
+    after = np.append(0, (changes / leverages).cumsum().round(3)) / 100
     margin = after[deals["bar"].searchsorted(np.arange(logs.first, logs.last))]
     np.maximum.at(margin, deals["bar"] - logs.first, after[1:])
     return margin

@@ -11,6 +11,7 @@ from backtest.broker.costs import (
     Spreads,
     after_rollover,
     default_spreads,
+    is_financed,
     overshoot_scales,
     swap_nights,
     widens,
@@ -31,6 +32,7 @@ OPEN, HIGH, LOW, CLOSE, SPREAD, EVENTS = range(6)
 CLOSED, ASLEEP, WAIT, BARRED, WIDENED, NIGHT = 1, 2, 4, 8, 16, 32
 AT_OPEN, AT_LOW = range(2)
 _STILL_QUOTED = 15 * MINUTE
+_NIGHTS_A_YEAR = 360  # as MetaTrader counts interest
 _COARSE = 100  # points; rounding a smaller price would change it by over half a percent
 
 
@@ -120,9 +122,7 @@ def build_market(bars: Mapping[str, pd.DataFrame], listings: Sequence[Listing], 
         if instrument.currency == currency or instrument.base == currency:
             conversion = int(Conversion.NONE if instrument.currency == currency else Conversion.OWN_PRICE)
         else:
-            rates[instrument.currency] = conversion_rates(
-                symbol, currency, bars, terms.instruments, time, clock[0]
-            )
+            rates[instrument.currency] = conversion_rates(symbol, terms, bars, time, clock)
             conversion = list(rates).index(instrument.currency)
         last_opening = first_opening + len(decisions)
         _find_openings(openings[first_opening : last_opening + 1], time, clock, decisions)
@@ -131,6 +131,8 @@ def build_market(bars: Mapping[str, pd.DataFrame], listings: Sequence[Listing], 
         contracts[number] = _contract(
             instrument,
             owner=owner,
+            leverage=1 / max(1 / terms.account.leverage, instrument.margin_rate),
+            last_bar=int(time.searchsorted(clock[-1])) if quotes[number, EVENTS, -1] & ASLEEP else NEVER,
             slippage=instrument.slippage or 0,
             overshoots=instrument.slippage is None and not ticks,
             waits=terms.rules.wait_out_rollover,
@@ -189,6 +191,10 @@ def _contract(instrument: Instrument, **fields: float) -> tuple[float, ...]:
         "max_volume": round(instrument.max_lots / instrument.lot_step),
         "commission": 100 * instrument.commission * instrument.lot_step,
         "commission_share": instrument.commission_percent / 100,
+        "tick": instrument.tick_points,
+        "swap_long_share": instrument.swap_long_percent / 100 / _NIGHTS_A_YEAR,
+        "swap_short_share": instrument.swap_short_percent / 100 / _NIGHTS_A_YEAR,
+        "interest_share": instrument.interest_percent / 100 / _NIGHTS_A_YEAR,
     }
     return tuple(
         fields[name] if name in fields else getattr(instrument, name) for name in CONTRACT.names or ()
@@ -224,8 +230,8 @@ def _lay_bars(
         own[EVENTS, waiting] |= WAIT
     if own is not quotes:
         _spread_over(quotes, time, own, clock, max(_STILL_QUOTED, bar_length(clock)))
-    if instrument.swap_long or instrument.swap_short:
-        rows, nights = swap_nights(time, instrument.calendar)
+    if is_financed(instrument):
+        rows, nights = swap_nights(time, instrument)
         np.add.at(quotes[EVENTS], rows, (NIGHT * nights).astype(np.int32))
 
 
@@ -306,14 +312,10 @@ def conversion_route(earned: str, currency: str, instruments: Mapping[str, Instr
 
 
 def conversion_rates(
-    symbol: str,
-    currency: str,
-    bars: Mapping[str, pd.DataFrame],
-    instruments: Mapping[str, Instrument],
-    time: Array,
-    first: int,
+    symbol: str, terms: Terms, bars: Mapping[str, pd.DataFrame], time: Array, own: Array
 ) -> Array:
-    """As known when each bar of `time` opens. `first` is the time of the symbol's own first bar."""
+    """As known when each bar of `time` opens. The symbol's `own` bars are those that need a rate."""
+    currency, instruments = terms.account.currency, terms.instruments
     held, rates = instruments[symbol].currency, np.ones(len(time))
     route = conversion_route(held, currency, instruments)
     if route is None:
@@ -322,8 +324,8 @@ def conversion_rates(
             f"Add the bars of {currency}{held} or {held}{currency} to convert it."
         )
     for pair in route:
-        terms, times = instruments[pair], micros(bars[pair].index)
-        if not len(times) or times[0] > first + HOUR or times[-1] < time[-1] - _STALE:
+        quoted, times = instruments[pair], micros(bars[pair].index)
+        if not len(times) or times[0] > own[0] + HOUR or times[-1] < own[-1] - _STALE:
             raise InputError(
                 f"{pair} converts the profit of {symbol}, so its bars must cover the same period."
             )
@@ -333,6 +335,6 @@ def conversion_rates(
             closed, bars[pair]["close"].to_numpy()[latest], bars[pair]["open"].to_numpy()[latest]
         )
         rates, held = (
-            (rates * prices, terms.currency) if terms.base == held else (rates / prices, str(terms.base))
+            (rates * prices, quoted.currency) if quoted.base == held else (rates / prices, str(quoted.base))
         )
     return rates

@@ -8,6 +8,7 @@ from backtest.broker.filling import (
     fill,
     log_order,
     reject,
+    round_to_ticks,
     rules_allow,
     stop_levels,
     stops_are_valid,
@@ -30,6 +31,8 @@ from backtest.jit import lean_kernel, wide
 def execute(book: Book, instruction: Record) -> None:
     kind, symbol = instruction.kind, instruction.symbol
     steps = instruction.lots / book.contracts[symbol].lot_step
+    if book.contracts[symbol].tick > 1:
+        round_to_ticks(instruction, book.contracts[symbol].tick)
     if not book.exposures[symbol].live:
         reject(book, instruction, Status.MARKET_CLOSED)
     elif kind == Kind.TARGET or kind == Kind.FOLLOW:

@@ -26,7 +26,8 @@ def overshoot(book: Book, symbol: int, level: int, goal: int, travel: int) -> in
     # On average a sure jump lands at the close. The longer the bar, the more of its wick is ordinary wandering.
     wick = min(max(travel * (goal - bars[CLOSE, book.bar]), 0), beyond - tick)
     rest = beyond - tick - (1 - contract.wick_share) * jump**3 * wick
-    return int(tick + jump * rest + 1e-9)  # rounded down, since a touch sets a stop off
+    # Rounded down, since a touch sets a stop off.
+    return int((tick + jump * rest) / contract.tick + 1e-9) * contract.tick
 
 
 @lean_kernel

@@ -33,9 +33,8 @@ def mark_quiet_bars(book: Book, until: int, opened: bool) -> int:
         if exposure.owed:
             return start
         if is_active(exposure):
-            until = _first_eventful(
-                book.market.bars[symbol], exposure, start, min(until, exposure.expires), opened
-            )
+            until = min(until, exposure.expires, book.contracts[symbol].last_bar)
+            until = _first_eventful(book.market.bars[symbol], exposure, start, until, opened)
     return start + _mark(book, until - start) if until > start else start
 
 

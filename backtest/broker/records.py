@@ -78,11 +78,13 @@ def _record(**fields: str) -> np.dtype[Any]:
 CONTRACT = _record(
     owner="i8",  # the strategy's place among those on the account
     point="f8",
+    tick="i8",  # the points from one price that an order may have to the next
     point_value="f8",  # of one lot step, in cents of the profit currency
     lot_step="f8",
     min_volume="i8",
     max_volume="i8",
     stops_level="i8",
+    leverage="f8",  # the account's, or less if the symbol's margin rate says so
     slippage="i8",
     overshoots="?",  # its stops slip by the model
     least_tick="f8",  # the model's bounds on one tick's move, as shares of a bar's usual range
@@ -95,10 +97,14 @@ CONTRACT = _record(
     commission_share="f8",  # of a deal's value
     swap_long="f8",
     swap_short="f8",
+    swap_long_share="f8",  # of the price, each night
+    swap_short_share="f8",
+    interest_share="f8",  # of the money borrowed, each night
     conversion="i8",
     ticks="?",  # its bars are single quotes
     first_opening="i8",  # its part of `Market.openings`
     last_opening="i8",
+    last_bar="i8",  # where its bars end, if the others go on; else NEVER
 )
 
 

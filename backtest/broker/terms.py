@@ -9,7 +9,7 @@ from pydantic import Field, StringConstraints, field_validator
 from backtest.broker.costs import Costs
 from backtest.broker.records import Fills
 from backtest.broker.rules import Rules
-from backtest.data.instruments import Instrument
+from backtest.data.instruments import Instrument, with_alternatives
 from backtest.settings import Section
 
 
@@ -42,8 +42,6 @@ class Terms:
     fills: Fills = Fills.WORST
 
     def priced(self, symbol: str) -> Instrument:
-        """The instrument with the run's own costs. Either kind of commission replaces both of the instrument's."""
-        given = self.costs.given_for(symbol)
-        if given.keys() & {"commission", "commission_percent"}:
-            given = {"commission": 0, "commission_percent": 0} | given
-        return self.instruments[symbol].model_copy(update=given)
+        """The instrument with the run's own costs."""
+        given, instrument = self.costs.given_for(symbol), self.instruments[symbol]
+        return instrument.model_copy(update=with_alternatives(given)) if given else instrument

@@ -4,16 +4,26 @@ import re
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
+import numpy as np
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from backtest.data.clock import Calendar
 from backtest.errors import InputError
+from backtest.jit import Array
 from backtest.settings import Section, parse, read_yaml
 
 USERS_FILE = Path("datasets/instruments.yaml")
 CURRENCIES = "AUD|CAD|CHF|CNH|CZK|DKK|EUR|GBP|HKD|HUF|JPY|MXN|NOK|NZD|PLN|SEK|SGD|TRY|USD|ZAR"
+Weekday = Literal["Mon", "Tue", "Wed", "Thu", "Fri"]
+# The ways to state one cost. Whoever states it in one way replaces all that was said of it before.
+_ALTERNATIVES = (
+    {"spread", "spread_percent"},
+    {"commission", "commission_percent"},
+    {"swap_long", "swap_long_percent", "interest_percent"},
+    {"swap_short", "swap_short_percent"},
+)
 
 
 class Instrument(Section):
@@ -21,17 +31,40 @@ class Instrument(Section):
     base: str | None = None  # what a pair buys; it lets the pair convert its own profit
     calendar: Calendar = "fx"
     point: PositiveFloat
+    tick_size: PositiveFloat | None = None  # the step between prices, where that is more than a point
     contract: PositiveFloat  # units in one lot
     min_lots: PositiveFloat = 0.01
     max_lots: PositiveFloat = 100
     lot_step: PositiveFloat = 0.01
     stops_level: NonNegativeInt = 0  # points
-    spread: NonNegativeInt  # points
+    margin_rate: float = Field(default=0, ge=0, le=1)  # the least margin, as a share of a position's value
+    spread: NonNegativeInt = 0  # points
+    spread_percent: NonNegativeFloat = 0  # of the price
     slippage: NonNegativeInt | None = None  # points; without it, stops overshoot by the broker's model
     commission: NonNegativeFloat = 0  # account currency per lot and side
     commission_percent: NonNegativeFloat = 0  # of each deal's value
     swap_long: float = 0  # points a night
     swap_short: float = 0
+    swap_long_percent: float = 0  # of the position's value, in a year of 360 nights
+    swap_short_percent: float = 0
+    interest_percent: NonNegativeFloat = 0  # a year, on the part of long positions that equity does not cover
+    triple_swap: Weekday = "Wed"  # the night that pays for the weekend, unless the calendar has none
+
+    @property
+    def tick_points(self) -> int:
+        return max(round((self.tick_size or 0) / self.point), 1)
+
+    def usual_spreads(self, prices: Array) -> Array:
+        """In points, at each of `prices`. A share of the price is a whole number of ticks, and at least one."""
+        if not self.spread_percent:
+            return np.full(len(prices), self.spread, np.int32)
+        ticks = np.rint(prices * (self.spread_percent / 100 / self.point / self.tick_points))
+        return np.maximum(ticks * self.tick_points, max(self.spread, self.tick_points)).astype(np.int32)
+
+
+def with_alternatives(terms: Mapping[str, Any]) -> dict[str, Any]:
+    """`terms`, and a zero for each other way to state the costs in it."""
+    return {key: 0 for keys in _ALTERNATIVES if not keys.isdisjoint(terms) for key in keys} | dict(terms)
 
 
 @cache

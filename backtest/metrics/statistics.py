@@ -15,7 +15,7 @@ from backtest.metrics.trading import growth
 
 def further_figures(ledger: Ledger, stage: Stage, daily: pd.DataFrame) -> dict[str, Any]:
     account, market = stage.terms.account, stage.market
-    margin = margin_by_bar(ledger.logs, account.leverage)
+    margin = margin_by_bar(ledger.logs, market.contracts)
     positions = ledger.positions[["entry_time", "exit_time"]]
     qualities = [
         metatrader.history_quality(market.time[live_bars(market, number)], stage.instruments[symbol].calendar)
