@@ -1,6 +1,6 @@
 """Sweeps: their speed and memory, the probability of overfitting, a shared network, and a cluster.
 
-python -m benchmarks.sweeps large|overfitting|network|cluster    (real bars are found as for a run file)
+python -m benchmarks.sweeps large|memory|overfitting|network|cluster    (real bars are found as for a run file)
 """
 
 import argparse
@@ -15,6 +15,7 @@ import numpy as np
 from backtest import Signals, Strategy, optimise, run, simulate_bars, sweep
 from backtest.api.loading import find_strategy
 from backtest.data.sources import Data, load_dataset
+from backtest.processes import WorkerProcess
 from benchmarks.timing import best_time, peak_megabytes
 from benchmarks.workload import FREE, SPLIT
 
@@ -41,6 +42,39 @@ def large(bars):
     print(
         f"{summary['trials']:,} trials in {seconds:.1f} s: {rate:.0f} million bars/s, {peak_megabytes():.0f} MB"
     )
+
+
+def memory(_):
+    """The slope of peak memory between two sizes of sweep, each in a process of its own."""
+    small, large = 5_000, 25_000
+    for way in ("sweep", "optimise"):
+        peaks = []
+        for count in (small, large):
+            with contextlib.closing(WorkerProcess()) as process:
+                peaks.append(process.call(peak_of_sweep, way, count))
+        each = (peaks[1] - peaks[0]) / (large - small)
+        million = peaks[1] + each * (1e6 - large)
+        print(f"{way}: {peaks[0]:.0f} MB, then {peaks[1]:.0f} MB; {each * 1e6:.0f} bytes a trial")
+        print(f"  so a million trials take {million:,.0f} MB")
+
+
+def peak_of_sweep(way, count):
+    bars = {"SYNTH": simulate_bars(end="2024-01-27").iloc[::240]}
+    entries = np.arange(len(bars["SYNTH"])) % 3 == 0
+
+    class Tiny(Strategy):
+        stop: int = 100
+        target: int = 200
+
+        def signals(self, bars):
+            return Signals(entries=entries[: len(bars)], lots=0.1, sl_points=self.stop, tp_points=self.target)
+
+    grid = {"stop": range(50, 150), "target": range(100, 100 + count // 100)}
+    if way == "sweep":
+        sweep(Tiny, bars, grid=grid, check=False)
+    else:
+        optimise(Tiny, bars, sweep={"grid": grid, "min_trades": 1}, check=False)
+    return peak_megabytes()
 
 
 def overfitting(_):
@@ -94,11 +128,11 @@ def cluster(bars):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (large, overfitting, network, cluster)}
+    parts = {part.__name__: part for part in (large, memory, overfitting, network, cluster)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     part = parts[parser.parse_args().part]
-    bars = None if part is overfitting else load_dataset(Data(symbols=["EURUSD"])).bars
+    bars = None if part in (memory, overfitting) else load_dataset(Data(symbols=["EURUSD"])).bars
     os.environ["PYTHONPATH"] = str(EXAMPLES.parent)
     with tempfile.TemporaryDirectory() as workspace, contextlib.chdir(workspace):
         part(bars)

@@ -77,11 +77,16 @@ def _axis(name: str, values: Any) -> list[Any] | Range:
     return [value.item() if hasattr(value, "item") else value for value in listed]
 
 
-def combinations(grid: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+def grid_size(grid: Mapping[str, Any]) -> int:
     if not grid:
         raise InputError("sweep: give a `grid` or a `search`, such as `grid: {stop: [50, 100]}`.")
-    if math.prod(_count(name, axis) for name, axis in grid.items()) > MOST_TRIALS:
+    if (size := math.prod(_count(name, axis) for name, axis in grid.items())) > MOST_TRIALS:
         raise InputError(f"sweep.grid: it has more than {MOST_TRIALS:,} combinations. Use `search`.")
+    return size
+
+
+def combinations(grid: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    grid_size(grid)
     axes = [
         [round(axis.low + step * (axis.step or 1), 12) for step in range(_count(name, axis))]
         if isinstance(axis, Range)

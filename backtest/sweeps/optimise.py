@@ -1,6 +1,6 @@
 """Choose settings on training data. Only the winner sees the test period."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -11,10 +11,9 @@ import pandas as pd
 from backtest.api.fitting import is_panel
 from backtest.api.job import Job
 from backtest.api.periods import Period, choose_periods
-from backtest.api.progress import ShownProgress
 from backtest.api.result import Result, extent
 from backtest.api.run import Backtest, load_job_bars, make_job
-from backtest.api.space import Range, Sweep, combinations
+from backtest.api.space import Range, Sweep, combinations, grid_size
 from backtest.data.sources import Dataset
 from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError, require_extra
@@ -22,12 +21,13 @@ from backtest.research.overfitting import neighbourhood, overfitting_probability
 from backtest.research.sharpe import luckiest_sharpe, probabilistic_sharpe
 from backtest.research.variants import record_variants
 from backtest.sweeps.contenders import fixed_terms, why_excluded
-from backtest.sweeps.journal import Journal
-from backtest.sweeps.trials import Outcome, TrialRunner
+from backtest.sweeps.journal import keeping_trials
+from backtest.sweeps.measuring import Rows, measuring
+from backtest.sweeps.table import Trial, TrialTable
+from backtest.sweeps.trials import TrialRunner
 from backtest.sweeps.workers import Workers
 
 _ASKED_AT_ONCE = 8  # fixed, so that a search does not depend on the number of workers
-Trial = tuple[dict[str, Any], Outcome]
 
 
 def optimise(
@@ -54,6 +54,7 @@ def open_cluster(scheduler: str | None, dataset: Dataset) -> AbstractContextMana
     return Cluster(scheduler, dataset)
 
 
+@keeping_trials()
 def choose_and_test(
     job: Job,
     strategy: Strategy,
@@ -93,23 +94,17 @@ def choose_and_test(
         rules = winning_job.rules.model_copy(update={"total_loss": job.rules.total_loss})
         winning_job = winning_job.model_copy(update={"rules": rules})
     result = Backtest(winning_job, variant, winning_data, balance).run(variant, runner.refitted(winner))
-    table = pd.DataFrame(
-        [
-            {**combination, **(outcome.metrics or {}), "excluded": why, "error": outcome.error}
-            for (combination, outcome), why in zip(trials, excluded, strict=True)
-        ]
-    )
-    measured = [outcome.metrics for _, outcome in trials if outcome.metrics]
-    record_variants([runner.judged_on(winner)], measured, in_fold=balance is not None)
+    table = trials.settings_frame().assign(**trials.metrics_frame(), excluded=excluded, error=trials.errors)
+    record_variants([runner.judged_on(winner)], trials.measured(), in_fold=balance is not None)
     summary = _summarise(runner, trials, scores, best, table)
     summary |= {"fixed_terms": terms, "without_loss_limit": judged is unlimited}
     return replace(result, trials=table, run=replace(result.run, sweep=summary))
 
 
-def _why_no_winner(trials: Sequence[Trial], excluded: list[str | None], plan: Sweep, name: str) -> str:
+def _why_no_winner(trials: TrialTable, excluded: list[str | None], plan: Sweep, name: str) -> str:
     if set(excluded) <= {"failed", "other terms"}:
         return f"sweep: every trial failed. The first: {trials[excluded.index('failed')][1].error}"
-    if not any(plan.objective in (outcome.metrics or ()) for _, outcome in trials):
+    if plan.objective not in trials.metrics:
         return f"sweep.objective: {name} has no {plan.objective}."
     if ruined := excluded.count("ruined"):
         return (
@@ -131,29 +126,15 @@ def _score(trial: Trial, terms: Mapping[str, Any], plan: Sweep) -> float:
     return np.nan if (score := metrics.get(plan.objective)) is None else score
 
 
-def _try_all(runner: TrialRunner, plan: Sweep, workers: Workers) -> list[Trial]:
-    progress, grid = ShownProgress(), [] if plan.search else list(combinations(plan.grid))
-    total = len(grid) or plan.trials
+def _try_all(runner: TrialRunner, plan: Sweep, workers: Workers) -> TrialTable:
+    trials = TrialTable(plan.trials if plan.search else grid_size(plan.grid))
     _check_axes(runner, plan.search or plan.grid)
-    with Journal(runner) as journal, workers, progress.task("Trials", total) as advance:
-        if len(journal):
-            progress.note(f"Resuming: {len(journal):,} trials are already done.")
-
-        def try_some(some: Sequence[dict[str, Any]]) -> list[Trial]:
-            fresh, plans = [], []
-            for combination in {repr(one): one for one in some if journal.get(one) is None}.values():
-                try:
-                    plans.append(runner.plan(combination))
-                    fresh.append(combination)
-                except InputError as error:
-                    journal.add(combination, Outcome(None, None, str(error)))
-            advance(len(some) - len(fresh))
-            for number, outcome in workers.measure(plans, total):
-                journal.add(fresh[number], outcome)
-                advance(1)
-            return [(one, done) for one in some if (done := journal.get(one))]
-
-        return try_some(grid) if grid else list(_search(plan, runner.job.seed, try_some))
+    with measuring(runner, workers, trials) as fill:
+        if plan.search:
+            _search(plan, runner.job.seed, trials, fill)
+        else:
+            fill(enumerate(combinations(plan.grid)))
+    return trials
 
 
 def _check_axes(runner: TrialRunner, axes: Mapping[str, Any]) -> None:
@@ -166,9 +147,7 @@ def _check_axes(runner: TrialRunner, axes: Mapping[str, Any]) -> None:
                 raise InputError(f"sweep: {error}") from None
 
 
-def _search(
-    plan: Sweep, seed: int, try_some: Callable[[Sequence[dict[str, Any]]], list[Trial]]
-) -> Iterator[Trial]:
+def _search(plan: Sweep, seed: int, trials: TrialTable, fill: Callable[[Rows], None]) -> None:
     """Optuna's sampler is seeded, so a resumed search asks the same questions, and the journal answers them."""
     require_extra("search", "optuna")
     import optuna
@@ -184,21 +163,25 @@ def _search(
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed % 2**32))
+    first_rows: dict[str, int] = {}  # it may ask the same twice
     for done in range(0, plan.trials, _ASKED_AT_ONCE):
-        asked = [study.ask() for _ in range(min(_ASKED_AT_ONCE, plan.trials - done))]
-        tried = try_some(
-            [{name: suggest(trial, name, axis) for name, axis in plan.search.items()} for trial in asked]
-        )
-        for trial, answer in zip(asked, tried, strict=True):
-            study.tell(trial, float(np.nan_to_num(_score(answer, {}, plan), nan=-np.inf)))
-        yield from tried
+        asked = {row: study.ask() for row in range(done, min(done + _ASKED_AT_ONCE, plan.trials))}
+        wanted = {
+            row: {name: suggest(trial, name, axis) for name, axis in plan.search.items()}
+            for row, trial in asked.items()
+        }
+        firsts = {row: first_rows.setdefault(repr(trial.params), row) for row, trial in asked.items()}
+        fill((row, wanted[row]) for row in asked if firsts[row] == row)
+        for row, trial in asked.items():
+            trials.repeat(firsts[row], row)
+            study.tell(trial, float(np.nan_to_num(_score(trials[row], {}, plan), nan=-np.inf)))
 
 
 def _summarise(
-    runner: TrialRunner, trials: Sequence[Trial], scores: Any, best: int, table: pd.DataFrame
+    runner: TrialRunner, trials: TrialTable, scores: Any, best: int, table: pd.DataFrame
 ) -> dict[str, Any]:
     (combination, outcome), plan = trials[best], runner.job.sweep
-    winner, contenders = runner.plan(combination), np.flatnonzero(~np.isnan(scores)).tolist()
+    winner, contenders = runner.plan(combination), np.flatnonzero(~np.isnan(scores))
     stage, daily = runner.judged_on(winner), runner.daily_returns(winner)
     sharpes = table["sharpe"].dropna().to_numpy(float) / stage.days_a_year**0.5
     profits = table["net_profit"].where(table["excluded"] != "other terms").to_numpy(float)
@@ -215,8 +198,6 @@ def _summarise(
         "winner_row": best,
         "metrics": outcome.metrics,
         "neighbourhood": neighbourhood(table[list(combination)], scores, profits, best),
-        "overfitting_probability": overfitting_probability(
-            np.array([trials[row][1].moments for row in contenders])
-        ),
+        "overfitting_probability": overfitting_probability(trials.moments[contenders]),
         "deflated_sharpe": probabilistic_sharpe(daily, luckiest_sharpe(sharpes, len(daily))),
     }

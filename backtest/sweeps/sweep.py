@@ -6,10 +6,12 @@ from typing import Any
 import pandas as pd
 
 from backtest.api.run import load_job_bars, make_job
-from backtest.api.space import Sweep, combinations
+from backtest.api.space import Sweep, combinations, grid_size
 from backtest.engine.strategy import Strategy
 from backtest.research.variants import record_variants
 from backtest.settings import parse
+from backtest.sweeps.measuring import measuring
+from backtest.sweeps.table import TrialTable
 from backtest.sweeps.trials import TrialRunner
 from backtest.sweeps.workers import Workers
 
@@ -27,11 +29,16 @@ def sweep(
     To choose among them without fooling yourself, use `optimise`.
     """
     plan = parse(Sweep, {"grid": grid})
-    combined = list(combinations(plan.grid))
+    trials = TrialTable(grid_size(plan.grid))
     instance, job = make_job(strategy, sections | {"sweep": plan})
     runner = TrialRunner(job, instance, load_job_bars(job, bars, sweeping=True), choosing=False)
-    plans = [runner.plan(combination) for combination in combined]
-    with Workers(runner, workers) as pool:
-        rows = [outcome.metrics or {} for _, outcome in pool.measure(plans)]
-    record_variants(runner.markets(plans), rows)
-    return pd.concat([pd.DataFrame(combined), pd.DataFrame(rows).apply(pd.to_numeric)], axis=1)
+    with measuring(runner, Workers(runner, workers), trials) as fill:
+        fill(enumerate(combinations(plan.grid)))
+    settings = trials.settings_frame()
+    # One trial for each set of symbols.
+    rows = settings["data.symbols"].map(repr).drop_duplicates().index if "data.symbols" in settings else [0]
+    plans = [runner.plan(trials[row][0]) for row in rows]
+    for key, (backtest, untrained) in runner.untrained(plans).items():  # after resuming
+        runner.train(key, backtest, untrained)
+    record_variants(runner.markets(plans), trials.measured())
+    return pd.concat([settings, trials.metrics_frame()], axis=1)

@@ -1,21 +1,31 @@
 """Where a sweep's trials run: this machine's threads or processes, or a dask cluster."""
 
-import sys
+import pickle
+import threading
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from backtest.api.fitting import learns
 from backtest.engine.strategy import has_own
-from backtest.errors import InputError, is_users_file
+from backtest.errors import InputError
+from backtest.processes import WorkerProcess
+from backtest.sweeps.packing import include_users_modules, pack
 from backtest.sweeps.trials import Outcome, Plan, TrialRunner
 
 if TYPE_CHECKING:
     from backtest.sweeps.cluster import Cluster
 
+T = TypeVar("T")
+Measure = Callable[[Plan], Outcome]
 _WORTH_PROCESSES = 5.0  # seconds of work; starting them takes about two
-_shared: TrialRunner  # in a worker process
+_BATCH_A_WORKER, _BATCH_OF_A_CLUSTER = 250, 20_000
+_QUEUED_A_THREAD = 4
+_shared: TrialRunner | None = None  # in a worker process
 
 
 class Workers:
@@ -29,67 +39,100 @@ class Workers:
         if count is not None and count < 1:
             raise InputError(f"workers: should be at least 1, not {count}.")
         self._runner, self._count, self._cluster = runner, count or loky.cpu_count(), cluster
-        self._pool: Executor | None = None
+        self._processes: list[_TrialProcess] = []
+        # So many plans at a time keep every worker busy.
+        self.batch = _BATCH_OF_A_CLUSTER if cluster else _BATCH_A_WORKER * self._count
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._pool:
-            self._pool.shutdown(wait=False)
+        for process in self._processes:
+            process.close()
 
-    def measure(self, plans: Sequence[Plan], expected: int = 0) -> Iterator[tuple[int, Outcome]]:
+    def measure(self, plans: Sequence[Plan], expected: int) -> Iterator[tuple[int, Outcome]]:
         """Each plan's number and outcome, as they end. `expected` counts the plans of later calls too."""
-        runner, untrained = self._runner, self._runner.untrained(plans)
+        if not plans:
+            return
+        runner, untrained, numbered = self._runner, self._runner.untrained(plans), enumerate(plans)
         if self._cluster:
             self._cluster.train(list(untrained.values()))
         for key, (backtest, strategy) in untrained.items():
             runner.train(key, backtest, strategy)
         if self._cluster:
             yield from self._cluster.measure(runner, plans)
-        elif self._count == 1 or learns(runner.strategy) or not plans:  # training already uses every core
-            yield from enumerate(map(runner.measure, plans))
-        elif not has_own(runner.strategy, "on_bar"):
-            self._pool = self._pool or ThreadPoolExecutor(self._count)
-            yield from enumerate(self._pool.map(runner.measure, plans))
-        elif self._pool:
-            yield from enumerate(self._pool.map(_measure_shared, plans))
-        else:
-            started, first = time.perf_counter(), runner.measure(plans[0])
-            if (time.perf_counter() - started) * (max(expected, len(plans)) - 1) >= _WORTH_PROCESSES:
-                self._pool = self._processes()
-            yield 0, first
-            yield from enumerate(
-                self._pool.map(_measure_shared, plans[1:]) if self._pool else map(runner.measure, plans[1:]),
-                1,
-            )
+            return
+        if self._count > 1 and not learns(runner.strategy):  # training already uses every core
+            if not has_own(runner.strategy, "on_bar"):
+                yield from _in_threads([runner.measure] * self._count, numbered)
+            elif not self._processes:
+                started = time.perf_counter()
+                yield 0, runner.measure(next(numbered)[1])
+                if (time.perf_counter() - started) * (expected - 1) >= _WORTH_PROCESSES:
+                    self._start_processes(min(self._count, expected - 1))
+            if self._processes:
+                yield from _in_threads([process.measure for process in self._processes], numbered)
+        yield from ((number, runner.measure(plan)) for number, plan in numbered)
 
-    def _processes(self) -> Executor:
-        """Unlike the standard library's, loky's workers can run a class from a notebook or an unguarded script."""
-        import loky
-
-        return loky.ProcessPoolExecutor(self._count, initializer=_share, initargs=(pack(self._runner),))
+    def _start_processes(self, count: int) -> None:
+        include_users_modules()
+        self._processes.extend(map(_TrialProcess, [pack(self._runner)] * count))
 
 
-def pack(shared: Any) -> bytes:
-    """With the user's own modules inside, since a worker may be unable to import them."""
-    import cloudpickle
+class _TrialProcess(WorkerProcess):
+    def __init__(self, runner: bytes) -> None:
+        super().__init__()
+        self._unsent = runner
 
-    for module in list(sys.modules.values()):
-        if (
-            is_users_file(getattr(module, "__dict__", {}).get("__file__"))
-            and sys.modules.get(module.__name__) is module
-        ):
-            cloudpickle.register_pickle_by_value(module)
-    return cloudpickle.dumps(shared)
+    def measure(self, plan: Plan) -> Outcome:
+        runner, self._unsent = self._unsent, b""
+        return self.call(_measure_shared, runner, plan)
 
 
-def _share(packed: bytes) -> None:
-    import cloudpickle
-
+def _measure_shared(runner: bytes, plan: Plan) -> Outcome:
     global _shared
-    _shared = cloudpickle.loads(packed)
-
-
-def _measure_shared(plan: Plan) -> Outcome:
+    _shared = _shared or pickle.loads(runner)
     return _shared.measure(plan)
+
+
+def _in_threads(
+    measures: Sequence[Measure], plans: Iterator[tuple[int, Plan]]
+) -> Iterator[tuple[int, Outcome]]:
+    """A thread for each of `measures`. Unlike an executor's, they cannot delay the exit after Ctrl-C."""
+    queued = SimpleQueue[tuple[int, Plan] | None]()
+    ended = SimpleQueue[tuple[int, Outcome] | BaseException]()
+    over = threading.Event()
+
+    def work(measure: Measure) -> None:
+        try:
+            while (task := queued.get()) and not over.is_set():
+                ended.put((task[0], measure(task[1])))
+        except BaseException as error:
+            ended.put(error)
+
+    try:
+        for measure in measures:
+            threading.Thread(target=partial(work, measure), daemon=True).start()
+        running = 0
+        while True:
+            for task in islice(plans, _QUEUED_A_THREAD * len(measures) - running):
+                queued.put(task)
+                running += 1
+            if not running:
+                return
+            if isinstance(answer := take(ended), BaseException):
+                raise answer
+            running -= 1
+            yield answer
+    finally:
+        over.set()
+        for _ in measures:
+            queued.put(None)
+
+
+def take(queue: SimpleQueue[T], meanwhile: Callable[[], object] = lambda: None) -> T:
+    """It wakes now and then, since on Windows Ctrl-C cannot end a wait."""
+    while True:
+        with suppress(Empty):
+            return queue.get(timeout=0.5)
+        meanwhile()

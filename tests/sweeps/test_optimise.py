@@ -1,4 +1,5 @@
 import importlib
+import itertools
 import json
 import os
 import subprocess
@@ -234,11 +235,11 @@ def test_a_cluster_gives_the_local_results_even_when_a_worker_is_killed(cluster,
     local = optimise(strategy, market(), workers=1, **options)
 
     journal = importlib.import_module("backtest.sweeps.journal").Journal
-    add = journal.add
+    add, added = journal.add, itertools.count(1)
 
     def add_and_kill(self, *trial):
         add(self, *trial)
-        if len(self) == 20:
+        if next(added) == 20:
             workers[0].kill()
             time.sleep(0.1)
 

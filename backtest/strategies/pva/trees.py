@@ -4,15 +4,20 @@ torch and xgboost each bring an OpenMP runtime, and on macOS two in one process 
 torch, and nothing else of ours imports xgboost: `nets.forest` runs the trees.
 """
 
+import atexit
+import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
-import loky
 import numpy as np
+from numpy.typing import NDArray
 
-from backtest.jit import Array
+from backtest.errors import InputError
+from backtest.processes import WorkerProcess
 
-Rows = tuple[Array, Array]  # inputs and targets
+Rows = tuple[NDArray[Any], NDArray[Any]]  # inputs and targets
+_ONE_CALL = threading.Lock()
 _LEAST_ROUNDS = 20
 
 
@@ -21,8 +26,33 @@ def boost(taught: Rows, held_out: Rows, params: dict[str, Any], rounds: int) -> 
     return in_worker(_fit, taught, held_out, params, rounds)
 
 
+def require_xgboost() -> None:
+    """To be asked before the encoder trains, which takes long."""
+    try:
+        in_worker(_load)
+    except (ImportError, OSError, ValueError) as error:  # XGBoostError is a ValueError
+        cause = "On macOS it needs `brew install libomp`." if "libomp" in str(error) else str(error).strip()
+        raise InputError(f"PVA needs XGBoost, which does not load here. {cause}") from None
+
+
 def in_worker(function: Callable[..., Any], *arguments: Any) -> Any:
-    return loky.get_reusable_executor(max_workers=1).submit(function, *arguments).result()
+    with _ONE_CALL:
+        try:
+            return _worker().call(function, *arguments)
+        except BaseException:  # after Ctrl-C it would go on training
+            _worker().close()
+            _worker.cache_clear()
+            raise
+
+
+@cache
+def _worker() -> WorkerProcess:
+    atexit.register((worker := WorkerProcess()).close)
+    return worker
+
+
+def _load() -> None:
+    import xgboost  # noqa: F401
 
 
 def _fit(taught: Rows, held_out: Rows, params: dict[str, Any], rounds: int) -> bytes:

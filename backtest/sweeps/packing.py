@@ -1,0 +1,35 @@
+"""What goes to a worker, which may lack the user's files, our operating system and our GPU."""
+
+import io
+import sys
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from backtest.errors import is_users_file
+
+
+class _Portable(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Path):
+            return Path, (value.as_posix(),)
+        if torch := sys.modules.get("torch"):
+            if isinstance(value, torch.device):
+                return torch.device, ("cpu",)
+            if type(value) is torch.Tensor and not value.is_cpu:
+                return value.detach().cpu().__reduce_ex__(cloudpickle.DEFAULT_PROTOCOL)
+        return super().reducer_override(value)
+
+
+def include_users_modules() -> None:
+    """From now on their code is packed, not just their names."""
+    for module in list(sys.modules.values()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if is_users_file(file) and sys.modules.get(module.__name__) is module:
+            cloudpickle.register_pickle_by_value(module)
+
+
+def pack(content: Any) -> bytes:
+    _Portable(packed := io.BytesIO()).dump(content)
+    return packed.getvalue()
