@@ -13,19 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from backtest.jit import Array, inner_kernel, parallel_kernel
-from backtest.lanes import (
-    LANES,
-    Lanes,
-    aligned,
-    exp,
-    if_less,
-    larger,
-    load,
-    product,
-    splat,
-    sqrt,
-    store,
-)
+from backtest.lanes import LANES, Lanes, aligned, exp, if_less, larger, load, product, splat, sqrt, store
 from backtest.nets.blocks import with_one
 
 
@@ -110,11 +98,8 @@ def _backward_one(
                 store(to_scores, j, to_score)
                 for row in range(length):
                     cell = j * length + row
-                    store(
-                        sums,
-                        cell,
-                        load(sums, cell) + weight * load(upstream, row) + to_score * load(query, row),
-                    )
+                    through_read = load(sums, cell) + weight * load(upstream, row)
+                    store(sums, cell, through_read + to_score * load(query, row))
             product(to_queries[head * (length + 1) :, start:], tokens[:, :channels], to_scores)
     for j in range(channels):
         for row in range(length):

@@ -139,11 +139,8 @@ def _experts(
     """Each expert runs on only the channels that chose it, packed into full registers."""
     length, count = len(skip), len(gate)
     tokens, shares = _ending_in_ones(length, x.shape[1]), aligned(count, x.shape[1])
-    logits, packed, hidden = (
-        aligned(count, LANES),
-        _ending_in_ones(length, LANES),
-        _ending_in_ones(length, LANES),
-    )
+    logits = aligned(count, LANES)
+    packed, hidden = _ending_in_ones(length, LANES), _ending_in_ones(length, LANES)
     result, mixed = aligned(length, LANES), aligned(length, x.shape[1])
     for start in range(0, channels, LANES):
         product(logits, gate, x[:, start:])

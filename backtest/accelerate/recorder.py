@@ -45,16 +45,8 @@ _LANEWISE = {
     "log": Op.LOG,
 }
 _MOVES = {"cat", "stack", "clone", "flip", "repeat", "roll", "_to_copy"}
-_SHAPE_ONLY = {
-    "_unsafe_view",
-    "unsafe_split",
-    "new_ones",
-    "new_zeros",
-    "new_full",
-    "zeros_like",
-    "ones_like",
-    "full_like",
-}
+_FILLS = {"new_ones", "new_zeros", "new_full", "zeros_like", "ones_like", "full_like"}
+_SHAPE_ONLY = {"_unsafe_view", "unsafe_split", *_FILLS}
 
 
 def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
@@ -138,9 +130,8 @@ class _Recorder(TorchDispatchMode):
             x = x.movedim(tuple(summed), tuple(range(-len(summed), 0)))
             self._emit(Op.ROW_SUM, result, result.numel(), self._place(x), 0, x.numel() // result.numel())
         else:
-            raise Unrecordable(
-                "it branches on a tensor" if name == "_local_scalar_dense" else f"it uses {name}"
-            )
+            branches = name == "_local_scalar_dense"
+            raise Unrecordable("it branches on a tensor" if branches else f"it uses {name}")
         return result
 
     def _emit(self, op: Op, result: Tensor, count: int, *operands: int) -> None:
@@ -171,9 +162,8 @@ class _Recorder(TorchDispatchMode):
 
     def addresses(self, x: Tensor) -> Tensor:
         if self._varies(x):
-            return self._tables[x.untyped_storage().data_ptr()][1].as_strided(
-                x.shape, x.stride(), x.storage_offset()
-            )
+            _, table = self._tables[x.untyped_storage().data_ptr()]
+            return table.as_strided(x.shape, x.stride(), x.storage_offset())
         start = self._reserve(x.numel())
         self.constants[start] = x.detach().float().flatten().numpy().copy()
         return start + torch.arange(x.numel()).view(x.shape)
@@ -192,9 +182,7 @@ class _NoEscape(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.__name__ in ("tolist", "numpy", "__array__", "item", "__float__", "__int__"):
             raise Unrecordable(f"it calls {func.__name__}")
-        if func in (torch.tensor, torch.as_tensor) and any(
-            isinstance(x, Tensor) for x in tree_leaves(args[0])
-        ):
+        if func in (torch.tensor, torch.as_tensor) and any(map(torch.is_tensor, tree_leaves(args[0]))):
             raise Unrecordable(f"it calls {func.__name__} on tensors")
         return func(*args, **(kwargs or {}))
 
@@ -211,12 +199,8 @@ def record(function: Callable[..., Sequence[Tensor]], *examples: Tensor) -> Tape
     memory = np.zeros(recorder.size + 2 * LANES, np.float32)
     for start, values in {0: _end_to_end(inputs), **recorder.constants}.items():
         memory[start : start + len(values)] = values
-    tape = Tape(
-        np.array(recorder.code, np.int64).reshape(-1, 7),
-        np.array(recorder.indexes, np.uint32),
-        memory,
-        outputs,
-    )
+    code = np.array(recorder.code, np.int64).reshape(-1, 7)
+    tape = Tape(code, np.array(recorder.indexes, np.uint32), memory, outputs)
     play(tape, played := memory.copy())
     if not np.allclose(played[outputs], _end_to_end(results), rtol=1e-3, atol=1e-3, equal_nan=True):
         raise Unrecordable("its recording gives other numbers")

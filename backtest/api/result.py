@@ -6,7 +6,7 @@ import platform
 import shlex
 import subprocess
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -25,14 +25,14 @@ from backtest.data.clock import micros, timeframe_name
 from backtest.data.sources import Dataset
 from backtest.data.synth import SYMBOL
 from backtest.engine.stage import Stage
+from backtest.metrics.record import Candles, Description, Extent, RunRecord, Split
 from backtest.metrics.statistics import further_figures
 from backtest.metrics.trading import Metrics, daily_table, day_closes
 from backtest.reports import wording
-from backtest.reports.figures import figures
 from backtest.reports.html import render
-from backtest.reports.record import Candles, RunRecord
+from backtest.reports.labels import labelled_metrics
+from backtest.research.baselines import planted_edge
 from backtest.research.luck import assess_luck
-from backtest.research.planted import planted_edge
 from backtest.research.ruin import is_ruined
 from backtest.research.variants import strategy_key, variants_tried
 from backtest.research.verdict import judge
@@ -55,10 +55,10 @@ class Run:
     diagnostics: dict[str, Any] = field(default_factory=dict)
     predictions: pd.DataFrame | None = None
     checked_rerun: Callable[[], Metrics] | None = None  # of a run that skipped the look-ahead check
-    folds: list[dict[str, Any]] = field(default_factory=list)
-    sweep: dict[str, Any] | None = None
+    folds: list[Any] = field(default_factory=list)  # each a `Fold`
+    sweep: Any = None  # a `SweepSummary`
 
-    def as_fold(self) -> dict[str, Any]:
+    def as_fold(self) -> Split:
         """The part of `description` in which the folds of a walk-forward differ."""
         return {
             "train": extent(self.training) if self.training else None,
@@ -142,7 +142,7 @@ class Result:
         return None if same else "The look-ahead check was off, and a run with it gives another result."
 
     @cached_property
-    def description(self) -> dict[str, Any]:
+    def description(self) -> Description:
         """What was run on which data, as `run.json` holds it."""
         testing, training = self.run.testing, self.run.training
         synth = self.run.dataset.synth if SYMBOL in testing.symbols else None
@@ -172,14 +172,23 @@ class Result:
         }
         return to_jsonable_python(description, fallback=repr, inf_nan_mode="strings")
 
+    def record(self) -> RunRecord:
+        """All but the long tables."""
+        luck = self.luck()
+        return RunRecord(
+            self.description, self.metrics, self.statistics, luck.pop("verdict"), luck, self.daily
+        )
+
     def save(self, folder: str | Path, arguments: Sequence[str] = ()) -> Path:
         """Write the run folder, with its report. `arguments` are those of the command that made the run."""
-        names = ("trades", "positions", "orders", "deals", "equity", "daily")
-        tables = {name: getattr(self, name) for name in names}
+        tables = {name: getattr(self, name) for name in ("trades", "positions", "orders", "deals", "equity")}
         tables |= {} if self.trials is None else {"trials": self.trials}
         tables |= {} if self.run.predictions is None else {"predictions": self.run.predictions}
-        description = self.description | ({"command": _command(arguments)} if arguments else {})
-        record = RunRecord(description, self.metrics, self.statistics, self.luck(), tables, self._candles())
+        description = self.description.copy()
+        if arguments:
+            join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+            description["command"] = join(["python", "-m", "backtest", *arguments])
+        record = replace(self.record(), description=description, tables=tables, candles=self._candles())
         write_run_folder(Path(folder), record)
         return Path(folder)
 
@@ -199,33 +208,31 @@ class Result:
 
     def _repr_html_(self) -> str:
         heading, periods = wording.heading(self.description), wording.periods(self.description)
-        rows = figures(self.metrics, self.run.job.account.currency)
+        rows = labelled_metrics(self.metrics, self.run.job.account.currency)
         return render("notebook", heading=heading, periods=periods, figures=rows)
 
     def __repr__(self) -> str:
         return f"Result({', '.join(f'{name}={value}' for name, value in self.metrics.items())})"
 
     def _describe_bars(self, symbol: str) -> dict[str, Any]:
-        bars = self.run.dataset.bars[symbol]
+        dataset, bars = self.run.dataset, self.run.dataset.bars[symbol]
         clocks = [stage.market.time for stage in (self.run.training, self.run.testing) if stage]
         used = min(int(clock[0]) for clock in clocks), max(int(clock[-1]) for clock in clocks) + 1
         digest = hashlib.sha256(pd.util.hash_pandas_object(bars.select_dtypes("number")).to_numpy().data)
+        findings = dataset.findings(symbol, self.run.testing.instruments[symbol].calendar, *used)
         return {
-            "file": self.run.dataset.files.get(symbol),
+            "file": dataset.files.get(symbol),
             "rows": len(bars),
             "sha256": digest.hexdigest(),
-            "findings": self.run.dataset.findings(
-                symbol, self.run.testing.instruments[symbol].calendar, *used
-            ),
+            "findings": findings,
         }
 
     def _candles(self) -> dict[str, Candles]:
         market, candles = self.run.testing.market, {}
         for number, symbol in enumerate(self.run.testing.symbols):
             rows, point = live_bars(market, number), self.run.testing.instruments[symbol].point
-            candles[symbol] = Candles(
-                market.time[rows], market.bars[number, :SPREAD].take(rows, axis=1), point
-            )
+            prices = market.bars[number, :SPREAD].take(rows, axis=1)
+            candles[symbol] = Candles(market.time[rows], prices, point)
         return candles
 
 
@@ -238,11 +245,7 @@ def _digest(candles: dict[str, Candles]) -> str:
     return digest.hexdigest()
 
 
-def _command(arguments: Sequence[str]) -> str:
-    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    return join(["python", "-m", "backtest", *arguments])
-
-
-def extent(stage: Stage) -> dict[str, Any]:
-    times = [bars.index[stage.first_row(symbol) :] for symbol, bars in stage.bars.items()]
-    return {**stage.first_and_last(), "bars": sum(map(len, times))}
+def extent(stage: Stage) -> Extent:
+    ends = stage.first_and_last()
+    count = sum(len(bars) - stage.first_row(symbol) for symbol, bars in stage.bars.items())
+    return Extent(first_bar=ends["first_bar"], last_bar=ends["last_bar"], bars=count)

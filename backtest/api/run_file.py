@@ -32,9 +32,8 @@ def read_run_file(path: Path, changes: Sequence[str] = (), data: Path | None = N
             setattr(strategy, name, found)
     source, _, name = job.strategy.rpartition(":")
     if source.endswith(".py"):  # as seen from the workspace, so that the run folder's settings can be run
-        job = job.model_copy(
-            update={"strategy": f"{Path(os.path.normpath(beside(folder, source))).as_posix()}:{name}"}
-        )
+        file = Path(os.path.normpath(beside(folder, source))).as_posix()
+        job = job.model_copy(update={"strategy": f"{file}:{name}"})
     return strategy, job
 
 

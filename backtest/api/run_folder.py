@@ -2,19 +2,20 @@
 
 import json
 import uuid
-from collections.abc import Mapping
 from contextlib import nullcontext
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 from filelock import FileLock
 
 from backtest.errors import InputError
 from backtest.folders import draft_folder, publish, safe_name
+from backtest.metrics.record import RunRecord
 from backtest.reports.html import SIGNATURE
-from backtest.reports.record import RunRecord
+from backtest.reports.wording import UNCHECKED
+from backtest.research.ruin import RUINOUS_DRAWDOWN
 
 FORMAT = 1
 _FILES = (
@@ -34,16 +35,6 @@ _FILES = (
 TEAR_SHEET = "tearsheet.html"  # only on request
 _LOCK = ".lock"
 _UNFINISHED = ".unfinished"  # marks files as ours while an earlier run's are being replaced
-
-
-class StoredRun(NamedTuple):
-    """What a comparison needs of a run."""
-
-    description: Mapping[str, Any]
-    metrics: dict[str, Any]
-    statistics: Mapping[str, Any]
-    luck: Mapping[str, Any]
-    daily: pd.DataFrame
 
 
 def new_run_folder(name: str) -> Path:
@@ -82,22 +73,23 @@ def write_run_folder(folder: Path, run: RunRecord) -> None:
     from backtest.reports.page import render_report  # matplotlib and Bokeh are slow to import
 
     check_destination(folder)
-    texts = {"metrics": run.metrics, "statistics": run.statistics, "luck": run.luck, "run": run.description}
+    luck = {"verdict": run.verdict, **run.evidence}
+    texts = {"metrics": run.metrics, "statistics": run.statistics, "luck": luck, "run": run.description}
     with draft_folder(folder if folder.exists() else folder.parent) as draft:
         (draft / "report.html").write_text(render_report(run), encoding="utf-8")
         for name, values in texts.items():
             (draft / f"{name}.json").write_text(json.dumps(values, indent=2), encoding="utf-8")
         for name in run.tables.keys() & {"trades", "trials"}:
             _as_text(run.tables[name]).to_csv(draft / f"{name}.csv", index=False)
-        for name in ("equity", "daily"):
-            run.tables[name].reset_index().to_parquet(draft / f"{name}.parquet", index=False)
+        for name, table in {"equity": run.tables["equity"], "daily": run.daily}.items():
+            table.reset_index().to_parquet(draft / f"{name}.parquet", index=False)
         for name in run.tables.keys() & {"orders", "deals", "predictions"}:
             run.tables[name].to_parquet(draft / f"{name}.parquet", index=False)
         if folder.exists() or not publish(draft, folder):
             _replace_files(folder, draft)
 
 
-def read_run_folder(folder: Path) -> StoredRun:
+def read_run_folder(folder: Path) -> RunRecord:
     def read(name: str) -> Any:
         return json.loads((folder / f"{name}.json").read_bytes())
 
@@ -108,12 +100,42 @@ def read_run_folder(folder: Path) -> StoredRun:
         if description.get("format") != FORMAT:
             raise InputError(f"its format is {description.get('format')}, and this version reads {FORMAT}")
         daily = pd.read_parquet(folder / "daily.parquet").set_index("date")
-        run = StoredRun(description, read("metrics"), read("statistics"), read("luck"), daily)
+        metrics, luck = read("metrics"), read("luck")
+        cautions = _upgrade(description, metrics, luck)
+        run = RunRecord(
+            description, metrics, read("statistics"), luck.pop("verdict"), luck, daily, cautions=cautions
+        )
         if (folder / "run.json").stat().st_mtime_ns != written:
             raise InputError("another run replaced it meanwhile")
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"The run in {folder} cannot be read ({error}). Run it again.") from None
     return run
+
+
+def _upgrade(description: dict[str, Any], metrics: dict[str, Any], luck: dict[str, Any]) -> list[str]:
+    """Fill in what the folders of release 0.1.0 lack. Returns the cautions that their verdicts need."""
+    cautions, profit, verdict = [], metrics["net_profit"], luck["verdict"]
+    if "causes" not in verdict and verdict["favourable"] and not description["settings"]["check"]:
+        cautions.append(UNCHECKED)
+    if 0 < profit < 2 * (luck.get("rollover_profit") or 0):
+        cautions.append(
+            "Most of the profit is from trades opened around 17:00 New York. Run it again for a verdict that "
+            "allows for the rollover."
+        )
+    short_of_money = profit < 0 and "no_money" in description["rejections"]
+    description.setdefault("ruined", short_of_money or metrics["max_drawdown"] >= RUINOUS_DRAWDOWN)
+    description.setdefault("planted", None)
+    description["settings"].setdefault("trust_data", False)
+    metrics.setdefault("positions", metrics["trades"])
+    verdict.setdefault("causes", [])
+    luck |= {
+        "replay_error": 0,
+        "rollover_cost": None,
+        "hidden_risk": {"size_grows_with_losses": False},
+    } | luck
+    for sweep in filter(None, [split["sweep"] for split in (description, *description["folds"])]):
+        sweep |= {"excluded": {}, "fixed_terms": {}, "without_loss_limit": False} | sweep
+    return cautions
 
 
 def _replace_files(folder: Path, draft: Path) -> None:
@@ -135,9 +157,8 @@ def _replace_files(folder: Path, draft: Path) -> None:
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
     """A spreadsheet would run a symbol or a setting that starts like a formula."""
     texts = table.select_dtypes(["str", "object"])
-    return table.assign(
-        **{str(name): column.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name, column in texts.items()}
-    )
+    quoted = {name: column.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name, column in texts.items()}
+    return table.assign(**quoted)
 
 
 def check_page(file: Path) -> None:

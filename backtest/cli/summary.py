@@ -6,9 +6,16 @@ from pathlib import Path
 
 from backtest.api.job import Job
 from backtest.api.result import Result
-from backtest.reports.figures import figures
-from backtest.reports.learning import model_sentences, planted_sentences
-from backtest.reports.wording import cautions, fold_rows, heading, periods, sweep_sentences
+from backtest.reports.labels import labelled_metrics
+from backtest.reports.wording import (
+    cautions,
+    fold_rows,
+    heading,
+    model_sentences,
+    periods,
+    planted_sentences,
+    sweep_sentences,
+)
 
 _WORDS = ("Run", "Verdict", "Trained", "Tested", "Chosen")  # the columns that are not numbers
 
@@ -27,27 +34,23 @@ def print_stand_in(symbols: list[str], job: Job) -> None:
 
 
 def print_summary(result: Result, folder: Path) -> None:
-    description, luck = result.description, result.luck()
-    rows = figures(result.metrics, description["settings"]["account"]["currency"])
+    description, run = result.description, result.record()
+    rows = labelled_metrics(result.metrics, description["settings"]["account"]["currency"])
     lines = [heading(description), *planted_sentences(description, result.metrics), *periods(description), ""]
     if description["sweep"]:
         lines += [*sweep_sentences(description["sweep"]), ""]
     if description["folds"]:
         lines += [*table_lines(fold_rows(description["folds"])), ""]
-    lines += [f"  {figure.label:<22}{figure.text:>16}" for figure in rows]
+    lines += [f"  {row.label:<22}{row.text:>16}" for row in rows]
     lines += ["", *model_sentences(description, result.metrics)]
-    lines += [f"Verdict: {luck['verdict']['title']}. {luck['verdict']['reason']}"]
-    lines += [*cautions(description, result.metrics, luck), f"Report: {folder / 'report.html'}"]
+    lines += [f"Verdict: {run.verdict['title']}. {run.verdict['reason']}"]
+    lines += [*cautions(run), f"Report: {folder / 'report.html'}"]
     print("\n".join(lines))
 
 
 def table_lines(rows: Sequence[Mapping[str, str]]) -> list[str]:
     """Under the rows' keys. Nothing is cut short or wrapped, so that the output can be searched."""
     table = [{label: label for label in rows[0]}, *rows]
-    forms = {
-        label: f"{'<' if label in _WORDS else '>'}{max(len(row[label]) for row in table)}"
-        for label in rows[0]
-    }
-    return [
-        "  " + "  ".join(format(row[label], form) for label, form in forms.items()).rstrip() for row in table
-    ]
+    widths = {label: max(len(row[label]) for row in table) for label in rows[0]}
+    forms = {label: f"{'<' if label in _WORDS else '>'}{width}" for label, width in widths.items()}
+    return ["  " + "  ".join(format(row[key], forms[key]) for key in forms).rstrip() for row in table]

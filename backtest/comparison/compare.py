@@ -7,12 +7,11 @@ from pathlib import Path
 from backtest.api.result import Result
 from backtest.api.run import Backtest, load_job_bars
 from backtest.api.run_file import read_run_file
-from backtest.api.run_folder import StoredRun, is_own_page, new_run_folder
+from backtest.api.run_folder import is_own_page, new_run_folder
 from backtest.comparison.metatrader_file import SUFFIXES
 from backtest.comparison.ranking import Comparison
-from backtest.comparison.runs import folder_entrant, metatrader_entrant, run_entrant
+from backtest.comparison.runs import ComparedRun, from_folder, from_metatrader, from_record
 from backtest.errors import InputError
-from backtest.reports.record import ComparedRun
 from backtest.reports.wording import strategy_name
 
 _RUN_FILES = (".yaml", ".yml")
@@ -33,7 +32,7 @@ def compare(
     # The pattern reports/* also finds the pages of earlier comparisons.
     sources = [one for one in sources if not (isinstance(one, Path) and is_own_page(one))]
     files = [one for one in sources if isinstance(one, Path) and one.suffix.lower() in _RUN_FILES]
-    entrants, skipped = [_entrant(source) for source in sources if source not in files], {}
+    compared, skipped = [_read(source) for source in sources if source not in files], {}
     if (changes or data) and not files:
         raise InputError("--set and --data change run files, and none of these is one.")
     results = {}
@@ -46,11 +45,11 @@ def compare(
             skipped[str(file)] = str(error)
             tell(f"Left out {file}: {error}")
     # Saved once all have run, so that each verdict counts the others among its variants.
-    entrants += [folder_entrant(file.stem, _save(results[file], file, changes, data)) for file in results]
-    if not entrants:
+    compared += [from_folder(file.stem, _save(results[file], file, changes, data)) for file in results]
+    if not compared:
         faults = "".join(f"\n{file}: {why}" for file, why in skipped.items())
         raise InputError(f"There is no run to compare.{faults}")
-    return Comparison(entrants, skipped)
+    return Comparison(compared, skipped)
 
 
 def _expand(run: Result | str | Path) -> Iterable[Result | Path]:
@@ -63,24 +62,21 @@ def _expand(run: Result | str | Path) -> Iterable[Result | Path]:
     raise InputError(f"There is no file or folder {run}.")
 
 
-def _entrant(source: Result | Path) -> ComparedRun:
+def _read(source: Result | Path) -> ComparedRun:
     if isinstance(source, Result):
-        run = StoredRun(source.description, source.metrics, source.statistics, source.luck(), source.daily)
-        return run_entrant(strategy_name(run.description["settings"]), run)
+        return from_record(strategy_name(source.description["settings"]), source.record())
     if source.is_dir():
-        return folder_entrant(source.resolve().name, source)
+        return from_folder(source.resolve().name, source)
     if source.with_name("run.json").exists() and source.name == "report.html":
-        return _entrant(source.parent)
+        return _read(source.parent)
     if source.suffix.lower() in SUFFIXES:
-        return metatrader_entrant(source)
+        return from_metatrader(source)
     raise InputError(
         f"{source} is not a run folder, a run file (.yaml) or a MetaTrader 5 report (.html, .xlsx)."
     )
 
 
 def _save(result: Result, file: Path, changes: Sequence[str], data: Path | None) -> Path:
-    options = [
-        *(["--data", str(data)] if data else []),
-        *(word for one in changes for word in ("--set", one)),
-    ]
+    options = ["--data", str(data)] if data else []
+    options += [word for change in changes for word in ("--set", change)]
     return result.save(new_run_folder(file.stem), ["run", str(file), *options])

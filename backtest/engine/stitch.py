@@ -8,6 +8,7 @@ from backtest.broker.advance import Curve
 from backtest.broker.book import EQUITY, EQUITY_LOW
 from backtest.broker.ledger import Ledger, Logs
 from backtest.broker.records import Kind
+from backtest.engine.drawdown import underwater
 from backtest.engine.stage import Stage
 
 
@@ -35,11 +36,8 @@ def stitch(parts: Sequence[tuple[Stage, Ledger]], whole: Stage) -> Ledger:
         order_count, deal_count = order_count + len(own_orders), deal_count + len(own_deals)
     marks, deposit = np.hstack([ledger.logs.marks for _, ledger in parts]), whole.terms.account.deposit
     day_ends = np.union1d(whole.day_ends[whole.day_ends > 0], [bar])
-    peaks = np.maximum.accumulate(np.append(deposit, marks[EQUITY, :-1]))
-    curve = Curve(
-        np.append(deposit, marks[EQUITY, day_ends - 1]),
-        float(np.clip(1 - (marks[EQUITY_LOW] / peaks).min(), 0, 1)),
-    )
+    deepest = float(underwater(marks[EQUITY], deposit, marks[EQUITY_LOW]).max())
+    curve = Curve(np.append(deposit, marks[EQUITY, day_ends - 1]), deepest)
     joined = (np.concatenate(records, dtype=records[0].dtype) for records in (orders, deals))
     stitched = Stitched(whole.market, Logs(next(joined), next(joined), marks, 0, bar), curve, whole.symbols)
     stitched.parts = parts

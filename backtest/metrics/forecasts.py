@@ -6,32 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data.clock import HOUR, MINUTE, day_ends, micros
+from backtest.data.clock import HOUR, MINUTE, micros
 from backtest.jit import Array
-from backtest.metrics.trading import sharpe_proxy
+from backtest.metrics.trading import next_rollovers, sharpe_proxy
 
 _HEADLINES = (
-    *(
-        "direction_accuracy",
-        "baseline_accuracy",
-        "ic",
-        "rank_ic",
-        "rank_ic_low",
-        "rank_ic_high",
-        "baseline_rank_ic",
-    ),
-    *(
-        "rank_ic_lead_low",
-        "rank_ic_lead_high",
-        "magnitude_mae",
-        "directional_return",
-        "forecast_sharpe_proxy",
-    ),
+    *("direction_accuracy", "baseline_accuracy", "ic", "rank_ic", "rank_ic_low", "rank_ic_high"),
+    *("baseline_rank_ic", "rank_ic_lead_low", "rank_ic_lead_high"),
+    *("magnitude_mae", "directional_return", "forecast_sharpe_proxy"),
 )
 _BINS = 10
 _BLOCK = 20  # horizons; forecasts and labels overlap within a block, and hardly at all between blocks
 _SHORTEST_BLOCK, _FEWEST_BLOCKS = 5, 10
-_ROLLOVER = (-HOUR, 90 * MINUTE)  # 16:00 to 18:30 New York
+_BEFORE, _AFTER = HOUR, 90 * MINUTE  # around the rollover: 16:00 to 18:30 New York
 
 
 class Forecast(NamedTuple):
@@ -61,12 +48,12 @@ def score_forecasts(
     moved, signed = moves != 0, np.sign(lean) * moves
     if not moved.any():
         return {"forecasts": {}}
-    right, clear = (lean > 0) == (moves > 0), ~_spans_rollover(times[rows], times[rows + horizon])
+    right = (lean > 0) == (moves > 0)
+    clear = times[rows + horizon] < next_rollovers(times[rows], _AFTER) - _BEFORE
     sizes = forecast.expected if forecast.magnitude is None else forecast.magnitude
     bins = _confidence_bins(np.abs(lean[moved]), right[moved], forecast.probability is not None)
-    errors = [
-        abs(one["stated"] - one["accuracy"]) * one["count"] for one in bins if one["stated"] is not None
-    ]
+    stated = [one for one in bins if one["stated"] is not None]
+    errors = [abs(one["stated"] - one["accuracy"]) * one["count"] for one in stated]
     off_rollover = _rank_ics(lean[clear], baseline[clear], moves[clear], horizon)
     figures = {
         "direction_accuracy": float(right[moved].mean()),
@@ -155,12 +142,6 @@ def correlations_across(scores: Array, moves: Array, ranked: bool) -> Array:
         ours, theirs = ours.rank(axis=1), theirs.rank(axis=1)
     with np.errstate(invalid="ignore", divide="ignore"):
         return ours.corrwith(theirs, axis=1).to_numpy()
-
-
-def _spans_rollover(starts: Array, ends: Array) -> Array:
-    rollovers = day_ends("fx", starts).ends
-    following = rollovers[np.searchsorted(rollovers + _ROLLOVER[1], starts, "right")]
-    return ends >= following + _ROLLOVER[0]
 
 
 def _confidence_bins(strength: Array, right: Array, stated: bool) -> list[dict[str, Any]]:

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from backtest.data.clock import DAY, MINUTE, Calendar, bar_length, micros
+from backtest.engine.drawdown import drawdowns
 from backtest.jit import Array
-from backtest.metrics.trading import day_closes, drawdowns
+from backtest.metrics.trading import day_closes
 
 Figures = dict[str, Any]
 _SUREST = 0.9974  # MetaTrader prints this for any Z-score from 3 up

@@ -7,6 +7,7 @@ import pandas as pd
 
 from backtest.broker.ledger import Ledger
 from backtest.data.clock import DAY, Calendar, day_ends
+from backtest.engine.drawdown import underwater
 from backtest.engine.stage import Stage
 from backtest.jit import Array
 
@@ -76,11 +77,12 @@ def day_closes(times: Array, calendar: Calendar) -> tuple[pd.DatetimeIndex, Arra
     return pd.to_datetime((ends[traded] - 1) // DAY * DAY, unit="us"), following[traded] - 1
 
 
-def drawdowns(equity: Array, deposit: float, lows: Array | None = None) -> tuple[Array, Array]:
-    """How far each low is under the highest equity before it, in money and as a share of that peak."""
-    peaks = np.maximum.accumulate(np.append(deposit, equity[:-1]))
-    falls = np.maximum(peaks - (equity if lows is None else lows), 0)
-    return falls, falls / peaks
+def next_rollovers(times: Array, lasting: int) -> Array:
+    """For each time, the first FX rollover that is not yet over, if each goes on for `lasting`."""
+    if not len(times):
+        return times
+    rollovers = day_ends("fx", np.array([times.min(), times.max()])).ends
+    return rollovers[rollovers.searchsorted(times - lasting, "right")]
 
 
 def growth(daily: pd.DataFrame, deposit: float, days_a_year: int) -> Metrics:
@@ -92,7 +94,7 @@ def growth(daily: pd.DataFrame, deposit: float, days_a_year: int) -> Metrics:
         "total_return": float(equity[-1]) / deposit - 1,
         "cagr": multiple ** (1 / years) - 1 if compounds else None,
         "volatility": float(returns.std(ddof=1)) * days_a_year**0.5 if len(returns) > 1 else None,
-        "daily_drawdown": min(float(drawdowns(equity, deposit)[1].max()), 1.0),
+        "daily_drawdown": float(underwater(equity, deposit).max()),
         "best_day": float(returns.max()),
         "worst_day": float(returns.min()),
     }

@@ -1,39 +1,51 @@
-"""The charts of a run's trading, and of several runs' together."""
+"""The charts of a run: its trading, its model and its sweep."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
-from backtest.metrics.trading import drawdowns
-from backtest.reports.drawing import BLUE, GREEN, GREY, INK, RED, SMALL, NotebookFigure, extreme_rows, styled
-from backtest.reports.record import Row
+from backtest.engine.drawdown import underwater
+from backtest.jit import Array
+from backtest.metrics.record import Description, SweepSummary
+from backtest.reports.drawing import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    RED,
+    SMALL,
+    NotebookFigure,
+    extreme_rows,
+    small_axes,
+    styled,
+    svg,
+)
+from backtest.reports.labels import label_of
 from backtest.reports.wording import heading
 
-_PALETTE = ("#1f5fbf", "#e07b00", "#15803d", "#c2362b", "#7c3aed", "#0891b2", "#be185d", "#854d0e", "#4b5563")
+_MOST_MAPS, _MOST_CELLS, _MOST_LABELS = 6, 25, 7
+_NEUTRAL = {"profit_factor": 1.0, "win_rate": 0.5, "direction_accuracy": 0.5}
 
 
-def colour_of(number: int) -> str:
-    return _PALETTE[number % len(_PALETTE)]
-
-
-@styled
-def equity_chart(equity: pd.DataFrame, description: Mapping[str, Any], size: tuple[float, float]) -> Figure:
+def equity_chart(equity: pd.DataFrame, description: Description, size: tuple[float, float]) -> Axes:
     account = description["settings"]["account"]
     times, closes = equity.index.tz_localize(None).to_numpy(), equity["equity"].to_numpy()
-    falls = -drawdowns(closes, account["deposit"], equity["equity_low"].to_numpy())[1].clip(max=1)
+    falls = -underwater(closes, account["deposit"], equity["equity_low"].to_numpy())
     # The last value before a weekend stands until the market opens.
     pauses = np.flatnonzero(np.diff(times) > (times[-1] - times[0]) / 1000)
-    figure, top, bottom = _over_time(size)
+    top, bottom = over_time(size)
     for name, colour, width in (("balance", GREY, 0.9), ("equity", BLUE, 1.2)):
         rows = np.union1d(extreme_rows(equity[name].to_numpy()), pauses)
-        top.step(
-            times[rows], equity[name].iloc[rows], colour, where="post", lw=width, label=name.capitalize()
-        )
+        values = equity[name].iloc[rows]
+        top.step(times[rows], values, colour, where="post", lw=width, label=name.capitalize())
     top.axhline(account["deposit"], color=INK, linewidth=0.8, linestyle="--")
     for fold in description["folds"][1:]:
         top.axvline(pd.Timestamp(fold["test"]["first_bar"]), color=INK, linewidth=0.8, linestyle=":")
@@ -42,63 +54,40 @@ def equity_chart(equity: pd.DataFrame, description: Mapping[str, Any], size: tup
     rows = np.union1d(extreme_rows(falls), pauses)
     bottom.fill_between(times[rows], falls[rows], step="post", color=RED, alpha=0.4, linewidth=0)
     bottom.set_ylim(min(1.05 * falls.min(), -1e-4), 0)
-    return figure
+    return top
 
 
 @styled
-def titled_equity_chart(equity: pd.DataFrame, description: Mapping[str, Any]) -> Figure:
-    figure = equity_chart(equity, description, (10, 5))
+def titled_equity_chart(equity: pd.DataFrame, description: Description) -> Figure:
+    figure = cast(Figure, equity_chart(equity, description, (10, 5)).figure)
     figure.suptitle(heading(description))
     return figure
 
 
-@styled
-def overlay_chart(standings: Mapping[int, Row], size: tuple[float, float]) -> Figure:
-    """`standings` are by their row in the table. A row's lines have ids that start with `run-` and that number."""
-    figure, top, bottom = _over_time(size)
-    for number, standing in standings.items():
-        dashes = "--" if standing.mismatch else "-"
-        for place, member in enumerate(standing.members):
-            gain = member.gain
-            days = gain.index.insert(0, gain.index[0] - pd.Timedelta(days=1))
-            falls = -drawdowns(1 + gain.to_numpy(), 1)[1].clip(max=1)
-            for name, axes, values in (("gain", top, gain), ("fall", bottom, falls)):
-                gid = f"run-{number}-{place}-{name}-{size[0]:.0f}"
-                axes.plot(days, np.append(0, values), dashes, color=colour_of(number), linewidth=1.3, gid=gid)
-    top.axhline(0, color=INK, linewidth=0.8)
-    top.set_ylabel("Return on deposit")
-    top.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-    return figure
-
-
-def _over_time(size: tuple[float, float]) -> tuple[Figure, Axes, Axes]:
-    figure = NotebookFigure(figsize=size)
-    top, bottom = figure.subplots(2, sharex=True, height_ratios=[3, 1])
+def over_time(size: tuple[float, float]) -> tuple[Axes, Axes]:
+    top, bottom = NotebookFigure(figsize=size).subplots(2, sharex=True, height_ratios=[3, 1])
     locator = dates.AutoDateLocator(minticks=3, maxticks=max(7, round(1.2 * size[0])))
     bottom.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
     bottom.yaxis.set_major_formatter(ticker.PercentFormatter(1))
     bottom.set_ylabel("Drawdown")
     top.margins(x=0)
     bottom.margins(x=0)
-    return figure, top, bottom
+    return top, bottom
 
 
-@styled
-def random_chart(profits: Sequence[float], own: float) -> Figure:
-    figure = Figure(figsize=SMALL)
-    axes = figure.add_subplot(xlabel="Net profit", ylabel="Random strategies")
+def random_chart(profits: Sequence[float], own: float) -> Axes:
+    axes = small_axes("Net profit", "Random strategies")
     counts, edges = np.histogram(profits, 30)
     axes.stairs(counts, edges, fill=True, color=GREY)
     axes.axvline(own, color=BLUE, linewidth=2, label="This run")
     axes.locator_params(nbins=5)
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
-    return figure
+    return axes
 
 
-@styled
-def spread_chart(spread: Mapping[str, Any]) -> Figure:
-    figure, curve = Figure(figsize=SMALL), pd.DataFrame(spread["curve"])
-    axes = figure.add_subplot(xlabel="Average spread, in points", ylabel="Net profit")
+def spread_chart(spread: Mapping[str, Any]) -> Axes:
+    curve = pd.DataFrame(spread["curve"])
+    axes = small_axes("Average spread, in points", "Net profit")
     axes.axhline(0, color=INK, linewidth=0.8)
     axes.plot(curve["points"], curve["profit"], ".-", color=GREY)
     own = curve[curve["multiple"] == int(spread["paid"])]
@@ -107,16 +96,118 @@ def spread_chart(spread: Mapping[str, Any]) -> Figure:
         axes.plot(spread["break_even_points"], 0, "D", color=RED, label="Break-even")
     axes.locator_params(nbins=5)
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
-    return figure
+    return axes
 
 
-@styled
-def excursion_chart(trades: pd.DataFrame, column: str) -> Figure:
-    figure, won = Figure(figsize=SMALL), trades["profit"] > 0
-    axes = figure.add_subplot(xlabel=column.upper(), ylabel="Net profit")
+def excursion_chart(trades: pd.DataFrame, column: str) -> Axes:
+    won = trades["profit"] > 0
+    axes = small_axes(column.upper(), "Net profit")
     axes.axhline(0, color=INK, linewidth=0.8)
     dots: dict[str, Any] = {"markersize": 3.5, "markeredgewidth": 0, "alpha": 0.55}
     for own, colour in ((trades[won], GREEN), (trades[~won], RED)):
         axes.plot(own[column], own["profit"], "o", color=colour, rasterized=len(trades) > 500, **dots)
     axes.locator_params(nbins=5)
-    return figure
+    return axes
+
+
+def model_charts(
+    model: Mapping[str, Any], diagnostics: Mapping[str, Any]
+) -> Iterator[tuple[str, str, Markup]]:
+    """Each with its title and caption."""
+    if model.get("history"):
+        for phase, epochs in pd.DataFrame(model["history"]).groupby("phase", sort=False):
+            caption = "Validation loss that rises while training loss falls is overfitting."
+            yield f"Learning curve: {phase}", caption, svg(_learning(epochs))
+    if diagnostics.get("confidence"):
+        bins = pd.DataFrame(diagnostics["confidence"]).astype(float).query("count > 0")
+        caption = "A useful model is right more often when it leans harder."
+        yield "Accuracy by confidence", caption, svg(_by_confidence(bins))
+        if "stated" in bins and bins["stated"].notna().any():
+            yield "Calibration", "Under the dashed line, it is overconfident.", svg(_calibration(bins))
+    for block, shares in enumerate(diagnostics.get("experts") or (), 1):
+        yield f"Expert use: block {block}", "The dashed line is even use.", svg(_experts(shares))
+    for block, mask in enumerate(diagnostics.get("mask") or (), 1):
+        caption = "How freely each channel, by row, attends to each other one."
+        yield f"Channel mask: block {block}", caption, svg(_mask(mask))
+
+
+def _learning(epochs: pd.DataFrame) -> Axes:
+    axes = small_axes("Epoch", "Loss")
+    for name, colour in (("train", GREY), ("validation", BLUE)):
+        losses = pd.to_numeric(epochs[name], errors="coerce")
+        axes.plot(epochs["epoch"], losses, ".-", color=colour, label=name.capitalize())
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+    axes.legend()
+    return axes
+
+
+def _by_confidence(bins: pd.DataFrame) -> Axes:
+    axes = small_axes("Strength of the forecast", "Accuracy")
+    axes.axhline(0.5, color=INK, linewidth=0.8, linestyle="--")
+    axes.plot(bins["strength"], bins["accuracy"], "o-", color=BLUE)
+    axes.locator_params(nbins=5)
+    axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    return axes
+
+
+def _calibration(bins: pd.DataFrame) -> Axes:
+    axes = small_axes("Stated chance of being right", "Accuracy")
+    axes.axline((0.5, 0.5), slope=1, color=INK, linewidth=0.8, linestyle="--")
+    axes.plot(bins["stated"], bins["accuracy"], "o-", color=BLUE)
+    axes.locator_params(nbins=5)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(ticker.PercentFormatter(1))
+    return axes
+
+
+def _experts(shares: Sequence[float]) -> Axes:
+    numbers = np.arange(1, len(shares) + 1)
+    axes = small_axes("Expert", "Share of use")
+    axes.set_xticks(numbers)
+    axes.bar(numbers, np.array(shares, float), color=BLUE)
+    axes.axhline(1 / len(shares), color=INK, linewidth=0.8, linestyle="--")
+    axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    return axes
+
+
+def _mask(mask: Sequence[Sequence[float]]) -> Axes:
+    axes = small_axes("Channel", "Channel")
+    axes.grid(visible=False)
+    axes.figure.colorbar(axes.imshow(np.array(mask, float), "Blues", vmin=0, vmax=1, interpolation="none"))
+    return axes
+
+
+def heat_maps(trials: pd.DataFrame, sweep: SweepSummary) -> Iterator[tuple[str, Markup]]:
+    """One for each pair of settings that varied. Ruined trials and those with too few trades leave no mark."""
+    varied = [name for name in sweep["axes"] if trials[name].map(repr).nunique() > 1]
+    for names in list(combinations(varied, 2 if varied[1:] else 1))[:_MOST_MAPS]:
+        yield " and ".join(names), svg(_heat_map(trials, sweep, names))
+
+
+def _heat_map(trials: pd.DataFrame, sweep: SweepSummary, names: tuple[str, ...]) -> Axes:
+    objective, winner, is_pair = sweep["objective"], sweep["winner_row"], len(names) == 2
+    columns, across = _cells(trials[names[0]])
+    rows, upwards = _cells(trials[names[1]]) if is_pair else (np.zeros(len(trials), int), [""])
+    counted = trials["excluded"].isna() | (trials["excluded"] == "other terms")
+    means = pd.to_numeric(trials[objective]).where(counted).groupby([rows, columns]).mean().unstack()
+    means = means.reindex(index=range(len(upwards)), columns=range(len(across)))
+    axes = Figure(figsize=(SMALL[0], 3.4 if is_pair else 1.8)).add_subplot()
+    norm = CenteredNorm(_NEUTRAL.get(objective, 0))
+    picture = axes.imshow(means, "RdBu", norm, aspect="auto", origin="lower", interpolation="nearest")
+    axes.plot(columns[winner], rows[winner], "*", color="gold", markeredgecolor="black", markersize=13)
+    for axis, labels in ((axes.xaxis, across), (axes.yaxis, upwards)):
+        ticks = range(0, len(labels), -(-len(labels) // _MOST_LABELS))
+        axis.set_ticks(ticks, [labels[tick] for tick in ticks])
+    axes.set(xlabel=names[0], ylabel=names[1] if is_pair else "")
+    axes.grid(False)
+    axes.figure.colorbar(picture, label=label_of(objective))
+    return axes
+
+
+def _cells(axis: pd.Series) -> tuple[Array, list[str]]:
+    """Each trial's cell along an axis, and the first value in each cell."""
+    numeric = pd.api.types.is_numeric_dtype(axis) and not axis.hasnans
+    codes, values = pd.factorize(axis if numeric else axis.map(str), sort=numeric)
+    size = -(-len(values) // _MOST_CELLS) if numeric else 1
+    labels = [f"{value:.4g}" if isinstance(value, float) else str(value)[:14] for value in values[::size]]
+    return codes // size, labels

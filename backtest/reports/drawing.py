@@ -3,17 +3,16 @@
 import io
 import uuid
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any, cast
 
 import numpy as np
 from markupsafe import Markup
 from matplotlib import rc_context, style
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from backtest.jit import Array
 
-P = ParamSpec("P")
 INK, GRID, BLUE, GREEN, RED, GREY = "#4b5563", "#e5e7eb", "#1f5fbf", "#15803d", "#c2362b", "#9ca3af"
 SMALL, WIDE = (4.4, 2.7), (11.5, 3.9)  # inches; a small chart is legible on a phone
 _STYLE: dict[Any, Any] = {
@@ -45,26 +44,22 @@ class NotebookFigure(Figure):
         return picture.getvalue()
 
 
-def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
-    @wraps(draw)
-    def draw_styled(*args: P.args, **kwargs: P.kwargs) -> Figure:
-        with style.context(_STYLE, after_reset=True):
-            return draw(*args, **kwargs)
-
-    return draw_styled
+styled = style.context(_STYLE, after_reset=True)  # decorates whatever draws a page's charts
 
 
-def svg(figure: Figure) -> Markup:
-    """To put in a page. The salt keeps its ids apart from those of the page's other charts."""
-    text = io.StringIO()
-    with rc_context(_STYLE | {"svg.fonttype": "none", "svg.hashsalt": uuid.uuid4().hex}):
-        figure.savefig(
-            text, format="svg", dpi=150, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        )
+def small_axes(xlabel: str, ylabel: str) -> Axes:
+    return Figure(figsize=SMALL).add_subplot(xlabel=xlabel, ylabel=ylabel)
+
+
+def svg(axes: Axes) -> Markup:
+    """Their whole figure, to put in a page. The salt keeps its ids apart from those of the other charts."""
+    text, metadata = io.StringIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": uuid.uuid4().hex}):
+        cast(Figure, axes.figure).savefig(text, format="svg", dpi=150, metadata=metadata)
     return Markup(text.getvalue()[text.getvalue().index("<svg") :])
 
 
-def wide_and_narrow(draw: Callable[[tuple[float, float]], Figure]) -> Markup:
+def wide_and_narrow(draw: Callable[[tuple[float, float]], Axes]) -> Markup:
     """A chart in two shapes, of which the page shows the one that fits."""
     both = Markup('<div class="when-wide">{}</div><div class="when-narrow">{}</div>')
     return both.format(svg(draw(WIDE)), svg(draw((SMALL[0], 3.6))))

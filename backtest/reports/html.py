@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from backtest.reports import figures, wording
+from backtest.reports import labels, wording
 
 SIGNATURE = '<meta name="generator" content="neural-backtest">'  # marks a page as ours to replace
 _TEMPLATES = jinja2.Environment(
@@ -20,9 +20,9 @@ _TEMPLATES.policies["json.dumps_kwargs"] = {}  # Bokeh needs its keys in order, 
 _TEMPLATES.globals["signature"] = Markup(SIGNATURE)
 _TEMPLATES.tests["contains"] = operator.contains
 _TEMPLATES.filters |= {
-    "show": lambda value, form: figures.fill_in(f"{{:{form}}}", value),
-    "figure": figures.text_of,
-    "label": figures.label_of,
+    "show": lambda value, form: labels.fill_in(f"{{:{form}}}", value),
+    "figure": labels.text_of,
+    "label": labels.label_of,
     "dates": wording.dates,
     "symbols": wording.some_symbols,
 }

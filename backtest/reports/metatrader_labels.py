@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from backtest.reports.figures import fill_in
+from backtest.reports.labels import fill_in
 
 
 def _drawdowns(kind: str) -> dict[str, str]:

@@ -6,36 +6,35 @@ from typing import Any
 
 import yaml
 
+from backtest.metrics.record import Description, RunRecord
 from backtest.reports import charts, wording
 from backtest.reports.breakdowns import breakdowns, costs, rejections
-from backtest.reports.drawing import svg, wide_and_narrow
-from backtest.reports.figures import FORECAST_NAMES, figures
+from backtest.reports.drawing import styled, svg, wide_and_narrow
 from backtest.reports.html import render
-from backtest.reports.learning import model_sentences, planted_sentences
+from backtest.reports.labels import FORECAST_NAMES, labelled_metrics
 from backtest.reports.metatrader_labels import labelled
-from backtest.reports.model_charts import model_charts
-from backtest.reports.record import RunRecord
-from backtest.reports.sweep_charts import heat_maps
 from backtest.reports.trade_chart import LISTED_TRADES, bokeh_script, chart_data
 
 _CHARTED_MODELS, _LISTED_TRIALS = 3, 15
+_TRIAL_METRICS = ("net_profit", "trades", "profit_factor", "max_drawdown")
 
 
+@styled
 def render_report(run: RunRecord) -> str:
     description, trades, settings = run.description, run.tables["trades"], run.description["settings"]
-    shown = figures(run.metrics, settings["account"]["currency"])
+    shown = labelled_metrics(run.metrics, settings["account"]["currency"])
     return render(
         "report",
         run=run,
         heading=wording.heading(description),
         periods=wording.periods(description),
-        cautions=wording.cautions(description, run.metrics, run.luck),
-        planted=planted_sentences(description, run.metrics),
-        learned=model_sentences(description, run.metrics),
+        cautions=wording.cautions(run),
+        planted=wording.planted_sentences(description, run.metrics),
+        learned=wording.model_sentences(description, run.metrics),
         folds=wording.fold_rows(description["folds"]),
-        headline=[figure for figure in shown if figure.name not in FORECAST_NAMES],
-        forecasts=[figure for figure in shown if figure.name in FORECAST_NAMES],
-        growth=figures(run.statistics["growth"]),
+        headline=[metric for metric in shown if metric.name not in FORECAST_NAMES],
+        forecasts=[metric for metric in shown if metric.name in FORECAST_NAMES],
+        growth=labelled_metrics(run.statistics["growth"]),
         metatrader=labelled(run.statistics["metatrader"]),
         charts=_charts(run),
         chart_data=chart_data(run.candles, trades, run.tables["deals"]),
@@ -52,18 +51,13 @@ def render_report(run: RunRecord) -> str:
     )
 
 
-def _charts(run: RunRecord) -> dict[str, str]:
-    drawn: dict[str, str] = {
-        "equity": wide_and_narrow(partial(charts.equity_chart, run.tables["equity"], run.description))
-    }
+def _charts(run: RunRecord) -> Mapping[str, str]:
+    drawn = {"equity": wide_and_narrow(partial(charts.equity_chart, run.tables["equity"], run.description))}
     if run.metrics["trades"]:
-        drawn |= {
-            "random": svg(
-                charts.random_chart(run.luck["random_entries"]["profits"], run.metrics["net_profit"])
-            ),
-            "spread": svg(charts.spread_chart(run.luck["spread"])),
-            **{name: svg(charts.excursion_chart(run.tables["trades"], name)) for name in ("mfe", "mae")},
-        }
+        profits = run.evidence["random_entries"]["profits"]
+        drawn["random"] = svg(charts.random_chart(profits, run.metrics["net_profit"]))
+        drawn["spread"] = svg(charts.spread_chart(run.evidence["spread"]))
+        drawn |= {name: svg(charts.excursion_chart(run.tables["trades"], name)) for name in ("mfe", "mae")}
     return drawn
 
 
@@ -74,18 +68,16 @@ def _sweep(run: RunRecord) -> dict[str, Any]:
     best = trials[trials["excluded"].isna()].sort_values(objective, ascending=False).head(_LISTED_TRIALS)
     return {
         "sweep_sentences": wording.sweep_sentences(sweep),
-        "heat_maps": list(heat_maps(trials, sweep)),
-        "trial_figures": list(
-            dict.fromkeys([objective, "net_profit", "trades", "profit_factor", "max_drawdown"])
-        ),
+        "heat_maps": list(charts.heat_maps(trials, sweep)),
+        "trial_figures": list(dict.fromkeys([objective, *_TRIAL_METRICS])),
         "best_trials": best.astype(object).where(best.notna(), None).to_dict("records"),
     }
 
 
-def _models(description: Mapping[str, Any]) -> dict[str, Any]:
+def _models(description: Description) -> dict[str, Any]:
     """Every symbol's figures, and the first few symbols' charts. Of a walk-forward, the last fold's."""
     source = description["folds"][-1] if description["folds"] and not description["models"] else description
-    models, diagnostics = source.get("models", {}), source.get("diagnostics", {})
+    models, diagnostics = source["models"], source["diagnostics"]
     symbols = list(models | diagnostics)
     forecasts = {symbol: own["forecasts"] for symbol, own in diagnostics.items() if own.get("forecasts")}
     return {
@@ -93,10 +85,10 @@ def _models(description: Mapping[str, Any]) -> dict[str, Any]:
         "symbols": symbols,
         "forecasts": forecasts,
         "names": [name for name in FORECAST_NAMES if any(name in own for own in forecasts.values())],
-        "figures": figures(next(iter(forecasts.values()), {})),
+        "figures": labelled_metrics(next(iter(forecasts.values()), {})),
         "validations": {symbol: own for symbol, own in models.items() if own.get("validation")},
         "charts": {
-            symbol: list(model_charts(models.get(symbol, {}), diagnostics.get(symbol, {})))
+            symbol: list(charts.model_charts(models.get(symbol, {}), diagnostics.get(symbol, {})))
             for symbol in symbols[:_CHARTED_MODELS]
         },
     }

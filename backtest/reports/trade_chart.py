@@ -18,23 +18,13 @@ from bokeh.plotting import figure
 from bokeh.resources import Resources
 
 from backtest.data.clock import SECOND, bar_length, micros, timeframe_name
+from backtest.metrics.record import Candles
 from backtest.reports.drawing import GREEN, GRID, INK, RED
-from backtest.reports.record import Candles
 
 LISTED_TRADES = 50_000
 _MOST_BYTES = 4_200_000  # of packed bars; beyond it, neighbours are merged
 _MOST_BARS = 2_000_000
-_TRADE_COLUMNS = (
-    "symbol",
-    "side",
-    "lots",
-    "entry_price",
-    "exit_price",
-    "exit_reason",
-    "profit",
-    "mfe",
-    "mae",
-)
+_COLUMNS = ("symbol", "side", "lots", "entry_price", "exit_price", "exit_reason", "profit", "mfe", "mae")
 
 
 @cache
@@ -48,12 +38,8 @@ def chart_data(candles: Mapping[str, Candles], trades: pd.DataFrame, deals: pd.D
         symbols = [{"name": name, **_pack_bars(merge_bars(own, merged))} for name, own in candles.items()]
         size = sum(len(symbol["bars"]) for symbol in symbols)
         if size <= _MOST_BYTES:
-            return {
-                "plot": _plot(),
-                "symbols": symbols,
-                "merged": merged,
-                "trades": _pack_trades(trades, deals),
-            }
+            packed = _pack_trades(trades, deals)
+            return {"plot": _plot(), "symbols": symbols, "merged": merged, "trades": packed}
         merged *= -(-size // _MOST_BYTES)
 
 
@@ -63,28 +49,16 @@ def merge_bars(candles: Candles, count: int) -> Candles:
         return candles
     (opens, highs, lows, closes), starts = candles.prices, np.arange(0, len(candles.times), count)
     ends = np.minimum(starts + count, len(closes)) - 1
-    prices = [
-        opens[starts],
-        np.maximum.reduceat(highs, starts),
-        np.minimum.reduceat(lows, starts),
-        closes[ends],
-    ]
-    return Candles(candles.times[starts], np.array(prices), candles.point)
+    highs, lows = np.maximum.reduceat(highs, starts), np.minimum.reduceat(lows, starts)
+    return Candles(candles.times[starts], np.array([opens[starts], highs, lows, closes[ends]]), candles.point)
 
 
 def _pack_bars(candles: Candles) -> dict[str, Any]:
     """Small differences, with the sign in the lowest bit and like bytes together, take about 3 bytes a bar."""
     (opens, highs, lows, closes), seconds = candles.prices, candles.times // SECOND
-    steps = np.array(
-        [
-            np.diff(seconds, prepend=seconds[0]),
-            opens - np.append(0, closes[:-1]),
-            closes - opens,
-            highs - np.maximum(opens, closes),
-            np.minimum(opens, closes) - lows,
-        ],
-        np.int32,
-    )
+    pauses, gaps = np.diff(seconds, prepend=seconds[0]), opens - np.append(0, closes[:-1])
+    wicks = highs - np.maximum(opens, closes), np.minimum(opens, closes) - lows
+    steps = np.array([pauses, gaps, closes - opens, *wicks], np.int32)
     planes = ((steps << 1) ^ (steps >> 31)).astype("<i4").view(np.uint8).reshape(-1, 4).T
     digits = len(f"{candles.point:.10f}".rstrip("0").partition(".")[2])
     bars = _deflate(planes.tobytes(), zlib.Z_RLE)
@@ -95,12 +69,9 @@ def _pack_bars(candles: Candles) -> dict[str, Any]:
 
 def _pack_trades(trades: pd.DataFrame, deals: pd.DataFrame) -> str:
     listed = trades.head(LISTED_TRADES)
-    columns = {name: listed[name] for name in _TRADE_COLUMNS}
-    ends = {
-        "entry": deals.iloc[listed["ticket"]],
-        "exit": deals[deals["direction"] == "out"].head(len(listed)),
-    }
-    for end, own in ends.items():
+    columns = {name: listed[name] for name in _COLUMNS}
+    exits = deals[deals["direction"] == "out"].head(len(listed))
+    for end, own in {"entry": deals.iloc[listed["ticket"]], "exit": exits}.items():
         columns[f"{end}_time"] = micros(pd.DatetimeIndex(own["time"])) // SECOND
         columns |= {f"{end}_{level}": own[level].fillna(0) for level in ("sl", "tp")}
     columns["costs"] = (listed[["spread", "slippage", "commission"]].sum(axis=1) - listed["swap"]).round(2)
@@ -128,11 +99,9 @@ def _plot() -> Any:
     trades = _source("trades", *segment, "colour", "width", "marker", "text")
     plot.segment(*segment, color="colour", width="width", source=trades)
     marks = {"fill_color": "colour", "line_color": "white", "source": trades}
-    ends = [
-        plot.scatter("x1", "y1", size=9, **marks),
-        plot.scatter("x0", "y0", size=14, marker="marker", **marks),
-    ]
-    plot.add_tools(HoverTool(renderers=ends, tooltips="@text", attachment="above"))
+    exits = plot.scatter("x1", "y1", size=9, **marks)
+    entries = plot.scatter("x0", "y0", size=14, marker="marker", **marks)
+    plot.add_tools(HoverTool(renderers=[exits, entries], tooltips="@text", attachment="above"))
     plot.add_tools(HoverTool(renderers=[bodies], tooltips="@text", attachment="below"))
     plot.xaxis.formatter = CustomJSTickFormatter(code="return window.barLabel?.(tick) ?? ''")
     plot.xaxis.ticker.update(min_interval=1, num_minor_ticks=0)

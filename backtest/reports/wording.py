@@ -1,13 +1,23 @@
 """A run in words, for the page and the terminal alike."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from backtest.reports.figures import label_of, text_of
+from backtest.metrics.record import Description, Extent, Fold, RunRecord, Split, SweepSummary
+from backtest.reports.labels import label_of, text_of
 
 SIMULATED = "SYNTH is a simulated market. This result says nothing about a real one."
+UNCHECKED = "The look-ahead check was off."
 _FOLD_FIGURES = ("net_profit", "trades", "profit_factor", "sharpe", "max_drawdown", "direction_accuracy")
 _THIN_MARGIN = 1.5  # times the spread
+_HARDLY_ANY = 0.02  # as a share of the forecasts
+_HELD_BACK = {
+    "no_features": "had no whole window of features",
+    "threshold": "fell short of the threshold",
+    "veto": "were vetoed by the direction model",
+    "too_small": "had too small a size or target",
+}
 
 
 def strategy_name(settings: Mapping[str, Any]) -> str:
@@ -19,55 +29,47 @@ def some_symbols(symbols: Sequence[str]) -> str:
     return ", ".join(symbols) if len(symbols) <= 6 else f"{len(symbols)} symbols"
 
 
-def heading(description: Mapping[str, Any]) -> str:
+def heading(description: Description) -> str:
     settings = description["settings"]
     traded = f"{some_symbols(settings['data']['symbols'])} {settings['data']['timeframe']}"
     return f"{strategy_name(settings)} on {traded}{' (simulated bars)' if description['synthetic'] else ''}"
 
 
-def dates(span: Mapping[str, Any] | None) -> str:
+def dates(span: Extent | None) -> str:
     return f"{span['first_bar'][:10]} to {span['last_bar'][:10]}" if span else "none"
 
 
-def periods(description: Mapping[str, Any]) -> list[str]:
+def periods(description: Description) -> list[str]:
     folds = description["folds"]
     spans = (("Trained", None if folds else description["train"]), ("Tested", description["test"]))
     lines = [f"{verb} on {span['bars']:,} bars, {dates(span)}" for verb, span in spans if span]
     return [*lines, f"Walk-forward in {len(folds)} folds"] if folds else lines
 
 
-def fold_rows(folds: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
+def fold_rows(folds: Sequence[Fold]) -> list[dict[str, str]]:
     names = [name for name in _FOLD_FIGURES if any(name in fold["metrics"] for fold in folds)]
     return [
         {"Fold": str(fold["fold"]), "Trained": dates(fold["train"]), "Tested": dates(fold["test"])}
         | {label_of(name): text_of(fold["metrics"].get(name), name) for name in names}
-        | ({"Chosen": _settings(fold["sweep"]["winner"])} if fold.get("sweep") else {})
+        | ({"Chosen": _settings(fold["sweep"]["winner"])} if fold["sweep"] else {})
         for fold in folds
     ]
 
 
-def sweep_sentences(sweep: Mapping[str, Any]) -> list[str]:
-    objective, near, overfitting = (
-        sweep["objective"],
-        sweep["neighbourhood"],
-        sweep["overfitting_probability"],
-    )
+def sweep_sentences(sweep: SweepSummary) -> list[str]:
+    objective, near = sweep["objective"], sweep["neighbourhood"]
     failed = f", {sweep['failed']:,} of which failed" if sweep["failed"] else ""
     sentences = [
         f"The winner is {_settings(sweep['winner'])}, with {label_of(objective)} "
         f"{text_of(sweep['metrics'][objective], objective)} on {dates(sweep['chosen_on'])}. It is the best of "
         f"{sweep['trials']:,} trials{failed}, and the only one that saw the test period."
     ]
-    if barred := {why: count for why, count in sweep["excluded"].items() if why != "failed"}:
-        sentences.append(
-            f"Could not win: {', '.join(f'{why} ({count:,})' for why, count in barred.items())}."
-        )
+    if barred := [f"{why} ({count:,})" for why, count in sweep["excluded"].items() if why != "failed"]:
+        sentences.append(f"Could not win: {', '.join(barred)}.")
     if sweep["without_loss_limit"]:
         sentences.append("No trial could win within `rules.total_loss`, so they were judged without it.")
-    if sweep["fixed_terms"]:
-        sentences.append(
-            f"Terms are not chosen by profit, so the winner is the best with {_settings(sweep['fixed_terms'])}."
-        )
+    if terms := _settings(sweep["fixed_terms"]):
+        sentences.append(f"Terms are not chosen by profit, so the winner is the best with {terms}.")
     if near:
         sentences.append(
             f"Of its {near['trials']} nearest neighbours, {near['profitable']:.0%} made a profit there. Their "
@@ -79,7 +81,7 @@ def sweep_sentences(sweep: Mapping[str, Any]) -> list[str]:
             f"Allowing for the number of trials, the confidence that its Sharpe ratio there was above zero is "
             f"{sweep['deflated_sharpe']:.0%} (deflated Sharpe)."
         )
-    if overfitting is not None:
+    if (overfitting := sweep["overfitting_probability"]) is not None:
         sentences.append(
             f"The probability of overfitting is {overfitting:.0%}; choosing at random gives 50%. A low value alone is "
             "no sign of an edge: with costs, the setting that trades least ranks well even on a random walk."
@@ -88,52 +90,108 @@ def sweep_sentences(sweep: Mapping[str, Any]) -> list[str]:
 
 
 def _settings(values: Mapping[str, Any]) -> str:
-    return ", ".join(
-        f"{name} {f'{value:.6g}' if isinstance(value, float) else value}" for name, value in values.items()
-    )
+    texts = {name: f"{value:.6g}" if isinstance(value, float) else value for name, value in values.items()}
+    return ", ".join(f"{name} {text}" for name, text in texts.items())
 
 
-def cautions(
-    description: Mapping[str, Any], metrics: Mapping[str, Any], luck: Mapping[str, Any]
-) -> list[str]:
+def cautions(run: RunRecord) -> list[str]:
     """What a reader must know before believing the figures."""
-    settings, spread = description["settings"], luck["spread"] or {}
+    description, metrics, evidence = run.description, run.metrics, run.evidence
+    settings, spread = description["settings"], evidence["spread"] or {}
     margin = spread.get("break_even_multiple") or 0
-    findings = sum(len(bars.get("findings", ())) for bars in description["data"].values())
+    findings = sum(len(bars["findings"]) for bars in description["data"].values())
     reasons = ", ".join(reason.replace("_", " ") for reason in description["rejections"])
-    rejected, ambiguous = metrics["rejected_orders"], metrics["ambiguous_trades"]
+    rejected, ambiguous, fills = metrics["rejected_orders"], metrics["ambiguous_trades"], settings["fills"]
     wiped_out = metrics["net_profit"] <= -settings["account"]["deposit"]
-    # The first release's folders lack these, and only they have `rollover_profit`.
-    replay_error, risk = luck.get("replay_error", 0), luck.get("hidden_risk", {})
-    rollover_cost = luck.get("rollover_cost") or ""
-    causes = " ".join(luck["verdict"].get("causes", ()))
-    checked_later = "causes" in luck["verdict"] and luck["verdict"]["favourable"]
+    ruined, backwards = description["ruined"] and not wiped_out, description["test_precedes_training"]
+    missed, thin = evidence["replay_error"], spread.get("paid") and 1 < margin < _THIN_MARGIN
+    grows = evidence["hidden_risk"]["size_grows_with_losses"]
     notes = {
         SIMULATED: description["synthetic"],
-        "The test period precedes the training period, so the model knew its future.": description[
-            "test_precedes_training"
-        ],
-        "The look-ahead check was off.": not settings["check"] and not checked_later,
-        "The data is trusted, so it was not screened for leaks.": settings.get("trust_data"),
+        "The test period precedes the training period, so the model knew its future.": backwards,
+        # A verdict is favourable only after the check.
+        UNCHECKED: not settings["check"] and not run.verdict["favourable"],
+        "The data is trusted, so it was not screened for leaks.": settings["trust_data"],
         "Its size grows with losses, as in a grid or a martingale. One long losing run can take the account.": (
-            risk.get("size_grows_with_losses") and "size grows" not in causes
+            grows and "size grows" not in " ".join(run.verdict["causes"])
         ),
-        f"A replay of its orders misses its profit by {replay_error:+,.2f}, so the figures for other spreads "
-        "and fills are rough.": abs(replay_error) > 0.01 * abs(metrics["net_profit"]),
+        f"A replay of its orders misses its profit by {missed:+,.2f}, so the figures for other spreads "
+        "and fills are rough.": abs(missed) > 0.01 * abs(metrics["net_profit"]),
         "The account lost all its money.": wiped_out,
-        "The account was ruined or reached its loss limit, which flatters its Sharpe ratio.": not wiped_out
-        and description.get("ruined"),
+        "The account was ruined or reached its loss limit, which flatters its Sharpe ratio.": ruined,
         f"Positions closed for lack of margin: {description['stop_outs']:,}.": description["stop_outs"],
         "No spread was paid, which no broker offers.": spread and not spread["paid"],
-        f"A spread {margin - 1:.0%} wider would take all the profit.": spread.get("paid")
-        and 1 < margin < _THIN_MARGIN,
-        rollover_cost: rollover_cost,
-        "Most of the profit is from trades opened around 17:00 New York. Run it again for a verdict that "
-        "allows for the rollover.": 0 < metrics["net_profit"] < 2 * (luck.get("rollover_profit") or 0),
+        f"A spread {margin - 1:.0%} wider would take all the profit.": thin,
+        evidence["rollover_cost"]: evidence["rollover_cost"],
         f"Rejected orders: {rejected:,} ({reasons}).": rejected,
-        f"Trades whose outcome depends on the path inside a bar: {ambiguous:,} (fills: {settings['fills']}).": (
-            ambiguous
-        ),
+        f"Trades whose outcome depends on the path inside a bar: {ambiguous:,} (fills: {fills}).": ambiguous,
         f"Holes and repairs in the bars: {findings:,}, listed in the report under Orders and data.": findings,
     }
-    return [note for note, applies in notes.items() if applies]
+    return [*(note for note, applies in notes.items() if applies), *run.cautions]
+
+
+def model_sentences(description: Description, metrics: Mapping[str, Any]) -> list[str]:
+    splits: list[Split] = [*description["folds"]] or [description]
+    symbols = [own for split in splits for own in split["diagnostics"].values()]
+    wishes: Counter[str] = sum((Counter(own.get("wishes", {})) for own in symbols), Counter())
+    beat_cost = [own["forecasts"]["beat_cost"] for own in symbols if "beat_cost" in own.get("forecasts", {})]
+    sentences = [
+        metrics.get("rank_ic") is not None and _skill(metrics),
+        wishes and _wishes(wishes, metrics),
+        wishes and beat_cost and _cost(sum(beat_cost) / len(beat_cost), wishes),
+    ]
+    return [sentence for sentence in sentences if isinstance(sentence, str)]
+
+
+def _skill(metrics: Mapping[str, Any]) -> str:
+    low, baseline = metrics.get("rank_ic_low"), metrics.get("baseline_rank_ic")
+    lead_low, lead_high = metrics.get("rank_ic_lead_low"), metrics.get("rank_ic_lead_high")
+    if low is None:
+        finding = "The test is too short to tell whether the model learned anything"
+    elif low <= 0:
+        finding = "The model learned nothing that this test can tell from chance"
+    elif lead_low is None or lead_high is None:
+        finding = "The model learned something"
+    elif lead_low > 0:
+        finding = "The model beat the linear baseline"
+    elif lead_high < 0:
+        finding = "The model learned less than the linear baseline"
+    else:
+        finding = "The model matched the linear baseline"
+    interval = "" if low is None else f" (95% interval {low:.3f} to {metrics['rank_ic_high']:.3f})"
+    beside = "" if baseline is None else f", against the baseline's {baseline:.3f}"
+    return f"{finding}: its rank IC is {metrics['rank_ic']:.3f}{interval}{beside}."
+
+
+def _wishes(wishes: Counter[str], metrics: Mapping[str, Any]) -> str:
+    counts = [f"{wishes['wanted']:,} wanted a trade"]
+    counts += [f"{wishes[why]:,} {words}" for why, words in _HELD_BACK.items() if wishes[why]]
+    opened, rejected = metrics["positions"], metrics["rejected_orders"]
+    outcomes = [f"{opened:,} opened a position", *([f"{rejected:,} were rejected"] if rejected else [])]
+    outcomes += ["the rest found one open"] if opened and wishes["wanted"] > opened + rejected else []
+    what_followed = f" Of those that wanted one, {_listed(outcomes)}." if wishes["wanted"] else ""
+    return f"Of {wishes['bars']:,} bars, {_listed(counts)}.{what_followed}"
+
+
+def _cost(beaten: float, wishes: Counter[str]) -> str | None:
+    anyway = ", so it traded its most confident bars all the same" if wishes["wanted"] else ""
+    if not beaten:
+        return f"No forecast was as large as the cost of a trade{anyway}."
+    if beaten < min(_HARDLY_ANY, wishes["wanted"] / wishes["bars"] / 2):
+        return f"Only {beaten:.2%} of forecasts were as large as the cost of a trade{anyway}."
+    return None
+
+
+def _listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def planted_sentences(description: Description, metrics: Mapping[str, Any]) -> list[str]:
+    if not (planted := description["planted"]):
+        return []
+    drift = f"{'with' if planted['edge'] > 0 else 'against'} its last {planted['edge_bars']} minutes"
+    sentences = [f"These bars are simulated, with a planted edge: the price drifts {drift}."]
+    if (profit := planted["rule_profit"]) is not None:
+        share = f", and this run earned {metrics['net_profit'] / profit:.0%} of that" if profit > 0 else ""
+        sentences.append(f"A rule that knows the edge makes {profit:+,.2f} after costs{share}.")
+    return sentences

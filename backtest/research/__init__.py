@@ -1,1 +1,1 @@
-"""Whether a result can be believed: folds, baselines and significance."""
+"""Whether a result can be believed: baselines, significance, and causes other than skill."""

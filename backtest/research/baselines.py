@@ -1,4 +1,4 @@
-"""What the same market gave to those who knew nothing."""
+"""What the same market gave to those who knew nothing, and to a rule that knows SYNTH's edge."""
 
 from typing import Any
 
@@ -7,9 +7,13 @@ import numpy as np
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import CLOSE, OPEN
 from backtest.broker.records import Reason
+from backtest.data.clock import MINUTE
+from backtest.data.synth import SYMBOL, Synth
+from backtest.engine.drawdown import underwater
+from backtest.engine.signals import signal_instructions
 from backtest.engine.stage import Stage
 from backtest.jit import Array
-from backtest.metrics.trading import Metrics, daily_returns, day_closes, drawdowns, ratios
+from backtest.metrics.trading import Metrics, daily_returns, day_closes, ratios
 
 RANDOM_STRATEGIES = 1000
 
@@ -38,9 +42,8 @@ def random_entries(ledger: Ledger, stage: Stage) -> dict[str, Any]:
 def _shifted_gains(bars: Array, entries: Array, ends: Array, stakes: Array, shifts: Array) -> Array:
     prices = np.append(bars[OPEN], bars[CLOSE, -1]).astype(np.float64)
     twice = np.append(prices, prices[1:] * (prices[-1] / prices[0]))  # joined without a jump
-    return np.array(
-        [np.sum(stakes * (twice[shift:].take(ends) / twice[shift:].take(entries) - 1)) for shift in shifts]
-    )
+    moves = (twice[shift:].take(ends) / twice[shift:].take(entries) - 1 for shift in shifts)
+    return np.array([np.sum(stakes * own) for own in moves])
 
 
 def buy_and_hold(ledger: Ledger, stage: Stage) -> Metrics:
@@ -53,5 +56,20 @@ def buy_and_hold(ledger: Ledger, stage: Stage) -> Metrics:
         "net_profit": round(float(equity[-1] - deposit), 2),
         "total_return": float(equity[-1] / deposit - 1),
         "sharpe": ratios(daily_returns(daily), stage.days_a_year)["sharpe"],
-        "max_drawdown": float(drawdowns(equity, deposit)[1].max()),
+        "max_drawdown": float(underwater(equity, deposit).max()),
     }
+
+
+def planted_edge(synth: Synth, ledger: Ledger, stage: Stage) -> dict[str, Any]:
+    """The rule is always in the market, on the run's own terms and at the size of its largest position.
+
+    There is no such rule for an edge that depends on the regime, which the bars do not show.
+    """
+    planted: dict[str, Any] = {"edge": synth.edge, "edge_bars": synth.edge_bars, "rule_profit": None}
+    if synth.regime or stage.symbols != [SYMBOL] or not len(ledger.profits):
+        return planted
+    minutes = Stage(stage.finest, [SYMBOL], stage.start, MINUTE, stage.terms)
+    trend = np.sign(synth.edge * minutes.bars[SYMBOL]["close"].diff(synth.edge_bars)).replace(0, np.nan)
+    lots = {"lots": trend.to_numpy() * ledger.positions["lots"].max()}
+    knowing = minutes.finish(minutes.open_book(whole_curve=False), signal_instructions(lots, minutes, SYMBOL))
+    return planted | {"rule_profit": round(float(knowing.profits.sum()), 2)}

@@ -50,11 +50,8 @@ def _losses_not_taken(metrics: Mapping[str, Any], evidence: Mapping[str, Any]) -
             "its size grows with losses, as in a grid or a martingale, which wins steadily with no edge until "
             f"one long losing run takes it all. {worst}"
         )
-    if (
-        metrics["win_rate"] >= _LOPSIDED
-        and thin
-        and 2 * metrics["net_profit"] < metrics["positions"] * risk["worst_loss"]
-    ):
+    small_wins = 2 * metrics["net_profit"] < metrics["positions"] * risk["worst_loss"]
+    if metrics["win_rate"] >= _LOPSIDED and thin and small_wins:
         return (
             "it takes small profits and lets losses run, which wins most trades with no edge. "
             f"{worst}, and a few more like it would take all the profit"

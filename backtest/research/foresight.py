@@ -47,11 +47,8 @@ def suspected_leak(ledger: Ledger, stage: Stage) -> str | None:
         sides = [(path, np.sign(np.nan_to_num(values))) for path, values in views]
         calls = _every_call(sides)
         feat = _calls_too_well(calls, periods, years, (1, -1)) or _earns_too_well(sides, years, (1, -1))
-        if (
-            feat := feat
-            or _has_hindsight(views, signs=False)
-            or _knows_the_middle(calls, periods, years, (1, -1))
-        ):
+        feat = feat or _has_hindsight(views, signs=False) or _knows_the_middle(calls, periods, years, (1, -1))
+        if feat:
             return f"The column {name} {feat}, {_ADVICE}"
     if found := _period_figure(stage, periods):
         return f"The column {found} before that is over, {_ADVICE}"
@@ -59,11 +56,8 @@ def suspected_leak(ledger: Ledger, stage: Stage) -> str | None:
     held, calls = [(entries.path, volumes) for volumes, entries in books], [entries for _, entries in books]
     sides = [(path, np.sign(volumes - volumes.mean())) for path, volumes in held]
     feat = _calls_too_well(calls, periods, years, (1,)) or _earns_too_well(held, years, (1,))
-    feat = (
-        feat
-        or _has_hindsight(sides, signs=True)
-        or _knows_the_middle(_every_call(held), periods, years, (1,))
-    )
+    feat = feat or _has_hindsight(sides, signs=True)
+    feat = feat or _knows_the_middle(_every_call(held), periods, years, (1,))
     return feat and f"The strategy {feat}, {_ADVICE}"
 
 
@@ -80,10 +74,8 @@ def _calls_too_well(
             gains = _gains(sign * sides, moves, trends)
             if rate := _unreal_hit_rate(gains[gains != 0] > 0, places[gains != 0], length, years):
                 found.append((rate, span))
-    if not found:
-        return None
-    rate, span = max(found, key=lambda one: one[0])
-    return f"calls the direction of {span} right {rate:.0%} of the time"
+    rate, span = max(found, key=lambda one: one[0], default=(0, ""))
+    return f"calls the direction of {span} right {rate:.0%} of the time" if found else None
 
 
 def _knows_the_middle(
@@ -97,9 +89,8 @@ def _knows_the_middle(
     sides = np.concatenate([one.sides for one in calls])
     for period, starts in periods.items():
         so_far, final = np.concatenate([path.middles(rows, starts) for path, rows, _ in calls], axis=2)
-        trends = np.concatenate(
-            [path.moves(rows, path.period_ends(rows, starts))[1] for path, rows, _ in calls]
-        )
+        outcomes = [path.moves(rows, path.period_ends(rows, starts)) for path, rows, _ in calls]
+        _, trends = np.concatenate(outcomes, axis=1)
         length = max(_usual_length(starts, clock) // 3, 1)  # a mean is mostly settled well before the end
         for sign, kind in product(signs, range(len(final))):
             gains = _gains(sign * sides, final[kind], trends)
@@ -146,10 +137,8 @@ def _unreal_hit_rate(hits: Array, places: Array, length: int, years: float) -> f
     rates = np.bincount(together, hits) / np.bincount(together)
     sharpe_a_span = _BEST_SHARPE * (years / len(np.unique(places // length))) ** 0.5
     rate, real = float(rates.mean()), min(0.5 + 0.4 * sharpe_a_span, _BEST_HIT_RATE)
-    beyond = (
-        _surprise(rate, 0.5, len(rates)) > _BEYOND_CHANCE and _surprise(rate, real, len(rates)) > _BEYOND_REAL
-    )
-    return rate if beyond else None
+    beyond_chance = _surprise(rate, 0.5, len(rates)) > _BEYOND_CHANCE
+    return rate if beyond_chance and _surprise(rate, real, len(rates)) > _BEYOND_REAL else None
 
 
 def _surprise(rate: float, expected: float, count: int) -> float:
@@ -177,11 +166,8 @@ def _gains(sizes: Array, moves: Array, trends: Array) -> Array:
 def _has_hindsight(views: Views, signs: bool) -> str | None:
     """In a strong trend, later prices also echo the earlier ones that a causal value was made from."""
     suspects = [(path, values) for path, values in views if values.any()][:_MOST_SYMBOLS]
-    if any(
-        not path.trending and made_from_later_prices(values, path.known, signs) for path, values in suspects
-    ):
-        return "follows later prices almost exactly"
-    return None
+    found = any(made_from_later_prices(own, path.known, signs) for path, own in suspects if not path.trending)
+    return "follows later prices almost exactly" if found else None
 
 
 def _period_figure(stage: Stage, periods: dict[str, Array]) -> str | None:
@@ -224,10 +210,7 @@ def _column_views(stage: Stage, paths: dict[str, PricePath]) -> Iterator[tuple[s
             yield name, views
             yield (
                 name,
-                [
-                    (path, values - pd.Series(values[:: len(values) // 5000 + 1]).median())
-                    for path, values in views
-                ],
+                [(path, own - pd.Series(own[:: len(own) // 5000 + 1]).median()) for path, own in views],
             )
         yield name, [(path, np.diff(values, prepend=np.nan)) for path, values in levels]
 
@@ -240,9 +223,8 @@ def _extra_columns(stage: Stage, symbol: str) -> Iterator[tuple[str, Array, Arra
             continue
         bars, closed = stage.closed_bars(symbol, times, other, None)
         rows = np.append(0, closed[:-1]) - 1
+        closes = bars["close"].to_numpy(np.float64, na_value=np.nan)[rows]
         for name in names:
-            values, closes = (
-                bars[one].to_numpy(np.float64, na_value=np.nan)[rows] for one in (name, "close")
-            )
+            values = bars[name].to_numpy(np.float64, na_value=np.nan)[rows]
             values[(rows < 0) | np.isinf(values)] = np.nan
             yield f"'{name}'" if other == symbol else f"'{name}' of {other}", values, closes

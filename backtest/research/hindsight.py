@@ -18,9 +18,8 @@ def made_from_later_prices(values: Array, prices: Array, signs: bool) -> bool:
 
     No forecast does that, since most of every move is noise. With `signs`, the values are only +1 and -1.
     """
-    windows = np.unique(
-        np.geomspace(1, np.clip(len(prices) // 12, 1, _LONGEST), _WINDOWS).round().astype(int)
-    )
+    longest = np.clip(len(prices) // 12, 1, _LONGEST)
+    windows = np.unique(np.geomspace(1, longest, _WINDOWS).round().astype(int))
     rows = np.arange(windows[-1], len(prices) - windows[-1])
     rows = rows[np.isfinite(values[rows])]
     if len(rows) < _FEWEST_ROWS or np.count_nonzero(np.diff(values[rows])) < _FEWEST_TURNS:
@@ -30,10 +29,8 @@ def made_from_later_prices(values: Array, prices: Array, signs: bool) -> bool:
     earlier = (sums[now] - sums[now - windows]) / windows - prices[now]
     later = (sums[now + 1 + windows] - sums[now + 1]) / windows - prices[now]
     constant = np.full((len(rows), 1), np.abs(earlier).mean())
-    blind, past, both = (
-        _error(np.hstack(inputs), wanted, signs)
-        for inputs in ([constant], [constant, earlier], [constant, earlier, later])
-    )
+    inputs = [constant, earlier, later]
+    blind, past, both = (_error(np.hstack(inputs[:count]), wanted, signs) for count in (1, 2, 3))
     return past > 0.1 * blind and both < min(past, blind) * (_WRONG_SIGNS_LEFT if signs else _ERROR_LEFT)
 
 

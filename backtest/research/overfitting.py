@@ -27,9 +27,8 @@ def overfitting_probability(moments: Array) -> float | None:
     """
     if len(moments) < 2 or moments[:, 0].min() < 1:
         return None
-    halves = np.array(
-        [np.isin(range(BLOCKS), half) for half in combinations(range(BLOCKS), BLOCKS // 2)], float
-    )
+    choices = combinations(range(BLOCKS), BLOCKS // 2)
+    halves = np.array([np.isin(range(BLOCKS), half) for half in choices], float)
     below = 0.0
     for some in np.array_split(halves, len(halves) // _SPLITS_AT_ONCE):
         inside, outside = _sharpes(moments @ some.T), _sharpes(moments @ (1 - some).T)

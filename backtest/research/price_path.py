@@ -9,11 +9,12 @@ from backtest.data.clock import DAY, HOUR, MINUTE, Calendar, day_ends, micros
 from backtest.data.synth import SYMBOL
 from backtest.engine.stage import Stage
 from backtest.jit import Array
+from backtest.metrics.trading import next_rollovers
 
 _LOOKBACKS = np.union1d([60], np.geomspace(1, 1000, 28).astype(int))
 _MOST_ROWS = 100_000  # to choose a lookback on
 _MODEL_OVER_RULE = 2.5  # how much more of a trend a model may find than a plain rule does
-_DIP = np.array([-10, 90]) * MINUTE  # around the FX rollover, the bid sinks as the spread opens
+_BEFORE, _AFTER = 10 * MINUTE, 90 * MINUTE  # around the FX rollover, the bid sinks as the spread opens
 
 
 class PricePath(NamedTuple):
@@ -31,9 +32,8 @@ class PricePath(NamedTuple):
 
     def period_ends(self, rows: Array, starts: Array) -> Array:
         """The row that follows the period of the bar before each of `rows`."""
-        return self.time.searchsorted(
-            starts[starts.searchsorted(self.time[np.maximum(rows - 1, 0)], "right")]
-        )
+        following = starts.searchsorted(self.time[np.maximum(rows - 1, 0)], "right")
+        return self.time.searchsorted(starts[following])
 
     def middles(self, rows: Array, starts: Array) -> Array:
         """From the closes before `rows` to their period's mean and mid-range: [so far or at its end, 2, rows]."""
@@ -60,9 +60,8 @@ def price_path(stage: Stage, symbol: str) -> PricePath:
     trend = trend[np.append(micros(source.index).searchsorted(times), len(source))]
     dip = _in_rollover_dip(times, stage.timeframe, stage.instruments[symbol].calendar)
     trending = np.abs(np.diff(trend)).sum() > 0.2 * np.abs(body).sum()
-    return PricePath(
-        times, closes[:-1], body * ~(dip[:-1] | dip[1:]), np.where(dip, np.nan, closes), trend, trending
-    )
+    body = body * ~(dip[:-1] | dip[1:])
+    return PricePath(times, closes[:-1], body, np.where(dip, np.nan, closes), trend, trending)
 
 
 def period_starts(stage: Stage) -> dict[str, Array]:
@@ -86,8 +85,7 @@ def _in_rollover_dip(times: Array, timeframe: int, calendar: Calendar) -> Array:
     """For the close before each bar, and that after the last. The verdict names this cause by itself."""
     dip = np.zeros(len(times) + 1, bool)
     if calendar == "fx" and timeframe <= HOUR:
-        for low, high in (times + timeframe).searchsorted(day_ends("fx", times).ends[:, None] + _DIP):
-            dip[low + 1 : high + 1] = True
+        dip[1:] = times + timeframe >= next_rollovers(times + timeframe, _AFTER) - _BEFORE
     return dip
 
 

@@ -67,9 +67,8 @@ class RecordedOrders:
         markets = []
         for stage, _, _ in self._parts:
             bars = stage.market.bars.copy()
-            bars[:, SPREAD] = np.rint(
-                multiple * (bars[:, SPREAD] if paid else _usual_spreads(stage)[:, None])
-            )
+            spreads = bars[:, SPREAD] if paid else _usual_spreads(stage)[:, None]
+            bars[:, SPREAD] = np.rint(multiple * spreads)
             markets.append(stage.market._replace(bars=bars))
         return markets
 
@@ -117,15 +116,13 @@ def recorded_instructions(market: Market, logs: Logs) -> Array:
     orders = _as_last_amended(logs.orders)
     orders = orders[(orders["status"] == Status.DONE) & (orders["kind"] != Kind.AMEND)]
     copied = ("bar", "symbol", "kind", "lots", "ticket", "limit", "stop", "sl", "tp", "trail_points")
-    sent = new_instructions(
-        len(orders), expires=orders["settled"] + 1, **{name: orders[name] for name in copied}
-    )
+    fields = {name: orders[name] for name in copied}
+    sent = new_instructions(len(orders), expires=orders["settled"] + 1, **fields)
     instructions = np.concatenate([_late_closes(market, logs.deals), sent], dtype=sent.dtype)
     instructions = instructions[np.argsort(instructions["bar"], kind="stable")]
     opens = np.flatnonzero(instructions["kind"] == Kind.OPEN)
-    opens = opens[
-        np.argsort(instructions["expires"][opens], kind="stable")
-    ]  # netting has several to a position
+    # Netting has several to a position.
+    opens = opens[np.argsort(instructions["expires"][opens], kind="stable")]
     tickets, firsts = np.unique(instructions["ticket"][opens], return_index=True)
     opener = np.full(len(logs.deals), len(instructions))
     opener[tickets] = opens[firsts]

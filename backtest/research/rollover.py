@@ -10,10 +10,11 @@ from backtest.broker.costs import default_spreads, widens
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import CLOSE, OPEN, SPREAD
 from backtest.data.check import holds_ticks
-from backtest.data.clock import BROKER_CLOCK, DAY, HOUR, bar_length, day_ends, local_to_utc, micros, stamps
+from backtest.data.clock import BROKER_CLOCK, DAY, HOUR, bar_length, local_to_utc, micros, stamps
 from backtest.data.zones import has_times_of_day
 from backtest.engine.stage import Stage
 from backtest.jit import Array
+from backtest.metrics.trading import next_rollovers
 
 _BEFORE, _AFTER = HOUR, 2 * HOUR  # 16:00 to 19:00 New York
 _STEADY = 3  # standard errors
@@ -45,9 +46,8 @@ def rollover_cost_note(ledger: Ledger, stage: Stage) -> str | None:
     for number, symbol in enumerate(stage.symbols):
         own = deals[(deals["symbol"] == number) & _nights(stage.market.time[deals["bar"]])[1]]
         if len(own) and widens(stage.instruments[symbol]):
-            extra += np.sum(
-                own["spread"] - cents_per_point(own) * np.median(stage.market.bars[number, SPREAD]) / 2
-            )
+            usual = cents_per_point(own) * np.median(stage.market.bars[number, SPREAD]) / 2
+            extra += np.sum(own["spread"] - usual)
             daily |= _bar_length(stage, number) >= DAY
     if stage.terms.rules.wait_out_rollover or extra <= _NOTABLE * deals["spread"].sum():
         return None
@@ -73,26 +73,21 @@ def _rollover_trades(ledger: Ledger, stage: Stage, number: int) -> pd.DataFrame:
     exits = deals[deals["exit"]]
     exits, profits = exits[exits["symbol"] == number], ledger.profits[exits["symbol"] == number]
     entries = deals[exits["ticket"]]
-    (opened, opens_in), (closed, closes_in) = (
-        _nights(stage.market.time[own["bar"]]) for own in (entries, exits)
-    )
+    opened, opens_in = _nights(stage.market.time[entries["bar"]])
+    closed, closes_in = _nights(stage.market.time[exits["bar"]])
     per_point = cents_per_point(exits) / 100
     if _bar_length(stage, number) > _AFTER:
-        (opens_in, on_entry), (closes_in, on_exit) = (
-            _hidden_dips(own, stage, number) for own in (entries, exits)
-        )
+        opens_in, on_entry = _hidden_dips(entries, stage, number)
+        closes_in, on_exit = _hidden_dips(exits, stage, number)
         gains = per_point * (on_entry + on_exit)
     else:
         bars, time = stage.market.bars[number], stage.market.time
         ask = (exits["side"] < 0) * np.median(bars[SPREAD])  # a short is closed there
-        after, before = (
-            ask + bars[CLOSE, np.maximum(time.searchsorted(edge) - 1, 0)]
-            for edge in (opened + _AFTER, closed - _BEFORE)
-        )
+        edges = np.array([opened + _AFTER, closed - _BEFORE])
+        after, before = ask + bars[CLOSE, np.maximum(time.searchsorted(edges) - 1, 0)]
         points = opens_in * (after - exits["entry_price"]) + closes_in * (exits["price"] - before)
-        gains = np.where(
-            opens_in & closes_in & (opened == closed), profits, per_point * exits["side"] * points
-        )
+        within = opens_in & closes_in & (opened == closed)
+        gains = np.where(within, profits, per_point * exits["side"] * points)
     trades = pd.DataFrame({"night": np.where(opens_in, opened, closed), "gain": gains, "profit": profits})
     return trades[opens_in | closes_in]
 
@@ -121,8 +116,5 @@ def cents_per_point(deals: Array) -> Array:
 
 def _nights(times: Array) -> tuple[Array, Array]:
     """For each time, the next rollover that is not yet over, and whether it has begun."""
-    if not len(times):
-        return times, np.zeros(0, bool)
-    rollovers = day_ends("fx", np.array([times.min(), times.max()])).ends
-    following = rollovers[rollovers.searchsorted(times - _AFTER, "right")]
+    following = next_rollovers(times, _AFTER)
     return following, times >= following - _BEFORE

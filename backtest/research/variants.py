@@ -51,10 +51,8 @@ def record_variants(
         for symbol, own in zip(stage.symbols, sampled.tolist(), strict=True):
             prices[symbol] = list(zip(market.time[rows].tolist(), own, strict=True))
         edges += [int(market.time[0]), int(market.time[-1])]
-    tried = _Tried(
-        min(edges), max(edges), prices, list(dict.fromkeys(map(_outcome, outcomes))), in_fold, strategy
-    )
-    line = json.dumps(tried).encode()
+    distinct = list(dict.fromkeys(map(_outcome, outcomes)))
+    line = json.dumps(_Tried(min(edges), max(edges), prices, distinct, in_fold, strategy)).encode()
     with _LOCK:
         try:
             _FILE.parent.mkdir(parents=True, exist_ok=True)
@@ -98,9 +96,8 @@ def _record() -> Iterator[_Tried]:
 def _overlaps(tried: _Tried, testing: Stage) -> bool:
     """For at least half of the shorter period."""
     first, last = int(testing.market.time[0]), int(testing.market.time[-1])
-    return 2 * (min(last, tried.last) - max(first, tried.first)) >= min(
-        last - first, tried.last - tried.first
-    )
+    shared = min(last, tried.last) - max(first, tried.first)
+    return 2 * shared >= min(last - first, tried.last - tried.first)
 
 
 def _shares_market(tried: _Tried, testing: Stage) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from backtest.metrics.record import Verdict
+
 FEWEST_TRADES, FEWEST_DAYS, CONFIDENCE = 30, 10, 0.95
 _TITLES = {
     "no_trades": "No trades",
@@ -21,7 +23,7 @@ _FAILURES = {
 }
 
 
-def judge(metrics: Mapping[str, Any], evidence: Mapping[str, Any], causes: Sequence[str]) -> dict[str, Any]:
+def judge(metrics: Mapping[str, Any], evidence: Mapping[str, Any], causes: Sequence[str]) -> Verdict:
     """Only `edge` is favourable. `checks` says which of the tests were passed, if there was enough to test."""
     enough = metrics["positions"] >= FEWEST_TRADES and evidence["days"] >= FEWEST_DAYS
     checks = _checks(evidence) if enough else {}
@@ -47,8 +49,14 @@ def judge(metrics: Mapping[str, Any], evidence: Mapping[str, Any], causes: Seque
     if grade == "luck":
         least = evidence["detectable_sharpe"]
         reason += f" The smallest true Sharpe ratio that this test could detect is about {least:.1f}."
-    verdict = {"grade": grade, "title": _TITLES[grade], "reason": reason}
-    return verdict | {"favourable": grade == "edge", "checks": checks, "causes": list(causes)}
+    return Verdict(
+        grade=grade,
+        title=_TITLES[grade],
+        reason=reason,
+        favourable=grade == "edge",
+        checks=checks,
+        causes=list(causes),
+    )
 
 
 def _checks(evidence: Mapping[str, Any]) -> dict[str, bool]:

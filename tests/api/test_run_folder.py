@@ -28,7 +28,7 @@ def profits_in(folder):
     return {
         run.metrics["net_profit"],
         run.statistics["metatrader"]["net_profit"],
-        run.luck["fills"]["worst"],
+        run.evidence["fills"]["worst"],
         run.daily["equity"].iloc[-1] - 10_000,
         float((folder / "report.html").read_text()),
         pd.read_csv(folder / "trades.csv")["profit"].sum(),

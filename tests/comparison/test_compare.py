@@ -1,12 +1,10 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
 
 from backtest import run, simulate_bars
 from backtest.comparison.compare import compare
-from backtest.reports.comparison_page import correlations, differing_settings
+from backtest.comparison.page import correlations, differing_settings
 from tests.reports.runs import CoinFlip, Momentum
 from tests.reports.tester import report_rows, write_report
 from tests.scenes import FREE
@@ -39,7 +37,7 @@ def test_other_periods_symbols_and_prices_are_not_comparable(fortnight):
         run(CoinFlip, {"EURUSD": fortnight + 0.01}),
     ]
     comparison = compare(*results[::-1])
-    assert [row.mismatch for row in comparison.standings] == [
+    assert [row.mismatch for row in comparison.rows] == [
         *("", ""),
         "tested on other bars of the same period",
         "tested on GBPUSD, 2024-03-04 to 2024-03-15",
@@ -61,36 +59,19 @@ def test_runs_that_differ_only_by_seed_are_one_row(fortnight):
     row = comparison.table.loc["Net, 3 seeds"]
     assert (row["runs"], row["verdict"], len(comparison.table)) == (3, "0 of 3 favourable", 2)
     assert row["net_profit"] == pytest.approx(np.mean([own.metrics["net_profit"] for own in seeds]))
-    assert sorted(differing_settings(comparison.standings)["seed"]) == ["0", "0, 1, 2"]
+    assert sorted(differing_settings(comparison.rows)["seed"]) == ["0", "0, 1, 2"]
 
 
 def test_correlation_and_differing_settings(fortnight):
     one, other = (run(CoinFlip(seed=seed), {"EURUSD": fortnight}, costs=FREE) for seed in (0, 1))
-    standings = compare(one, other).standings
-    assert correlations(standings).iloc[0, 1] == pytest.approx(
-        one.daily["return"].corr(other.daily["return"])
-    )
-    assert list(differing_settings(standings)) == ["params.seed"]
+    rows = compare(one, other).rows
+    assert correlations(rows).iloc[0, 1] == pytest.approx(one.daily["return"].corr(other.daily["return"]))
+    assert list(differing_settings(rows)) == ["params.seed"]
 
 
 def test_a_robot_stands_beside_a_run_on_its_period(fortnight, workspace):
     robot = write_report(workspace / "robot.xlsx", report_rows())
     comparison = compare(run(CoinFlip, {"EURUSD": fortnight}), robot)
-    assert comparison.standings[1].mismatch == "tested on other bars of the same period"
+    assert comparison.rows[1].mismatch == "tested on other bars of the same period"
     assert comparison.table.loc["Robot (MetaTrader)", "net_profit"] == 1485.5
-    assert correlations(comparison.standings).notna().all(axis=None)
-
-
-def test_a_folder_of_the_first_release_is_compared(fortnight):
-    result = run(CoinFlip, {"EURUSD": fortnight})
-    folder = result.save("old")
-    later = {"positions", "ruined", "trust_data", "causes", "hidden_risk", "replay_error", "rollover_cost"}
-    for file in folder.glob("*.json"):
-        kept = json.loads(
-            file.read_bytes(), object_hook=lambda own: {k: own[k] for k in own if k not in later}
-        )
-        file.write_text(json.dumps(kept))
-    comparison = compare(folder, run(Momentum, {"EURUSD": fortnight}))
-    assert comparison.table.loc["old", "sharpe"] == result.metrics["sharpe"]
-    assert comparison.table["p_value"].count() == 1
-    assert ">old</a>" in comparison.save("page.html").read_text("utf-8")
+    assert correlations(comparison.rows).notna().all(axis=None)

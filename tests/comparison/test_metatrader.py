@@ -7,7 +7,7 @@ import pytest
 from backtest import InputError
 from backtest.comparison.metatrader_file import read_cells
 from backtest.comparison.metatrader_positions import match_deals
-from backtest.comparison.runs import metatrader_entrant
+from backtest.comparison.runs import from_metatrader
 from backtest.reports.metatrader_labels import labelled
 from tests.reports.tester import DEALS, report_rows, write_report
 from tests.scenes import candles, play
@@ -29,9 +29,7 @@ def test_a_real_reports_figures_follow_from_its_deals(real_folder, name):
         "Maximal consecutive profit (count)": "Maximal ",
     }
     unlabelled["Average consecutive wins"] = "Average "
-    ours = {
-        label: text for label, text in texts(metatrader_entrant(path).metatrader).items() if text != "n/a"
-    }
+    ours = {label: text for label, text in texts(from_metatrader(path).metatrader).items() if text != "n/a"}
     assert len(ours) == 33
     for label, text in ours.items():
         theirs = printed.get(label) or printed[unlabelled[label]]
@@ -43,20 +41,20 @@ def test_a_real_reports_figures_follow_from_its_deals(real_folder, name):
 @pytest.mark.parametrize("suffix", [".html", ".xlsx"])
 @pytest.mark.parametrize("label", [str, lambda text: "Ж" * len(text)], ids=["English", "translated"])
 def test_entry_commission_is_outside_metatraders_trades_and_inside_ours(workspace, suffix, label):
-    entrant = metatrader_entrant(write_report(workspace / f"r{suffix}", report_rows(label=label)))
-    theirs = texts(entrant.metatrader)
+    compared = from_metatrader(write_report(workspace / f"r{suffix}", report_rows(label=label)))
+    theirs = texts(compared.metatrader)
     assert (theirs["Gross Profit"], theirs["Gross Loss"]) == ("1,999.00", "-513.50")
     assert (theirs["Profit Trades (% of total)"], theirs["Average loss trade"]) == ("2 (66.67%)", "-504.50")
-    assert entrant.metrics["win_rate"] == 1 / 3
-    assert entrant.metrics["profit_factor"] == pytest.approx(1994 / 508.5)
-    assert (entrant.metrics["net_profit"], entrant.metrics["max_drawdown"]) == (1485.5, 0.075)
-    assert (entrant.name, entrant.settings["params.Fast"]) == ("Robot (MetaTrader)", "20")
-    assert entrant.settings["account.currency"] == "USD"
-    assert entrant.daily["equity"].tolist() == [9999] * 4 + [11_990] + [11_485.5] * 5
+    assert compared.metrics["win_rate"] == 1 / 3
+    assert compared.metrics["profit_factor"] == pytest.approx(1994 / 508.5)
+    assert (compared.metrics["net_profit"], compared.metrics["max_drawdown"]) == (1485.5, 0.075)
+    assert (compared.name, compared.settings["params.Fast"]) == ("Robot (MetaTrader)", "20")
+    assert compared.settings["account.currency"] == "USD"
+    assert compared.daily["equity"].tolist() == [9999] * 4 + [11_990] + [11_485.5] * 5
 
 
 def test_an_exit_closes_the_position_that_explains_its_profit_and_weekends_do_not_count(workspace):
-    figures = texts(metatrader_entrant(write_report(workspace / "r.html", report_rows())).metatrader)
+    figures = texts(from_metatrader(write_report(workspace / "r.html", report_rows())).metatrader)
     holds = [figures[f"{kind} position holding time"] for kind in ("Minimal", "Maximal", "Average")]
     assert holds == ["0:30:00", "7:00:00", "3:10:00"]
 
@@ -68,9 +66,9 @@ def test_a_netting_reversal_is_a_trade_and_an_entry(workspace):
         ("2024.03.04 12:00:00", "EURUSD", "sell", "in/out", 3, 1.101, -6, 0, 200),
         ("2024.03.04 13:00:00", "EURUSD", "buy", "out", 1, 1.102, -2, 0, -100),
     ]
-    entrant = metatrader_entrant(write_report(workspace / "r.html", report_rows(deals)))
-    assert entrant.metrics["profit_factor"] == pytest.approx(192 / 104)
-    assert [entrant.metatrader[name] for name in ("long_trades", "short_trades", "longest_hold")] == [
+    compared = from_metatrader(write_report(workspace / "r.html", report_rows(deals)))
+    assert compared.metrics["profit_factor"] == pytest.approx(192 / 104)
+    assert [compared.metatrader[name] for name in ("long_trades", "short_trades", "longest_hold")] == [
         1,
         1,
         7200,
@@ -79,9 +77,9 @@ def test_a_netting_reversal_is_a_trade_and_an_entry(workspace):
 
 def test_a_withdrawal_is_no_loss_and_a_charge_is_one(workspace):
     others = [("2024.03.12 00:00:00", "", kind, "", "", "", 0, 0, -100) for kind in ("balance", "charge")]
-    entrant = metatrader_entrant(write_report(workspace / "r.html", report_rows(DEALS + others)))
-    assert (entrant.metrics["net_profit"], entrant.metrics["trades"]) == (1385.5, 3)
-    assert "-100.00" in entrant.notes[-1]
+    compared = from_metatrader(write_report(workspace / "r.html", report_rows(DEALS + others)))
+    assert (compared.metrics["net_profit"], compared.metrics["trades"]) == (1385.5, 3)
+    assert "-100.00" in compared.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -96,11 +94,11 @@ def test_a_withdrawal_is_no_loss_and_a_charge_is_one(workspace):
 def test_other_layouts_give_the_same_figures(workspace, change):
     plain = write_report(workspace / "plain.xlsx", report_rows())
     changed = write_report(workspace / "changed.xlsx", list(map(change, report_rows())))
-    assert metatrader_entrant(changed).metatrader == metatrader_entrant(plain).metatrader
+    assert from_metatrader(changed).metatrader == from_metatrader(plain).metatrader
 
 
 def test_a_report_without_trades(workspace):
-    metrics = metatrader_entrant(write_report(workspace / "r.html", report_rows([]))).metrics
+    metrics = from_metatrader(write_report(workspace / "r.html", report_rows([]))).metrics
     assert (metrics["trades"], metrics["net_profit"], metrics["sharpe"]) == (0, 0, None)
 
 
@@ -116,7 +114,7 @@ def test_a_report_without_trades(workspace):
 )
 def test_a_damaged_report_is_refused_with_the_cause(workspace, damage, message):
     with pytest.raises(InputError, match=message):
-        metatrader_entrant(write_report(workspace / "r.html", damage(report_rows())))
+        from_metatrader(write_report(workspace / "r.html", damage(report_rows())))
 
 
 @pytest.mark.parametrize("name", ["r.html", "r.xlsx"])
@@ -124,7 +122,7 @@ def test_a_damaged_report_is_refused_with_the_cause(workspace, damage, message):
 def test_a_file_of_another_kind_is_refused(workspace, name, content):
     (workspace / name).write_bytes(content)
     with pytest.raises(InputError, match=name):
-        metatrader_entrant(workspace / name)
+        from_metatrader(workspace / name)
 
 
 def test_the_figures_that_need_equity():

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from backtest import Signals, Strategy, run, simulate_bars, walk_forward
-from backtest.reports.learning import model_sentences
+from backtest.reports.wording import model_sentences
 from tests.learning.small import Mine, market, trending
 
 

@@ -53,9 +53,7 @@ def as_walk_forward_of_a_model(result):
     }
     symbols = result.description["settings"]["data"]["symbols"]
     trained = {"models": dict.fromkeys(symbols, model), "diagnostics": dict.fromkeys(symbols, diagnostics)}
-    folds = [
-        {"fold": fold, "train": train, "test": span, "metrics": result.metrics} | trained
-        for fold, train in ((1, None), (2, span))
-    ]
+    fold = {"test": span, "metrics": result.metrics, "sweep": None} | trained
+    folds = [fold | {"fold": 1, "train": None}, fold | {"fold": 2, "train": span}]
     metrics = result.metrics | {"direction_accuracy": 0.523, "ic": 0.031, "rank_ic": None}
     return replace(result, metrics=metrics, run=replace(result.run, folds=folds))

@@ -68,5 +68,5 @@ def test_profit_from_the_rollover_under_a_flat_spread_is_flagged(start, warned):
 def test_spread_paid_at_the_rollover_is_a_caution():
     bars = candles(*[1.1] * 600, start="2024-03-04 22:00")
     result = play(bars, lambda ctx: ctx.buy(1), "EURUSD", {"spread": None})
-    notes = cautions(result.description, result.metrics, result.luck())
+    notes = cautions(result.record())
     assert any("widen at the rollover" in note for note in notes)

@@ -53,7 +53,7 @@ def test_a_true_sharpe_of_2_is_believed_about_half_of_the_time():
 def test_size_that_grows_with_losses_is_said(strategy, grows, mode):
     result = run(strategy, {"EURUSD": martingale(0, minutes=15)}, costs=FREE, account={"mode": mode})
     luck = result.luck()
-    said = " ".join([luck["verdict"]["reason"], *cautions(result.description, result.metrics, luck)])
+    said = " ".join([luck["verdict"]["reason"], *cautions(result.record())])
     assert (said.count("size grows with losses"), luck["verdict"]["favourable"]) == (grows, False)
 
 

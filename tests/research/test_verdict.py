@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from backtest import run, simulate_bars
-from backtest.research.bootstrap import resampled_means, sharpe_interval, trade_intervals
-from backtest.research.ranking import leads_of_first
+from backtest.research.bootstrap import leads_of_first, resampled_means, sharpe_interval, trade_intervals
 from backtest.research.sharpe import luckiest_sharpe, probabilistic_sharpe
 from tests.reports.runs import CoinFlip, Momentum
 from tests.scenes import FREE, candles, play

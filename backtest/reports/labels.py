@@ -1,4 +1,4 @@
-"""Figures with their labels, for the page, the terminal and the notebook alike."""
+"""Metrics with their labels, for the page, the terminal and the notebook alike."""
 
 from collections.abc import Mapping
 from string import Formatter
@@ -47,7 +47,7 @@ _FORMATS = _TRADING | _FORECASTS | _GROWTH
 FORECAST_NAMES = tuple(_FORECASTS)
 
 
-class Figure(NamedTuple):
+class LabelledMetric(NamedTuple):
     name: str
     label: str
     text: str
@@ -79,13 +79,13 @@ def text_of(value: Any, name: str) -> str:
     return fill_in(_FORMATS[name][1], value)
 
 
-def figures(values: Mapping[str, Any], currency: str = "") -> list[Figure]:
+def labelled_metrics(values: Mapping[str, Any], currency: str = "") -> list[LabelledMetric]:
     """Those of `values` that have a label, in a fixed order. What a model does not forecast is left out."""
     units = {"net_profit": f" {currency}".rstrip()}
     if values.get("positions") == values.get("trades"):
         values = {name: value for name, value in values.items() if name != "positions"}
     return [
-        Figure(name, label, text_of(values[name], name) + units.get(name, ""), meaning)
+        LabelledMetric(name, label, text_of(values[name], name) + units.get(name, ""), meaning)
         for name, (label, _, meaning) in _FORMATS.items()
         if name in values and not (name in _FORECASTS and values[name] is None)
     ]

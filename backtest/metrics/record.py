@@ -1,0 +1,98 @@
+"""The record of a finished run: what its folder stores, and what pages, the terminal and `compare` read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NotRequired, TypedDict
+
+import pandas as pd
+
+from backtest.jit import Array
+
+
+class Extent(TypedDict):
+    first_bar: str  # ISO 8601, in UTC
+    last_bar: str
+    bars: int
+
+
+class SweepSummary(TypedDict):
+    objective: str
+    min_trades: int
+    axes: list[str]
+    trials: int
+    failed: int
+    contenders: int
+    excluded: dict[str, int]  # the trials that could not win, by reason
+    chosen_on: Extent
+    winner: dict[str, Any]
+    winner_row: int
+    metrics: dict[str, Any]
+    neighbourhood: dict[str, Any] | None
+    overfitting_probability: float | None
+    deflated_sharpe: float | None
+    fixed_terms: dict[str, Any]
+    without_loss_limit: bool
+
+
+class Split(TypedDict):
+    """One training and its test."""
+
+    train: Extent | None
+    test: Extent
+    models: dict[str, Any]  # by symbol, as are the diagnostics
+    diagnostics: dict[str, Any]
+    sweep: SweepSummary | None
+
+
+class Fold(Split):
+    fold: int
+    metrics: dict[str, Any]
+
+
+class Description(Split):
+    """What was run on which data: `run.json`."""
+
+    format: int
+    synthetic: bool
+    planted: dict[str, Any] | None
+    stands_in_for: list[str]
+    settings: dict[str, Any]  # a whole run file
+    test_sha256: str
+    rejections: dict[str, int]
+    stop_outs: int
+    ruined: bool
+    test_precedes_training: bool
+    data: dict[str, Any]
+    instruments: Mapping[str, Any]
+    folds: list[Fold]
+    device: str
+    versions: dict[str, str]
+    command: NotRequired[str]
+
+
+class Verdict(TypedDict):
+    grade: str
+    title: str
+    reason: str
+    favourable: bool
+    checks: dict[str, bool]
+    causes: list[str]
+
+
+class Candles(NamedTuple):
+    times: Array
+    prices: Array  # [open, high, low, close; bars], in points
+    point: float
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    description: Description
+    metrics: Mapping[str, Any]
+    statistics: Mapping[str, Any]
+    verdict: Verdict
+    evidence: Mapping[str, Any]  # the rest of `luck.json`
+    daily: pd.DataFrame
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # only to be saved, as are the candles
+    candles: Mapping[str, Candles] = field(default_factory=dict)
+    cautions: Sequence[str] = ()  # about a verdict that an earlier release gave
