@@ -14,9 +14,10 @@ def as_columns(table: object, bars: pd.DataFrame, what: str) -> dict[str, Array]
     """From a frame, dict, Series or array. Rows that it dropped become NaN."""
     try:
         frame = pd.DataFrame(table, copy=False)
-        if isinstance(frame.index, pd.DatetimeIndex):
-            frame = frame.reindex(bars.index)
+        frame = on_rows(frame, bars.index, what) if isinstance(frame.index, pd.DatetimeIndex) else frame
         columns = {str(name): column.to_numpy(np.float64) for name, column in frame.items()}
+    except InputError:
+        raise
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} should give a table of numbers ({error}).") from None
     if len(frame) != len(bars) or not columns:
@@ -24,6 +25,15 @@ def as_columns(table: object, bars: pd.DataFrame, what: str) -> dict[str, Array]
     if len(columns) != frame.shape[1]:
         raise InputError(f"{what} returned two columns with the same name.")
     return columns
+
+
+def on_rows(values: Any, index: pd.Index, what: str) -> Any:
+    """A Series or frame by time, with NaN for the bars that it lacks."""
+    if values.index.equals(index):
+        return values
+    if values.index.has_duplicates:
+        raise InputError(f"{what} has two values for {values.index[values.index.duplicated()][0]}.")
+    return values.reindex(index)
 
 
 def bar_by_bar(attributes: Mapping[str, Any], bars: pd.DataFrame) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 """Trade any number of strategies on one account."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,6 +15,7 @@ from backtest.engine.simulator import NO_INSTRUCTIONS, Simulator
 from backtest.engine.stage import Stage
 from backtest.jit import Array
 
+_WORTH_A_THREAD = 50_000  # bars, which the broker trades while Python runs the checks
 Turn = Callable[[int, int], None]  # makes the decisions from one number up to another
 
 
@@ -29,7 +33,7 @@ class Decisions(NamedTuple):
 
     instructions: Array = NO_INSTRUCTIONS  # those that are known beforehand, in order of their bars
     deciders: Sequence[Decider] = ()
-    verify: Callable[[], None] | None = None  # called once the trading is over
+    checks: Sequence[Callable[[], None]] = ()  # for look-ahead; they are called once every decision is made
     report_late: bool = False  # whether an instruction after the last bar counts as rejected
 
 
@@ -55,11 +59,15 @@ def drive(strategies: Sequence[Decisions], stage: Stage, whole_curve: bool = Tru
         for number, start, stop in _in_order_of_time([decider.bars for decider in deciders]):
             turns[number](start, stop)
         instructions = simulator.take_unsent()
-    ledger = stage.finish(book, instructions, any(one.report_late for one in strategies))
-    for one in strategies:
-        if one.verify:
-            one.verify()
-    return ledger
+    report_late = any(one.report_late for one in strategies)
+    finish: Callable[[], Ledger] = partial(stage.finish, book, instructions, report_late)
+    checks = [check for one in strategies for check in one.checks]
+    with ExitStack() as stack:
+        if checks and not deciders and len(stage.market.time) > _WORTH_A_THREAD:
+            finish = stack.enter_context(ThreadPoolExecutor(1)).submit(finish).result
+        for check in checks:
+            check()
+    return finish()
 
 
 def _in_order_of_time(bars: Sequence[Array]) -> Iterator[tuple[int, int, int]]:

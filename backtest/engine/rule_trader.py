@@ -1,23 +1,22 @@
 """A strategy without a stored model, ready to trade."""
 
-from copy import deepcopy
+import pandas as pd
 
 from backtest.broker.records import in_order
 from backtest.engine.drive import Decisions
-from backtest.engine.lookahead.check import checked_call
+from backtest.engine.lookahead.check import Outputs, call_to_check
 from backtest.engine.lookahead.prepared import bar_handlers
 from backtest.engine.runtime import Runtime
 from backtest.engine.signals import signal_columns, signal_instructions
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import ScriptedStrategy, Strategy, enter, has_own
+from backtest.engine.strategy import ScriptedStrategy, Strategy, enter, has_own, own_copy
 from backtest.errors import InputError
-from backtest.jit import Array
 
 
 class RuleTrader:
     def __init__(self, strategy: Strategy, symbols: list[str], training: Stage | None) -> None:
         """Each symbol gets a copy, so that one run leaves nothing behind for the next."""
-        self._strategy, self._copies = strategy, {symbol: deepcopy(strategy) for symbol in symbols}
+        self._strategy, self._copies = strategy, {symbol: own_copy(strategy) for symbol in symbols}
         for symbol, own in self._copies.items():
             if training:
                 enter(own, training, symbol).fit(training.bars[symbol].copy(deep=False))
@@ -26,21 +25,30 @@ class RuleTrader:
         strategy = self._strategy
         if isinstance(strategy, ScriptedStrategy):
             return Decisions(strategy.instructions(stage), report_late=True)
-        copies = {symbol: enter(self._copies[symbol], stage, symbol) for symbol in stage.symbols}
+        copies = {
+            symbol: enter(self._copies[symbol], stage, symbol, None, runtime.indicators)
+            for symbol in stage.symbols
+        }
         if not has_own(strategy, "on_bar"):
-            return Decisions(in_order([_signals(own, stage, name, runtime) for name, own in copies.items()]))
+            return _signals(copies, stage, runtime.check)
         if has_own(strategy, "signals"):
             raise InputError(f"{type(strategy).__name__} has both `signals` and `on_bar`. Keep one.")
         return bar_handlers(copies, stage, runtime.check and has_own(strategy, "prepare"))
 
 
-def _signals(strategy: Strategy, stage: Stage, symbol: str, runtime: Runtime) -> Array:
-    columns = checked_call(
-        strategy,
-        lambda own, bars: signal_columns(own.signals(bars.copy(deep=False)), bars),
-        stage.bars[symbol],
-        "signals",
-        stage.first_row(symbol),
-        runtime.check,
-    )
-    return signal_instructions(columns, stage, symbol)
+def _signals(copies: dict[str, Strategy], stage: Stage, check: bool) -> Decisions:
+    parts, checks = [], []
+    for symbol, own in copies.items():
+        if check:
+            columns, verify = call_to_check(
+                own, _columns, stage.bars[symbol], "signals", stage.first_row(symbol)
+            )
+            checks.append(verify)
+        else:
+            columns = _columns(own, stage.bars[symbol])
+        parts.append(signal_instructions(columns, stage, symbol))
+    return Decisions(in_order(parts), checks=checks)
+
+
+def _columns(strategy: Strategy, bars: pd.DataFrame) -> Outputs:
+    return signal_columns(strategy.signals(bars.copy(deep=False)), bars)

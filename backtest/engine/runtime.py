@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from backtest.engine.indicators import Indicators
+
 
 class Progress:
     """Where long work reports. This one stays silent."""
@@ -26,5 +28,6 @@ class Runtime:
     whole_curve: bool = True  # a sweep wants only the figures
     version: str | None = None  # of a stored model to use
     only_stored: bool = False  # raise `Untrained` in place of training
+    indicators: Indicators | None = None  # what the trials of a sweep share
     models: Path = Path("nets")
     progress: Progress = field(default_factory=Progress)

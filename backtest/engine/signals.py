@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.broker.records import Kind, new_instructions, whole_points
+from backtest.engine.columns import on_rows
 from backtest.engine.stage import Stage
 from backtest.errors import InputError
 from backtest.jit import Array, frozen, kernel
@@ -53,18 +54,25 @@ def signal_columns(signals: object, bars: pd.DataFrame) -> dict[str, Array]:
 
 
 def _column(name: str, values: Any, index: pd.Index) -> Array:
-    timed = isinstance(values, pd.Series | pd.DataFrame) and isinstance(values.index, pd.DatetimeIndex)
-    if timed and not values.index.equals(index):
-        if not values.index.isin(index).all():
-            raise InputError(f"Signals.{name} has times that are not those of the bars.")
-        values = values.reindex(index)
+    if type(values) in (int, float):
+        return np.ndarray(len(index), np.float64, np.float64(values).tobytes(), strides=(0,))
+    if isinstance(values, pd.Series | pd.DataFrame) and isinstance(values.index, pd.DatetimeIndex):
+        values = values if values.index.equals(index) else _on_the_bars(name, values, index)
     try:
-        column = np.asarray(values, np.float64)
+        column = (
+            values.to_numpy(np.float64) if isinstance(values, pd.Series) else np.asarray(values, np.float64)
+        )
     except (TypeError, ValueError) as error:
         raise InputError(f"Signals.{name} should hold numbers ({error}).") from None
     if column.shape not in ((), (len(index),), (len(index), 1)):
         raise InputError(f"Signals.{name} has the shape {column.shape}, and there are {len(index)} bars.")
-    return np.broadcast_to(column.reshape(-1), len(index))
+    return column if column.ndim == 1 else np.broadcast_to(column.reshape(-1), len(index))
+
+
+def _on_the_bars(name: str, values: Any, index: pd.Index) -> Any:
+    if not values.index.isin(index).all():
+        raise InputError(f"Signals.{name} has times that are not those of the bars.")
+    return on_rows(values, index, f"Signals.{name}")
 
 
 def signal_instructions(columns: dict[str, Array], stage: Stage, symbol: str) -> Array:

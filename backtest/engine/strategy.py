@@ -1,15 +1,17 @@
 """The class that every strategy extends: a user's parameters and hooks, and nothing else."""
 
 from collections.abc import Callable, Mapping
-from copy import copy
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, dataclass_transform
+from typing import TYPE_CHECKING, Any, TypeVar, cast, dataclass_transform
 
 import pandas as pd
 
 from backtest.data.clock import micros
 from backtest.engine.context import Context
+from backtest.engine.indicators import Indicators
 from backtest.engine.lookahead.probe import Probe
 from backtest.engine.parameters import marks_of, preset_values, schema_of
 from backtest.engine.signals import Signals
@@ -20,6 +22,7 @@ from backtest.jit import Array
 from backtest.settings import parse
 
 S = TypeVar("S", bound="Strategy")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,7 @@ class Scope:
     stage: Stage
     symbol: str
     probe: Probe | None = None  # while the look-ahead check tries it
-
-    def __deepcopy__(self, _: object) -> Self:
-        return self
+    indicators: Indicators | None = None  # of a sweep
 
 
 @dataclass_transform(kw_only_default=True)
@@ -95,6 +96,11 @@ class Strategy:
         values = values.reindex(others.index) if is_table else pd.Series(values)
         return values.reset_index(drop=True).reindex(closed - 1).set_axis(bars.index)
 
+    def once(self, function: Callable[..., T], *arguments: Any) -> T:
+        """`function(*arguments)`, computed once for all the trials of a sweep that give it the same arguments."""
+        indicators = getattr(vars(self).get("_scope"), "indicators", None)
+        return indicators.get(function, arguments) if indicators else function(*arguments)
+
     def __repr__(self) -> str:
         params = ", ".join(f"{name}={value!r}" for name, value in params_of(self).items())
         return f"{type(self).__name__}({params})"
@@ -112,9 +118,11 @@ def has_own(strategy: Strategy, hook: str) -> bool:
     return not getattr(getattr(type(strategy), hook), "__module__", "").startswith("backtest.")
 
 
-def enter(strategy: S, stage: Stage, symbol: str, probe: Probe | None = None) -> S:
+def enter(
+    strategy: S, stage: Stage, symbol: str, probe: Probe | None = None, indicators: Indicators | None = None
+) -> S:
     """Gives a copy its scope, and its `symbol` and `point` unless it has parameters of those names."""
-    vars(strategy)["_scope"] = Scope(stage, symbol, probe)
+    vars(strategy)["_scope"] = Scope(stage, symbol, probe, indicators)
     for name, value in (("symbol", symbol), ("point", stage.instruments[symbol].point)):
         if not hasattr(strategy, name):
             setattr(strategy, name, value)
@@ -143,9 +151,20 @@ def with_params(strategy: S, params: Mapping[str, Any]) -> S:
 
 
 def with_state(strategy: S, state: Mapping[str, Any]) -> S:
-    variant = copy(strategy)
-    vars(variant).update(state)
+    variant = object.__new__(type(strategy))
+    vars(variant).update(vars(strategy), **state)
     return variant
+
+
+def own_copy(strategy: S, original: Strategy | None = None) -> S:
+    """A deep copy. What refers to the `original`, as its bound methods do, refers to the copy instead."""
+    own = with_state(strategy, {})
+    copied = {id(strategy if original is None else original): own}
+    for name, value in vars(strategy).items():
+        if not isinstance(value, int | float | str | Scope | None):
+            with suppress(Exception):  # what cannot be copied, such as an open session, is shared
+                vars(own)[name] = deepcopy(value, copied)
+    return own
 
 
 def changed_state(strategy: Strategy, params: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data.clock import micros
+from backtest.engine.columns import on_rows
 from backtest.errors import InputError
 from backtest.jit import Array, frozen, kernel
 
@@ -42,10 +43,15 @@ def triple_barrier(bars: pd.DataFrame, distance: Any, horizon: int) -> Labels:
 
     `distance` is in price, a number or one for each bar. A bar that reaches both barriers gives 0.
     """
-    prices = [frozen(bars[name], np.float64) for name in ("high", "low", "close")]
-    sides, ends = _first_touches(
-        prices[0], prices[1], prices[2], frozen(np.broadcast_to(distance, len(bars)), np.float64), horizon
-    )
+    if not isinstance(horizon, int | np.integer) or horizon < 1:
+        raise InputError(
+            f"triple_barrier: `horizon` should be a whole number of bars above zero, not {horizon!r}."
+        )
+    if np.shape(distance) not in ((), (len(bars),)) or np.any(np.asarray(distance) < 0):
+        raise InputError("triple_barrier: `distance` should be above zero: a number, or one for each bar.")
+    highs, lows, closes = (frozen(bars[name], np.float64) for name in ("high", "low", "close"))
+    distances = frozen(np.broadcast_to(distance, len(bars)), np.float64)
+    sides, ends = _first_touches(highs, lows, closes, distances, min(int(horizon), len(bars)))
     return Labels(pd.Series(sides, bars.index), bars.index[ends])
 
 
@@ -70,7 +76,7 @@ def _first_touches(
 
 def label_ends(ends: Any, times: pd.DatetimeIndex, known: Any) -> Array:
     if isinstance(ends, pd.Series) and isinstance(ends.index, pd.DatetimeIndex):
-        ends = ends.reindex(times)
+        ends = on_rows(ends, times, "Labels.end")
     if (
         np.ndim(ends) != 1
         or not isinstance(ends := pd.Index(ends), pd.DatetimeIndex)

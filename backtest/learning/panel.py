@@ -1,6 +1,6 @@
 """One model over many symbols at once, which holds those that it ranks highest."""
 
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -14,7 +14,7 @@ from backtest.engine.parameters import Positive
 from backtest.engine.runtime import Runtime
 from backtest.engine.signals import signal_instructions
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import has_own
+from backtest.engine.strategy import has_own, own_copy
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster, OfRule, Predictions, Rule, TrainedModel
@@ -41,7 +41,7 @@ class PanelStrategy(Forecaster):
 def pipelines_of(strategy: Forecaster, symbols: list[str]) -> list[Pipeline]:
     """One for each model, with a copy of the strategy, so that a run leaves nothing behind for the next."""
     if not isinstance(strategy, PanelStrategy):
-        return [Pipeline(deepcopy(strategy), symbol, [symbol]) for symbol in symbols]
+        return [Pipeline(own_copy(strategy), symbol, [symbol]) for symbol in symbols]
     if len(symbols) <= strategy.top_k:
         raise InputError(
             f"params.top_k: choosing {strategy.top_k} needs more symbols than the {len(symbols)} given."
@@ -50,7 +50,7 @@ def pipelines_of(strategy: Forecaster, symbols: list[str]) -> list[Pipeline]:
         raise InputError(
             f"{type(strategy).__name__} trains one network on all symbols, so it cannot have a `fit`."
         )
-    return [PanelPipeline(deepcopy(strategy), "panel", sorted(symbols))]
+    return [PanelPipeline(own_copy(strategy), "panel", sorted(symbols))]
 
 
 class PanelPipeline(Pipeline):

@@ -187,3 +187,22 @@ def test_what_prepare_keeps_on_the_strategy_ends_at_the_closed_bar_too():
 
     run(Keeper, {"X": candles(100, 101, 102)}, instruments=UNIT)
     assert seen == [(100,) * 3, (101,) * 3, (102,) * 3]
+
+
+def test_many_positions_read_as_a_list_and_as_they_were(fortnight):
+    seen = []
+
+    class Piling(Strategy):
+        def on_bar(self, ctx):
+            if ctx.index < 30:
+                ctx.buy(0.01)
+            elif ctx.index == 40:
+                seen.extend([ctx.positions, [one.profit for one in ctx.positions], ctx.equity - ctx.balance])
+                ctx.positions[-1].close()
+            elif ctx.index == 90:
+                seen.append(ctx.positions[2:4] + ctx.positions + ctx.orders)
+
+    run(Piling, {"SYNTH": fortnight.iloc[:100]})
+    earlier, profits, floating, later = seen
+    assert [one.profit for one in earlier] == profits and sum(profits) == pytest.approx(floating, abs=0.2)
+    assert len(later) == 31 and later[:2] == earlier[2:4] and earlier[-1] not in later

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -94,3 +96,23 @@ def test_minutes_without_a_bar_do_not_change_the_timeframe():
     assert outcomes(trade(bars, {"data": {"timeframe": "M1"}}, lots=1)) == [(101, 103, "end")]
     with pytest.raises(InputError, match="M1 bars cannot be made from the M2 bars"):
         trade(bars.iloc[:3], {"data": {"timeframe": "M1"}}, lots=1)
+
+
+def test_a_repeated_time_is_named(fortnight):
+    class Repeating(Strategy):
+        def signals(self, bars):
+            return Signals(lots=bars.close.iloc[[0, 5, 5]] * 0.1)
+
+    with pytest.raises(InputError, match=r"Signals\.lots has two values for 2024-03-04 00:05"):
+        run(Repeating, {"SYNTH": fortnight})
+
+
+def test_what_cannot_be_copied_is_shared(fortnight):
+    class WithSession(Strategy):
+        def signals(self, bars):
+            with self.session:
+                return Signals(lots=0.1)
+
+    strategy = WithSession()
+    strategy.session = threading.Lock()  # like an ONNX session, it cannot be pickled
+    assert len(run(strategy, {"SYNTH": fortnight}).trades) == 1

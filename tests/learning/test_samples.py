@@ -1,8 +1,9 @@
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 
-from backtest import triple_barrier
+from backtest import InputError, triple_barrier
 from backtest.learning.actor.teacher import teacher_labels
 from backtest.learning.features import variation_features
 from backtest.learning.labels import forward_returns, label_ends, purged_split
@@ -80,3 +81,15 @@ def test_pvas_features_are_the_specifications_formulas(fortnight):
     features = variation_features(fortnight)
     pd.testing.assert_frame_equal(features, expected, check_exact=True)
     assert features.notna().all(axis=1).argmax() == 69
+
+
+@pytest.mark.parametrize(
+    ("distance", "horizon"), [(0.001, -12), (0.001, 0), (0.001, 2.5), (-1, 5), ([1, 2], 5)]
+)
+def test_barriers_that_make_no_sense_are_refused(fortnight, distance, horizon):
+    with pytest.raises(InputError, match="triple_barrier"):
+        triple_barrier(fortnight, distance, horizon)
+
+
+def test_a_horizon_beyond_the_bars_labels_nothing(fortnight):
+    assert triple_barrier(fortnight, 0.001, 2**70).values.isna().all()

@@ -4,6 +4,7 @@ A probe is always compared with a call on as many bars with the same past, so ca
 however long its memory. Short stretches find suspects cheaply, and only a probe of all the bars convicts.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -35,27 +36,38 @@ class Trial(NamedTuple):
     shock: int
 
 
+Call = Callable[[Any, pd.DataFrame], Outputs]  # of a strategy and bars
+
+
 def checked_call(
-    strategy: Any,
-    call: Callable[[Any, pd.DataFrame], Outputs],
-    bars: pd.DataFrame,
-    method: str,
-    first: int,
-    check: bool,
+    strategy: Any, call: Call, bars: pd.DataFrame, method: str, first: int, check: bool
 ) -> Outputs:
     """`call(strategy, bars)`, once fresh copies of the strategy have shown that it reads no later bar."""
     if not check:
         return call(strategy, bars)
-    snapshot, outside = Snapshot(strategy), Outside(strategy)
-    whole, what = call(strategy, bars), f"{type(strategy).__name__}.{method}"
-
-    def compute(probe: Probe) -> Outputs:
-        outside.rewind()
-        return call(snapshot.fresh(probe), probe.bars(bars))
-
-    with outside.probed():
-        refuse_lookahead(compute, bars, whole, what, first)
+    whole, verify = call_to_check(strategy, call, bars, method, first)
+    verify()
     return whole
+
+
+def call_to_check(
+    strategy: Any, call: Call, bars: pd.DataFrame, method: str, first: int
+) -> tuple[Outputs, Callable[[], None]]:
+    """The same, with the check left for later."""
+    snapshot, outside = Snapshot(strategy), Outside(strategy)
+    whole = call(strategy, bars)
+
+    def verify() -> None:
+        probed = Probe.applied_to(bars)
+
+        def compute(probe: Probe) -> Outputs:
+            outside.rewind()
+            return call(snapshot.fresh(probe), probed(probe))
+
+        with outside.probed():
+            refuse_lookahead(compute, bars, whole, f"{type(strategy).__name__}.{method}", first)
+
+    return whole, verify
 
 
 def refuse_lookahead(
@@ -88,6 +100,7 @@ class _Check:
         self.noise: dict[str, float] = {}  # how far each output differs between calls that should agree
         self.failure: Exception | None = None
         self.answered = False
+        self.stretches_agreed = 0  # with all the bars; below zero for good, once one has not
 
     def run(self, most_trials: int) -> None:
         doubtful = 0
@@ -126,17 +139,28 @@ class _Check:
         """
         stop = min(trial.cut + _AHEAD, len(self.index))
         stretch, probes = Probe.unchanged(self.all.times, max(stop - _STRETCH, 0), stop), []
-        real = self._call(stretch)
+        if self.stretches_agreed > 0 and self._passes_against_whole(trial, stretch):
+            return []
+        agreed, self.stretches_agreed, real = self.stretches_agreed, -_MOST_TRIALS, self._call(stretch)
         if real and (comb := self._comb(trial, stretch, real)):
             if suspect := self._search(comb, real):
                 probes.append(self.all.cut_at(suspect.cuts, suspect.shocks))
             elif self.answered:
                 too_rare = doubtful < 1 and trial.kind and len(comb.cuts) < 3
                 if not too_rare and (doubtful >= 2 or self._matches_whole(comb, real)):
+                    self.stretches_agreed = agreed + (not doubtful and comb.start > 0)
                     return []
         if comb := self._comb(trial, self.all, self.whole):  # its signals may not be the stretch's
             probes.append(self.all.cut_at(comb.cuts[-1:], comb.shocks[-1:]))
         return probes
+
+    def _passes_against_whole(self, trial: Trial, stretch: Probe) -> bool:
+        """Where a stretch gives what all the bars gave, those values stand in for a call on its real prices."""
+        whole = {name: values[stretch.start : stretch.stop] for name, values in self.whole.items()}
+        comb = self._comb(trial, stretch, whole)
+        if not comb or len(comb.cuts) < 3:
+            return False
+        return not self._search(comb, whole, warm_up=WARM_UP) and not self.failure
 
     def _comb(self, trial: Trial, stretch: Probe, real: Outputs) -> Probe | None:
         """Many cuts in one probe, each just after a change of the trial's kind."""
@@ -148,10 +172,10 @@ class _Check:
             rows = rows[np.sign(real[trial.kind[0]][rows - start]) == trial.kind[1]]
         else:
             return None
-        chosen = []
-        while len(rows):
-            chosen.append(rows[-1])
-            rows = rows[: rows.searchsorted(rows[-1] - self.spacing, "right")]
+        chosen, candidates, left = [], rows.data, len(rows)
+        while left:
+            chosen.append(candidates[left - 1])
+            left = bisect_right(candidates, chosen[-1] - self.spacing)
         rows = np.array(chosen[::-1], int)
         if trial.kind is None:  # then the change is that of the price
             change = self.closes[np.minimum(rows + 2 * _USUAL, len(self.index) - 1)] - self.closes[rows // 2]
@@ -160,7 +184,7 @@ class _Check:
             change = values[rows - start] - np.nan_to_num(values[rows - start - 1])
         return stretch.cut_at(rows + 1, np.where(change < 0, -1, 1) * trial.shock) if chosen else None
 
-    def _search(self, probe: Probe | None, real: Outputs, rounds: int = 4) -> Probe | None:
+    def _search(self, probe: Probe | None, real: Outputs, rounds: int = 4, warm_up: int = 0) -> Probe | None:
         """A probe that changes a value before its first cut, if one is found.
 
         A change just before a later cut may only be the memory of an earlier one, so those are tried farther apart.
@@ -169,11 +193,11 @@ class _Check:
             if not probe or not (outputs := self._call(probe)):
                 break
             self.answered = True
-            if self._leaks(probe, outputs, real):
+            if self._leaks(probe, outputs, real, warm_up):
                 return probe
             before = probe.cuts[1:, None] - probe.start - 1 - np.arange(_JUST_BEFORE)
             changed = np.zeros(before.shape, bool)
-            for name in outputs.keys() & real.keys():
+            for name in _to_compare(outputs, real):
                 changed |= self._differ(name, outputs[name][before], real[name][before])
             suspects = 1 + np.flatnonzero(changed.any(1))
             self._adapt_spacing(len(changed), len(suspects))
@@ -209,21 +233,21 @@ class _Check:
             "A value may depend only on its own bar and earlier ones."
         )
 
-    def _leaks(self, probe: Probe, outputs: Outputs, real: Outputs) -> dict[str, Array]:
+    def _leaks(self, probe: Probe, outputs: Outputs, real: Outputs, warm_up: int = 0) -> dict[str, Array]:
         """For each output that changed before the first cut, the rows where it did."""
-        low = max(self.first, probe.start)
+        low = max(self.first, probe.start and min(probe.start + warm_up, probe.cuts[0] - _JUST_BEFORE))
         rows = slice(low - probe.start, probe.cuts[0] - probe.start)
         return {
             name: low + np.flatnonzero(changed)
-            for name, values in outputs.items()
-            if name in real and (changed := self._differ(name, values[rows], real[name][rows])).any()
+            for name in _to_compare(outputs, real)
+            if (changed := self._differ(name, outputs[name][rows], real[name][rows])).any()
         }
 
     def _matches_whole(self, comb: Probe, real: Outputs) -> bool:
         """All but a few ties, which round otherwise in a sum that starts elsewhere."""
         low, high = max(self.first, comb.cuts[-1] - _CUT_OVER), comb.cuts[-1]
         low = max(low, comb.start + WARM_UP) if comb.start else low
-        for name in real.keys() & self.whole.keys():
+        for name in _to_compare(real, self.whole):
             values, whole = real[name][low - comb.start : high - comb.start], self.whole[name][low:high]
             differing = np.count_nonzero(self._differ(name, values, whole))
             if differing and differing > len(_changed_rows(whole, 1, len(whole))) // 10:
@@ -233,7 +257,9 @@ class _Check:
     def _differ(self, name: str, values: Array, real: Array) -> Array:
         """Float32 and running sums round differently with other bars. The shocks are far larger than that."""
         differ = _unequal(values, real)
-        if differ.any() and len(finite := real[np.isfinite(real)]):
+        if not differ.any():
+            return differ
+        if len(finite := real[np.isfinite(real)]):
             allowed = 1e-4 * finite.std() + 1e-6 * np.abs(finite).mean() + 10 * self.noise.get(name, 0)
             differ &= ~(np.abs(values - real) <= allowed)
         return differ & (self.noise.get(name, 0) < np.inf)
@@ -245,6 +271,14 @@ class _Check:
         except Exception as error:
             self.failure = error
             return None
+
+
+def _to_compare(one: Outputs, other: Outputs) -> list[str]:
+    """The outputs that both have, apart from those that are one and the same number for all bars."""
+    both = ((name, values, other[name]) for name, values in one.items() if name in other)
+    return [
+        name for name, ours, theirs in both if ours.strides[0] or theirs.strides[0] or ours[0] != theirs[0]
+    ]
 
 
 def _changes(outputs: Outputs, low: int, high: int) -> dict[Kind, Array]:
@@ -267,7 +301,7 @@ def _changed_rows(values: Array, low: int, high: int) -> Array:
     low = max(low, 1)
     if not values.strides[0] or high <= low:  # one number for all bars
         return np.zeros(0, int)
-    rows = low + np.flatnonzero(values[low:high] != values[low - 1 : high - 1])
+    rows = low + (values[low:high] != values[low - 1 : high - 1]).nonzero()[0]
     return rows[~np.isnan(values[rows])]
 
 

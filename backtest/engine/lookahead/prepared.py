@@ -63,7 +63,7 @@ def bar_handlers(copies: Mapping[str, Strategy], stage: Stage, check: bool) -> D
 
     noted = sent if keeps_outside or not stateless else None
     return Decisions(
-        deciders=[BarHandler(prepared[name], stage, name, noted) for name in copies], verify=verify
+        deciders=[BarHandler(prepared[name], stage, name, noted) for name in copies], checks=[verify]
     )
 
 
@@ -88,11 +88,11 @@ def _check_columns(
     snapshot: Snapshot, whole: Outputs, state: object, stage: Stage, symbol: str, what: str
 ) -> bool:
     """Returns whether `prepare` keeps anything else that depends on the bars."""
-    keeps_more = False
+    keeps_more, probed = False, Probe.applied_to(stage.bars[symbol])
 
     def compute(probe: Probe) -> Outputs:
         nonlocal keeps_more
-        own, bars = snapshot.fresh(probe), probe.bars(stage.bars[symbol])
+        own, bars = snapshot.fresh(probe), probed(probe)
         prepared = prepare(own, bars)
         keeps_more = keeps_more or _other_state(own, bars) != state
         return _columns(prepared, bars)
@@ -115,7 +115,9 @@ def _orders_of_probe(
         own = snapshots[symbol].fresh(carried)
         first = own if first is None else first  # the symbols' copies share what they shared in the real run
         vars(own).update({name: vars(first)[name] for name in snapshots[symbol].shared})
-        handlers.append(BarHandler(prepare(own, carried.bars(stage.bars[symbol])), part, symbol, sent, until))
+        handlers.append(
+            BarHandler(prepare(own, Probe.applied_to(stage.bars[symbol])(carried)), part, symbol, sent, until)
+        )
         enter(own, stage, symbol)
     drive([Decisions(deciders=handlers)], part)
     return _order_columns(sent, part, lead)

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
+from pandas.api.internals import create_dataframe_from_blocks
 
 from backtest.data.check import PRICES
 from backtest.data.clock import micros
@@ -47,27 +48,36 @@ class Probe:
         """The times of `rows`. The row after the last never opens."""
         return np.where(rows < len(self.times), self.times.take(rows, mode="clip"), np.iinfo(np.int64).max)
 
-    def bars(self, bars: pd.DataFrame) -> pd.DataFrame:
-        stretch = bars.iloc[self.start : self.stop]
-        if not (self.nudge or (self.ends > self.cuts).any()) or not len(stretch):
-            return stretch
-        kinds = dict(zip(bars.columns.tolist(), bars.dtypes.tolist(), strict=True))
-        coded = [name for name, kind in kinds.items() if kind != np.float64]
-        plain = stretch.drop(columns=coded) if coded else stretch
-        table, changes = np.array(plain.to_numpy().T, order="C"), self._changes()
-        columns = dict(zip(plain.columns.tolist(), table, strict=True))
-        opens, highs, lows, closes = (columns.pop(name) for name in PRICES)
-        _change_prices(opens, highs, lows, closes, *changes)
-        if self.nudge:
-            for prices in (opens, highs, lows, closes):
-                prices *= 1 + 1e-10 * np.sin(1e9 * np.log(prices))  # equal prices stay equal
-            closes[-1] *= 1 + 1e-9 * self.nudge
-        for values in columns.values():
-            _change_numbers(values, *changes)
-        changed = pd.DataFrame(table.T, plain.index, plain.columns, copy=False)
-        for name in coded:
-            changed.insert(bars.columns.get_loc(name), name, self._exchanged(stretch[name]))
-        return changed
+    @staticmethod
+    def applied_to(bars: pd.DataFrame) -> Callable[["Probe"], pd.DataFrame]:
+        """For many probes of the same bars. Taking a frame apart costs more than changing its prices does."""
+        plain = bars.columns[[kind == np.float64 for kind in bars.dtypes.tolist()]]
+        names, columns = plain.tolist(), [bars[name].to_numpy() for name in plain]
+        prices, others = (
+            [names.index(name) for name in PRICES],
+            [names.index(name) for name in {*names} - {*PRICES}],
+        )
+
+        def apply(probe: Probe) -> pd.DataFrame:
+            rows = slice(probe.start, probe.stop)
+            if not (probe.nudge or (probe.ends > probe.cuts).any()) or probe.stop <= probe.start:
+                return bars.iloc[rows]
+            table, changes = np.array([column[rows] for column in columns]), probe._changes()
+            opens, highs, lows, closes = (table[place] for place in prices)
+            _change_prices(opens, highs, lows, closes, *changes)
+            if probe.nudge:
+                table[prices] *= 1 + 1e-10 * np.sin(1e9 * np.log(table[prices]))  # equal prices stay equal
+                closes[-1] *= 1 + 1e-9 * probe.nudge
+            for place in others:
+                _change_numbers(table[place], *changes)
+            changed = create_dataframe_from_blocks(
+                [(table, np.arange(len(table)))], bars.index[rows], plain.view()
+            )
+            for name in bars.columns.difference(plain, sort=False) if len(plain) < len(bars.columns) else ():
+                changed.insert(bars.columns.get_loc(name), name, probe._exchanged(bars[name].iloc[rows]))
+            return changed
+
+        return apply
 
     def others(
         self, closed_bars: Callable[[Array], tuple[pd.DataFrame, Array]], times: Array
@@ -76,7 +86,7 @@ class Probe:
         counts = self._counts()
         others, closed = closed_bars(np.concatenate([self.times[np.maximum(counts - 1, 0)], times]))
         probe = self._at_counts(micros(others.index), closed[: len(counts)], WARM_UP)
-        return probe.bars(others), np.maximum(closed[len(counts) :] - probe.start, 0)
+        return Probe.applied_to(others)(probe), np.maximum(closed[len(counts) :] - probe.start, 0)
 
     def numbers(self, values: Array) -> Array:
         """`values` has a row for each bar, as a model's outputs do."""
@@ -150,6 +160,6 @@ def _change_numbers(values: Array, cuts: Array, ends: Array, shocks: Array) -> N
 def _extremes(values: Array) -> tuple[float, float]:
     lowest, highest = np.inf, -np.inf
     for value in values:
-        if abs(value) < np.inf:
+        if (value < lowest or value > highest) and abs(value) < np.inf:
             lowest, highest = min(lowest, value), max(highest, value)
     return lowest, highest

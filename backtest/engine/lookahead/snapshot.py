@@ -1,29 +1,31 @@
 """A strategy as it was before a call, so that each probe starts from there and leaves nothing behind."""
 
+import pickle
 import random
 import sys
 from collections.abc import Callable
-from contextlib import suppress
-from copy import copy, deepcopy
 from typing import Any
 
 import numpy as np
 
 from backtest.engine.lookahead.probe import Probe
-from backtest.engine.strategy import enter, scope_of
+from backtest.engine.strategy import enter, own_copy, scope_of, with_state
 
 
 class Snapshot:
     def __init__(self, strategy: Any) -> None:
-        own, shared = copy(strategy), class_state(strategy)
-        vars(own).update(shared)
+        own = with_state(strategy, shared := class_state(strategy))
         self.shared = list(shared)  # each copy has its own of these too
-        self._strategy, self._rewind = _independent(own, strategy), mark_random_numbers()
+        self._strategy, self._rewind = own_copy(own, strategy), mark_random_numbers()
+        self._draws: bool | None = None
 
     def fresh(self, probe: Probe) -> Any:
         """A copy whose `other` gives the probe's bars, and which draws the random numbers that the first call drew."""
-        own, scope = _independent(self._strategy, self._strategy), scope_of(self._strategy)
-        self._rewind()
+        own, scope = own_copy(self._strategy), scope_of(self._strategy)
+        if (
+            self._draws is not False
+        ):  # most code draws none, and rewinding takes as long as a probe's prices do
+            self._draws = self._rewind() or self._draws or False
         return enter(own, scope.stage, scope.symbol, probe)
 
 
@@ -37,26 +39,23 @@ def class_state(strategy: Any) -> dict[str, Any]:
     }
 
 
-def mark_random_numbers() -> Callable[[], None]:
-    """Returns what puts the global generators back where they are now. Unseeded models draw from them."""
+def mark_random_numbers() -> Callable[[], bool]:
+    """Returns what puts the global generators back where they are now, and says whether they had moved.
+
+    Unseeded models draw from them.
+    """
     python, numpy = random.getstate(), np.random.get_state(legacy=False)  # noqa: NPY002
     generator = getattr(sys.modules.get("torch"), "default_generator", None)
     torch = generator and generator.get_state()
 
-    def rewind() -> None:
-        random.setstate(python)
-        np.random.set_state(numpy)  # noqa: NPY002
-        if generator:
-            generator.set_state(torch)
+    def rewind() -> bool:
+        now = np.random.get_state(legacy=False)  # noqa: NPY002
+        moved = python != random.getstate() or pickle.dumps(now) != pickle.dumps(numpy)
+        if moved := moved or bool(generator and not generator.get_state().equal(torch)):
+            random.setstate(python)
+            np.random.set_state(numpy)  # noqa: NPY002
+            if generator:
+                generator.set_state(torch)
+        return moved
 
     return rewind
-
-
-def _independent(strategy: Any, original: Any) -> Any:
-    """What refers to `original`, as its bound methods do, refers to the copy instead."""
-    own = copy(strategy)
-    copied = {id(original): own}
-    for name, value in vars(strategy).items():
-        with suppress(Exception):  # what cannot be copied, such as an open session, is shared
-            vars(own)[name] = deepcopy(value, copied)
-    return own
