@@ -26,7 +26,7 @@ from backtest.metrics.forecasts import Forecast
 from backtest.nets.blocks import Dropout, at_zero
 from backtest.nets.forest import Forest
 from backtest.nets.pva import PvaEncoder
-from backtest.strategies.pva.trees import boost
+from backtest.strategies.pva.trees import boost, require_xgboost
 
 _HEADS = {"direction.json": "binary:logistic", "magnitude.json": "reg:squarederror"}
 _TREE_PARAMS = {"max_depth", "subsample", "colsample_bytree", "reg_alpha", "reg_lambda"}
@@ -109,6 +109,7 @@ class EncoderAndTrees(TorchModel):
     def fit_encoder(
         self, windows: Samples, returns: Array, rows: Array, held_out: Array, schedule: Schedule
     ) -> History:
+        require_xgboost()
         sizes, self.trees = self.sizes, {}
         reconstructs = sizes.objective == "reconstruction"
         with seeded(self._spec.seed):
