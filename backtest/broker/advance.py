@@ -36,7 +36,7 @@ def _advance(book: Book, instructions: Array, until: int) -> int:
         _open_bar(book)
         while due <= book.bar:
             make_room(book)
-            if instructions[done].bar < due and _is_replaced(book, instructions[done:]):
+            if 0 <= instructions[done].bar < due and _is_replaced(book, instructions[done:]):
                 reject(book, instructions[done], Status.CANCELLED)
             else:
                 execute(book, instructions[done])

@@ -33,7 +33,9 @@ def execute(book: Book, instruction: Record) -> None:
     steps = instruction.lots / book.contracts[symbol].lot_step
     if book.contracts[symbol].tick > 1:
         round_to_ticks(instruction, book.contracts[symbol].tick)
-    if not book.exposures[symbol].live:
+    if instruction.bar < 0:
+        reject(book, instruction, Status.BEFORE_FIRST_BAR)
+    elif not book.exposures[symbol].live:
         reject(book, instruction, Status.MARKET_CLOSED)
     elif kind == Kind.TARGET or kind == Kind.FOLLOW:
         _reconcile(book, instruction, steps)

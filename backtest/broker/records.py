@@ -45,6 +45,7 @@ class Status(IntEnum):
     FLAT_WINDOW = 12
     SPREAD_TOO_WIDE = 13
     AFTER_LAST_BAR = 14
+    BEFORE_FIRST_BAR = 15
 
 
 class Reason(IntEnum):

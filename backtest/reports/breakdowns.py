@@ -19,6 +19,7 @@ _REJECTIONS = {
     "loss_limit": "A loss limit had been reached",
     "flat_window": "The rules wanted the account flat",
     "spread_too_wide": "The spread was over the rules' limit",
+    "before_first_bar": "It came before the first bar",
     "after_last_bar": "It came after the last bar",
 }
 
