@@ -86,7 +86,8 @@ class AdaptiveComputation(nn.Module):
                 state = state + running * torch.where(ends, left, halting) * inner
                 steps, remainder = steps + running, remainder + ends * left
                 left, running = left - halting, running & ~ends
-                if not torch.compiler.is_exporting() and not running.any():
+                # Further steps would change nothing, and a GPU takes them sooner than it answers.
+                if x.is_cpu and not torch.compiler.is_exporting() and not running.any():
                     break
             costs.append(torch.cat([steps, remainder], -1))
         steps, remainders = torch.stack(costs, 1).unbind(-1)

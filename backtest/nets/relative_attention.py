@@ -35,7 +35,10 @@ class RelativeSelfAttention(nn.Module):
         # All three terms of the score as one product, so that attention is one fused operation.
         queries = F.pad(torch.cat([query + self.u, query + self.v], -1), (0, 1), value=1.0)
         keys = torch.cat([key, key_bias, (key * key_bias).sum(-1, keepdim=True)], -1)
-        values = F.pad(value + value_bias, (0, self.key_width + 1))
+        # On a GPU, that needs a width that is a multiple of eight. Zeros change no score.
+        if not x.is_cpu:
+            queries, keys = (F.pad(part, (0, -part.shape[-1] % 8)) for part in (queries, keys))
+        values = F.pad(value + value_bias, (0, keys.shape[-1] - self.key_width))
         read = F.scaled_dot_product_attention(
             queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2), scale=self.key_width**-0.5
         )

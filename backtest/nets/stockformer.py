@@ -193,9 +193,12 @@ def multitask_loss(outputs: Tensor, returns: Tensor, signs: Tensor, low_band: Te
 
     `low_band` is a matrix over the steps. A sign may lie anywhere from -1 to 1.
     """
-    known = returns.isfinite().all(-1)
-    outputs, returns, rises = outputs[known], returns[known], (1 + signs[known, :, None]) / 2
+    known = returns.isfinite().all(-1, keepdim=True)
+    # Picking out the known rows would make a GPU stop to count them, so there they are masked.
+    if known.is_cpu:
+        outputs, returns, signs, known = (part[known[..., 0]] for part in (outputs, returns, signs, known))
+    returns, rises = returns.where(known, 0), (1 + signs.where(known, 0)[..., None]) / 2
     errors = (outputs[..., 0] - torch.stack([returns, returns @ low_band.T], -1)).abs()
     leans = outputs[..., 2] - outputs[..., 1]
     trends = F.binary_cross_entropy_with_logits(leans, rises.expand_as(leans), reduction="none")
-    return (errors + trends).sum() / max(returns.numel(), 1)
+    return (errors + trends).where(known[..., None], 0).sum() / (STEPS * known.sum()).clamp(min=1)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from backtest.engine.runtime import Progress
 from backtest.jit import Array
+from backtest.learning.neural.device import upload
 
 INFERENCE_BATCH = 256
 
@@ -27,7 +28,7 @@ class Windows:
         )
 
     def __getitem__(self, rows: Array) -> Tensor:
-        return self._views.index_select(0, torch.from_numpy(rows - self._length + 1).to(self._views.device))
+        return self._views.index_select(0, upload(rows - self._length + 1, self._views.device))
 
 
 def infer(
