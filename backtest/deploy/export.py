@@ -29,7 +29,7 @@ from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError
-from backtest.folders import draft_folder, publish, safe_name
+from backtest.folders import check_writable, draft_folder, publish, safe_name
 from backtest.jit import Array
 from backtest.learning.forecaster import Predictions
 from backtest.learning.neural.model import TorchForecaster, TorchModel
@@ -44,6 +44,10 @@ _CHECKED_BARS, _REFERENCE_BARS, _WARM_UP = 5000, 500, 1000
 _AGREEMENT = 0.95  # of trades. Rounding can move a stop by a point, or tip a forecast over its threshold
 _ROUNDING = 1e-3  # of the largest output, which is itself near zero where the signal is weak
 _SAME_TRADE = ["symbol", "side", "lots", "entry_time", "exit_time", "exit_reason"]
+_VOLUME = (
+    "That of the bars' source, summed over each bar. In MetaTrader's exports it is `tick_volume`, a count of "
+    "ticks, and never `real_volume`. If yours is far from the median, the features differ from those it learned."
+)
 
 
 def export_models(job: Job, strategy: Strategy, dataset: Dataset, out: Path) -> dict[Path, dict[str, Any]]:
@@ -52,14 +56,16 @@ def export_models(job: Job, strategy: Strategy, dataset: Dataset, out: Path) -> 
         raise InputError(f"Only a NeuralStrategy can be exported, and {type(strategy).__name__} is not one.")
     if out.is_file() or (out.exists() and any(out.iterdir())):
         raise InputError(f"{out} is not empty. Name a new folder with --out.")
+    check_writable(out.parent)
     backtest, checks = Backtest(job, strategy, dataset), {}
+    context = [symbol for symbol in dataset.bars if symbol not in dataset.traded]
     traders = backtest.fit(strategy).models
     with draft_folder(out.parent) as draft:
         for name, trader in traders.items():
             place = Path(safe_name(name) if len(traders) > 1 else "")
             (draft / place).mkdir(exist_ok=True)
             stage = _checked_stage(backtest.testing, trader.pipeline.traded(backtest.testing))
-            checks[out / place] = _export(trader, stage, backtest.runtime, draft / place)
+            checks[out / place] = _export(trader, stage, context, backtest.runtime, draft / place)
         if out.exists():
             out.rmdir()
         if not publish(draft, out):
@@ -75,7 +81,9 @@ def _checked_stage(testing: Stage, symbols: list[str]) -> Stage:
     return Stage(finest, symbols, testing.start, testing.timeframe, testing.terms)
 
 
-def _export(trader: ModelTrader, stage: Stage, runtime: Runtime, folder: Path) -> dict[str, Any]:
+def _export(
+    trader: ModelTrader, stage: Stage, context: list[str], runtime: Runtime, folder: Path
+) -> dict[str, Any]:
     pipeline, model = trader.pipeline, cast(TorchModel, trader.trained.model).portable()
     runtime.progress.note(f"Exporting {type(pipeline.strategy).__name__} for {pipeline.name}")
     trader = ModelTrader(pipeline, replace(trader.trained, model=model))
@@ -98,24 +106,27 @@ def _export(trader: ModelTrader, stage: Stage, runtime: Runtime, folder: Path) -
     check = _compare(expected, found, predictions.outputs, outputs)
     for name, graph in graphs.items():
         (folder / name).write_bytes(graph)
-    description = _describe(trader, model, stage, graphs) | {"check": check}
+    description = _describe(trader, model, stage, graphs) | {"context": context, "check": check}
     (folder / "model.json").write_text(json.dumps(as_stored(description), indent=2), "utf-8")
-    for name, table in _references(exported, pipeline, columns, found).items():
+    for name, table in _references(exported, pipeline, context, columns, found).items():
         table.to_csv(folder / f"reference_{name}.csv")
     return check
 
 
 def _references(
-    exported: Predictions, pipeline: Pipeline, columns: dict[str, Array], ledger: Ledger
+    exported: Predictions, pipeline: Pipeline, context: list[str], columns: dict[str, Array], ledger: Ledger
 ) -> dict[str, pd.DataFrame]:
     index, names, values, _ = exported.features
     outputs = pd.DataFrame(columns, index[exported.rows]).head(_REFERENCE_BARS)
     shown = slice(index[max(exported.rows[0] - pipeline.strategy.window - _WARM_UP, 0)], outputs.index[-1])
     names = names if values.ndim == 2 else [f"{one}.{name}" for one in pipeline.symbols for name in names]
+    stage = exported.stage
+    bars = {name: own.loc[shown] for name, own in stage.bars.items()}
+    for name in context:
+        others, closed = stage.closed_bars(stage.symbols[0], micros(outputs.index), name, None)
+        bars[name] = others.iloc[max(closed[0] - 1 - pipeline.strategy.window - _WARM_UP, 0) : closed[-1]]
     return {
-        "bars": pd.concat(
-            {name: bars.loc[shown] for name, bars in exported.stage.bars.items()}, names=["symbol"]
-        ),
+        "bars": pd.concat(bars, names=["symbol"]),
         "features": pd.DataFrame(values.reshape(len(index), -1), index, names).loc[shown],
         "outputs": outputs,
         "orders": ledger.orders[ledger.orders["time"] <= outputs.index[-1]].set_index("time"),
@@ -157,6 +168,13 @@ def _describe(
         "graphs": {name: describe_graph(open_graph(graph)) for name, graph in graphs.items()},
         "window": "Unscaled features, oldest bar first, ending at the bar that just closed.",
         "features": metadata.features,
+        "times": "UTC, and a bar's time is its opening. Convert a server's times before computing features.",
+        "volume": {
+            "unit": _VOLUME,
+            "median_of_a_bar": {
+                name: float(bars["volume"].fillna(0).median()) for name, bars in stage.bars.items()
+            },
+        },
         "outputs": model.outputs_are,
         **(rule.meanings() if isinstance(rule, StepRule) else {}),
     }

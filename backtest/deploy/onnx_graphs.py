@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import onnx
 import onnxruntime
 import torch
 from torch import Tensor, nn
@@ -72,7 +74,24 @@ def _export(module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str])
     graph.ir_version = _IR_VERSION
     for node in graph.graph.node:
         del node.metadata_props[:]  # they hold the paths of source files
+    _give_norms_a_bias(graph.graph)
     return graph.SerializeToString()
+
+
+def _give_norms_a_bias(graph: onnx.GraphProto) -> None:
+    """The bias is optional, but without one ONNX Runtime 1.14 to 1.18 aborts as it loads the graph."""
+    types = {one.name: one.type.tensor_type for one in graph.value_info}
+    layouts = {
+        name: ([size.dim_value for size in one.shape.dim], one.elem_type) for name, one in types.items()
+    }
+    layouts |= {one.name: (list(one.dims), one.data_type) for one in graph.initializer}
+    for number, node in enumerate(graph.node):
+        if node.op_type == "LayerNormalization" and not any(node.input[2:]):
+            shape, kind = layouts[node.input[1]]
+            zeros = np.zeros(shape, onnx.helper.tensor_dtype_to_np_dtype(kind))
+            graph.initializer.append(onnx.numpy_helper.from_array(zeros, name := f"zero_bias_{number}"))
+            del node.input[2:]
+            node.input.append(name)
 
 
 def open_graph(graph: bytes) -> onnxruntime.InferenceSession:

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 import yaml
@@ -32,6 +33,10 @@ def test_an_exported_model_makes_the_same_trades_and_its_reference_rows_can_be_r
     check = description["check"]
     assert check["same_trades"] == check["trades"] > 5
     assert check["largest_error"] < 1e-3
+    assert (description["times"][:3], "tick_volume" in description["volume"]["unit"]) == ("UTC", True)
+    for graph in map(onnx.load, Path("out").glob("*.onnx")):  # or ONNX Runtime 1.14 aborts
+        norms = [node.input for node in graph.graph.node if node.op_type == "LayerNormalization"]
+        assert all(len(inputs) == 3 and all(inputs) for inputs in norms)
 
     # As a port would: with the exported files alone.
     features, outputs = (
@@ -58,6 +63,17 @@ def test_an_exported_model_makes_the_same_trades_and_its_reference_rows_can_be_r
                 },
             )
             assert np.allclose(decision, row.filter(like="decision_").to_numpy(float), atol=1e-4)
+
+
+def test_the_reference_bars_include_context_symbols(command):
+    write_run_file(*MODELS["a user's module"])
+    trending(5).to_parquet("EURUSD.parquet")
+    assert (
+        command("export", "job.yaml", "--out", "out", "--set", "data.context=[EURUSD]", "data.path=.")[0] == 0
+    )
+    bars = pd.read_csv("out/reference_bars.csv", index_col=["symbol", "time"])
+    pd.testing.assert_frame_equal(bars.loc["EURUSD"], bars.loc["SYNTH"])
+    assert json.loads(Path("out/model.json").read_text())["context"] == ["EURUSD"]
 
 
 def test_a_run_folder_can_be_exported_and_nothing_is_overwritten(command):

@@ -3,18 +3,20 @@
 `format_1/` is a workspace made with release 0.1.0 (commit c8946bf). Each run file's model was trained as `v1` on
 `simulate_bars(start="2024-03-04", end="2024-03-09", edge=0.4, edge_bars=20)`, and SYNTH.parquet has the first
 600 bars after its training period. expected.json has that release's trades, its `predict`, and its `Live` when fed
-the last 30 bars.
+the last 30 bars. export/ is its export of `own`.
 """
 
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
 
 from backtest import InputError, Live, run, train
+from backtest.deploy.onnx_graphs import describe_graph, open_graph
 from tests.learning.small import market
 
 STORED = Path(__file__).with_name("format_1")
@@ -46,6 +48,19 @@ def test_an_old_model_trades_and_predicts_as_it_did(command, name):
         assert answer["decision"] == pytest.approx(expected[way]["decision"], rel=1e-3)
         size = max(map(abs, expected[way]["outputs"]))
         assert answer["outputs"] == pytest.approx(expected[way]["outputs"], abs=1e-4 * size)
+
+
+def test_an_old_export_loads_and_gives_its_reference_outputs():
+    description = json.loads(Path("export/model.json").read_text())
+    session = open_graph(Path("export/model.onnx").read_bytes())
+    assert describe_graph(session) == description["graphs"]["model.onnx"]
+    features, outputs = (
+        pd.read_csv(f"export/reference_{part}.csv", index_col=0) for part in ("features", "outputs")
+    )
+    windows = [features.loc[:time].tail(description["params"]["window"]).to_numpy() for time in outputs.index]
+    found = np.concatenate([session.run(None, {"window": window[None]})[0] for window in windows])
+    assert found.shape == (360, 1)
+    assert np.abs(found - outputs.to_numpy()).max() < 1e-5 * np.abs(found).max()
 
 
 def test_it_is_used_only_with_its_own_parameters_and_until_there_is_a_new_one():
