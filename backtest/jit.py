@@ -5,14 +5,19 @@ function or constant that the file imports. The cache folder is therefore named 
 """
 
 import hashlib
+import os
 import re
+import sys
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from platformdirs import user_cache_path
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,6 +36,12 @@ _CACHE = Path(numba.config.CACHE_DIR or user_cache_path("neural-backtest"))
 np.empty(31 << 20, np.uint8)
 
 
+class _Cache(FunctionCache):
+    def save_overload(self, *compiled: Any) -> None:
+        with suppress(OSError):  # a full disk need not end the run
+            super().save_overload(*compiled)
+
+
 @cache
 def source_digest(module: str) -> str:
     """A hash of one of our modules and of all that it imports from us."""
@@ -40,13 +51,33 @@ def source_digest(module: str) -> str:
     return hashlib.sha256(source + "".join(source_digest(m.decode()) for m in imported).encode()).hexdigest()
 
 
+@cache
+def _cache_root() -> Path | None:
+    """Without a home to write in, a temporary folder of the user's own. Numba's own fallback could go stale."""
+    with suppress(OSError):
+        _CACHE.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=_CACHE).close()
+        return _CACHE
+    with suppress(OSError):
+        user = os.getuid() if hasattr(os, "getuid") else 0
+        (spare := Path(tempfile.gettempdir(), f"neural-backtest-{user}")).mkdir(0o700, exist_ok=True)
+        if spare.lstat().st_uid == user:  # the cache holds code
+            return spare
+    print(f"Cannot write in {_CACHE}, so each run compiles. NUMBA_CACHE_DIR names another.", file=sys.stderr)
+    return None
+
+
 def _compile(function: F, **options: Any) -> F:
-    users_folder = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_CACHE / source_digest(function.__module__)[:16])
-    try:
-        return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
-    finally:
-        numba.config.CACHE_DIR = users_folder
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    if root := _cache_root():
+        users_folder = numba.config.CACHE_DIR
+        numba.config.CACHE_DIR = str(root / source_digest(function.__module__)[:16])
+        try:
+            with suppress(RuntimeError):  # it found no folder to write in
+                compiled._cache = _Cache(function)
+        finally:
+            numba.config.CACHE_DIR = users_folder
+    return compiled
 
 
 def kernel(function: F) -> F:

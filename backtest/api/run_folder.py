@@ -1,6 +1,7 @@
 """The run folder. It counts as one only while it has `run.json`, which is always the last file to arrive."""
 
 import json
+import shutil
 import uuid
 from contextlib import nullcontext
 from datetime import datetime
@@ -11,7 +12,7 @@ import pandas as pd
 from filelock import FileLock
 
 from backtest.errors import InputError
-from backtest.folders import draft_folder, publish, safe_name
+from backtest.folders import check_writable, draft_folder, move, publish, safe_name
 from backtest.metrics.record import RunRecord
 from backtest.reports.html import SIGNATURE
 from backtest.reports.wording import UNCHECKED
@@ -142,16 +143,34 @@ def _replace_files(folder: Path, draft: Path) -> None:
     with FileLock(folder / _LOCK):
         _refuse_foreign_files(folder)  # again, since writing the draft took a while
         (folder / _UNFINISHED).touch()
-        try:
-            if is_own_page(folder / TEAR_SHEET):
-                (folder / TEAR_SHEET).unlink()
-            for name in reversed(_FILES):
-                (folder / name).unlink(missing_ok=True)
-            for name in filter(lambda name: (draft / name).exists(), _FILES):
-                (draft / name).replace(folder / name)
-        except PermissionError as error:  # on Windows, a spreadsheet holds its file
-            raise InputError(f"{error.filename} cannot be replaced. Is it open in another program?") from None
+        if held := _set_aside(folder, draft / "earlier"):
+            publish(draft, spare := folder / new_run_folder("run").name)
+            raise InputError(
+                f"{held} cannot be replaced. Is it open in another program? The new run is in {spare}."
+            )
+        for name in filter(lambda name: (draft / name).exists(), _FILES):
+            try:
+                move(draft / name, folder / name)
+            except PermissionError:  # a file that is held can still be read
+                shutil.copyfile(draft / name, folder / name)
         (folder / _UNFINISHED).unlink()
+
+
+def _set_aside(folder: Path, aside: Path) -> Path | None:
+    """All of the earlier run's files, or none. Returns one that will not move, as when Excel has it open."""
+    aside.mkdir()
+    names = [*reversed(_FILES), *[TEAR_SHEET] * is_own_page(folder / TEAR_SHEET)]
+    for name in filter(lambda name: (folder / name).exists(), names):
+        try:
+            move(folder / name, aside / name)
+        except PermissionError:
+            for moved in filter(lambda moved: (aside / moved).exists(), reversed(names)):
+                move(aside / moved, folder / moved)
+            aside.rmdir()
+            if _holds_run(folder):
+                (folder / _UNFINISHED).unlink()
+            return folder / name
+    return None
 
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
@@ -167,13 +186,14 @@ def check_page(file: Path) -> None:
         raise InputError(
             f"{file} already exists, and is not an earlier comparison or tear sheet. Name another file."
         )
+    check_writable(file.parent)
 
 
 def write_page(file: Path, page: str) -> Path:
     check_page(file)
     with draft_folder(file.parent) as draft:
         (draft / "page").write_text(page, encoding="utf-8")
-        (draft / "page").replace(file)
+        move(draft / "page", file)
     return file
 
 

@@ -8,6 +8,8 @@ from backtest.errors import InputError, is_users_file
 
 def users_fault(error: Exception) -> str | None:
     """One message for a fault in the user's input or code, with their line. None if the fault is ours."""
+    from backtest.folders import is_disk_fault  # its imports would slow `--help`
+
     what = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     what = " ".join([what, *getattr(error, "__notes__", [])])
     if isinstance(error, SyntaxError):
@@ -16,6 +18,8 @@ def users_fault(error: Exception) -> str | None:
     if frames:
         frame, line = frames[-1]
         return f"{frame.f_code.co_filename}, line {line}, in {frame.f_code.co_name}: {what}"
+    if isinstance(error, OSError) and is_disk_fault(error):
+        return f"{error.filename or 'Cannot write'}: {error.strerror}."
     return what if isinstance(error, InputError) else None
 
 

@@ -44,14 +44,15 @@ def report(
 ) -> None:
     from backtest.api.run_folder import TEAR_SHEET, check_destination, new_run_folder
     from backtest.cli.summary import print_summary
+    from backtest.folders import check_writable
 
     if out:
         check_destination(out)
+    check_writable(out or new_run_folder(name).parent)
     result = make_result()
     symbols = result.description["settings"]["data"]["symbols"]
-    folder = result.save(
-        out or new_run_folder(f"{name}-{symbols[0]}" if len(symbols) == 1 else name), sys.argv[1:]
-    )
+    folder = out or new_run_folder(f"{name}-{symbols[0]}" if len(symbols) == 1 else name)
+    result.save(folder, sys.argv[1:])
     print_summary(result, folder)
     if tear_sheet:
         print(f"Tear sheet: {result.tear_sheet(folder / TEAR_SHEET)}")

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs, so that `--help` is instant."""
 
+import io
 import json
 import sys
 import webbrowser
@@ -22,6 +23,7 @@ from backtest.cli.jobs import (
     read_job,
     report,
 )
+from backtest.cli.stopping import stoppable
 from backtest.errors import InputError, require_extra
 from backtest.version import __version__
 
@@ -94,9 +96,11 @@ def train(
 ) -> None:
     """Train and store the model without testing it. `--set version=NAME` names it."""
     from backtest.deploy.train import train_models
-    from backtest.folders import safe_name
+    from backtest.folders import check_writable, safe_name
     from backtest.learning.storage.store import load_model, name_model
 
+    for folder in filter(None, (Path("nets"), out)):
+        check_writable(folder)
     for symbol, model in train_models(*read_job(context, file, data, changes), scheduler).items():
         print(f"{symbol}: {model['folder']}")
         if out:
@@ -115,10 +119,12 @@ def walk_forward(
     scheduler: Scheduler = None,
 ) -> None:
     """Train and test fold after fold, and report the tests as one run."""
+    from backtest.sweeps.journal import keeping_trials
     from backtest.sweeps.walk_forward import walk
 
     inputs = read_job(context, file, data, changes)
-    report(lambda: walk(*inputs, workers, scheduler), f"{file.stem}-walk", out, show)
+    with keeping_trials():
+        report(lambda: walk(*inputs, workers, scheduler), f"{file.stem}-walk", out, show)
 
 
 @app.command(context_settings=MANY_CHANGES)
@@ -133,10 +139,11 @@ def sweep(
     scheduler: Scheduler = None,
 ) -> None:
     """Choose among the `sweep` section's settings on training data, and test the winner."""
+    from backtest.sweeps.journal import keeping_trials
     from backtest.sweeps.optimise import choose_and_test, open_cluster
 
     job, strategy, dataset = read_job(context, file, data, changes, sweeping=True)
-    with open_cluster(scheduler, dataset) as cluster:
+    with keeping_trials(), open_cluster(scheduler, dataset) as cluster:
         report(
             lambda: choose_and_test(job, strategy, dataset, workers, cluster), f"{file.stem}-sweep", out, show
         )
@@ -212,8 +219,11 @@ def new(name: str, kind: Literal["on_bar", "signals", "neural", "replay"] = "on_
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it lacks most alphabets
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="backtest")
+        with stoppable():
+            app(prog_name="backtest")
     except Exception as error:
         if (message := users_fault(error)) is None:
             raise

@@ -54,9 +54,9 @@ class Cluster:
         self._runner: tuple[str, TrialRunner | None, int] = "", None, 0
         with ExitStack() as held:
             # Dask logs a traceback for each fault that we report in a sentence.
-            log = logging.getLogger("distributed")
-            held.callback(log.setLevel, log.level)
-            log.setLevel(logging.CRITICAL + 1)
+            for log in map(logging.getLogger, ("distributed", "distributed.client")):
+                held.callback(log.setLevel, log.level)
+                log.setLevel(logging.CRITICAL + 1)
             try:
                 self._client = Client(address, timeout=10, set_as_default=False)
             except (OSError, ValueError) as error:

@@ -20,7 +20,7 @@ from backtest.learning.storage.user_code import UserCode
 from backtest.sweeps.trials import Outcome, TrialRunner
 
 _FOLDER = Path("reports", ".sweeps")
-_WORTH_WRITING = 0.3  # seconds; a shorter sweep is spared hashing its bars
+_WORTH_WRITING = 0.3  # seconds; a shorter call of `sweep` is spared hashing its bars
 _KEPT_FOR = 30 * 86_400  # seconds, if nothing resumes it
 _written = ContextVar[set[Path]]("journals")
 
@@ -55,7 +55,7 @@ class Journal:
         self._earlier: dict[str, int] = {}  # where each trial of an earlier attempt starts in the file
         self._listed: dict[str, str] = {}
         self._unwritten: list[bytes] = []
-        self._started, self._writable = time.monotonic(), True
+        self._due, self._writable = time.monotonic() + (0 if runner.choosing else _WORTH_WRITING), True
 
     def __enter__(self) -> Self:
         self._held.enter_context(keeping_trials())
@@ -89,7 +89,7 @@ class Journal:
         fresh = {name: digest for name, digest in files.items() if name not in self._listed}
         self._listed |= fresh
         self._unwritten.append(b"\n" + json.dumps([self._key(combination), outcome, fresh]).encode())
-        if time.monotonic() - self._started > _WORTH_WRITING:
+        if time.monotonic() >= self._due:
             self._write()
 
     @cached_property

@@ -91,7 +91,7 @@ def test_an_interrupted_replacement_is_not_trusted_and_can_be_run_again(monkeypa
     folder, replace = earning(1).save("run"), Path.replace
 
     def replace_until_last(source, target):
-        if source.name == last:
+        if (source.name, target.parent) == (last, folder):
             raise KeyboardInterrupt
         return replace(source, target)
 
@@ -102,6 +102,21 @@ def test_an_interrupted_replacement_is_not_trusted_and_can_be_run_again(monkeypa
     with pytest.raises(InputError, match="not a finished run"):
         read_run_folder(folder)
     assert profits_in(earning(3).save(folder)) == {3}
+
+
+def test_a_file_that_a_spreadsheet_holds_costs_neither_run(monkeypatch):
+    folder, replace = earning(1).save("run"), Path.replace
+
+    def refuse_trades(source, target):
+        if source == folder / "trades.csv":
+            raise PermissionError
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", refuse_trades)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    with pytest.raises(InputError, match=r"trades\.csv cannot be replaced.*The new run is in"):
+        earning(2).save(folder)
+    assert [profits_in(one) for one in (folder, *folder.glob("run-*"))] == [{1}, {2}]
 
 
 def test_runs_saved_at_once_never_mix(workspace):

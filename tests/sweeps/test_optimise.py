@@ -1,23 +1,14 @@
-import importlib
-import itertools
-import json
-import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from backtest import InputError, Signals, Strategy, optimise, run, simulate_bars, sweep, train, walk_forward
-from backtest.api.loading import find_strategy
+from backtest import InputError, Signals, Strategy, optimise, run, simulate_bars, sweep, walk_forward
 from backtest.learning.neural.model import TorchModel
 from backtest.research.overfitting import block_moments, neighbourhood, overfitting_probability
 from tests.learning.small import Mine, market
 
-ROOT = Path(__file__).parents[2]
 TEST = {"start": "2024-03-14"}
 GRID = {"lag": [2, 5, 20, 90], "costs.spread": [1, 30]}
 
@@ -184,78 +175,3 @@ def test_the_neighbourhood_is_one_step_along_each_axis():
         "median": 3,
         "worst": 1,
     }
-
-
-@pytest.fixture
-def cluster(tmp_path_factory):
-    """A scheduler and two workers on this machine, each in an empty folder of its own."""
-    home, processes = tmp_path_factory.mktemp("cluster"), []
-    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-
-    def start(*arguments):
-        command = [
-            sys.executable,
-            "-m",
-            "dask",
-            *arguments,
-            *local,
-            "--scheduler-file",
-            home / "address.json",
-        ]
-        folder, environment = tmp_path_factory.mktemp("node"), os.environ | {"PYTHONPATH": str(ROOT)}
-        processes.append(subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL))
-
-    start("scheduler", "--port", "0")
-    for _ in range(2):
-        start("worker", "--nthreads", "1", "--no-nanny")
-    try:
-        with importlib.import_module("distributed").Client(
-            scheduler_file=home / "address.json", timeout=60
-        ) as client:
-            client.wait_for_workers(2, timeout=60)
-        yield json.loads((home / "address.json").read_text())["address"], processes[1:]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-
-
-def test_a_cluster_gives_the_local_results_even_when_a_worker_is_killed(cluster, monkeypatch):
-    address, workers = cluster
-    Path("own_sizes.py").write_text("LOTS = 0.2")
-    Path("own.py").write_text(
-        "import own_sizes\n" + (ROOT / "strategies/breakout.py").read_text().replace("0.1", "own_sizes.LOTS")
-    )
-    strategy = find_strategy("own.py:Breakout", Path())
-    options = {
-        "sweep": {"grid": {"lookback": range(10, 50), "fills": ["worst", "best"]}},
-        "test": TEST,
-        "check": False,
-    }
-    local = optimise(strategy, market(), workers=1, **options)
-
-    journal = importlib.import_module("backtest.sweeps.journal").Journal
-    add, added = journal.add, itertools.count(1)
-
-    def add_and_kill(self, *trial):
-        add(self, *trial)
-        if next(added) == 20:
-            workers[0].kill()
-            time.sleep(0.1)
-
-    monkeypatch.setattr(journal, "add", add_and_kill)
-    remote = optimise(strategy, market(), scheduler=address, **options)
-    assert workers[0].poll() is not None
-    pd.testing.assert_frame_equal(remote.trials, local.trials)
-    assert (remote.metrics, remote.description["sweep"]) == (local.metrics, local.description["sweep"])
-
-    # Models are trained there and stored here.
-    bars = market(4) | {"EURUSD": market(4)["SYNTH"].iloc[50:]}
-    models = train(Mine(epochs=1), bars, scheduler=address, test={"start": "2024-03-07"})
-    assert [model["reused"] for model in models.values()] == [True, True]
-    walked = walk_forward(Mine(epochs=1), market(4), scheduler=address, walk_forward={"folds": 2})
-    assert [fold["models"]["SYNTH"]["reused"] for fold in walked.description["folds"]] == [True, True]
-    Path("nets").rename("from the cluster")
-    assert walk_forward(Mine(epochs=1), market(4), walk_forward={"folds": 2}).metrics == pytest.approx(
-        walked.metrics
-    )

@@ -1,12 +1,16 @@
 import importlib
+import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from backtest import InputError, run, sweep
+from backtest import InputError, optimise, run, sweep
 from backtest.api.loading import find_strategy
 from backtest.broker.advance import finish
+from backtest.sweeps.table import TrialTable
+from backtest.sweeps.trials import Outcome
 
 EXAMPLES = Path(__file__).parents[2] / "strategies"
 Cross, Breakout = (find_strategy(name, EXAMPLES) for name in ("cross.py:Cross", "breakout.py:Breakout"))
@@ -45,6 +49,38 @@ def test_worker_processes_give_what_one_worker_does(fortnight, monkeypatch):
 def test_a_bad_grid_is_refused(fortnight, grid, message):
     with pytest.raises(InputError, match=message):
         sweep(Cross, {"SYNTH": fortnight}, grid=grid)
+
+
+def test_an_interrupted_sweep_resumes_and_an_unfinished_choice_does_not_answer_it(fortnight, capsys):
+    stops = []
+
+    class Interrupted(Cross):
+        def signals(self, bars):
+            if self.stop in stops:
+                stops.clear()
+                raise KeyboardInterrupt
+            return super().signals(bars)
+
+    bars, grid, options = {"SYNTH": fortnight}, {"stop": [50, 100, 150]}, {"workers": 1, "check": False}
+    whole = sweep(Interrupted, bars, grid=grid, **options)
+    for way in (partial(optimise, sweep={"grid": grid}), partial(sweep, grid=grid)):
+        stops.append(150)
+        with pytest.raises(KeyboardInterrupt):
+            way(Interrupted, bars, **options)
+    pd.testing.assert_frame_equal(sweep(Interrupted, bars, grid=grid, **options), whole)
+    assert capsys.readouterr().err.count("Resuming: 2 trials") == 1
+
+
+def test_a_trial_takes_under_a_kilobyte():
+    outcome = Outcome({f"metric {number}": number / 3 for number in range(20)}, [[1.0] * 12] * 3)
+    tracemalloc.start()
+    table = TrialTable(2000)
+    for row in range(2000):
+        table.put(row, {"fast": row, "slow": 5}, outcome)
+    used = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert used < 2000 * 600
+    assert table[7] == ({"fast": 7, "slow": 5}, outcome._replace(moments=None))
 
 
 def test_each_row_counts_once_among_the_variants_tried(fortnight):
