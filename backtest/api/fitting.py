@@ -26,7 +26,6 @@ def learns(strategy: Strategy) -> bool:
 
 
 def is_panel(strategy: Strategy) -> bool:
-    """Then some of its symbols may have no bars in a period."""
     return isinstance(strategy, PanelStrategy)
 
 
@@ -52,38 +51,60 @@ class Assessment(NamedTuple):
 
 class Fitted(NamedTuple):
     traders: list[Trader]  # one for each model, or one for a strategy that has none
+    untrained: tuple[str, ...] = ()  # symbols with too few training bars to learn from, which are not traded
 
     @property
     def models(self) -> dict[str, ModelTrader]:
         return {one.pipeline.name: one for one in self.traders if isinstance(one, ModelTrader)}
 
     def trade(self, stage: Stage, runtime: Runtime) -> Traded:
-        decisions = [trader.decisions(stage, runtime) for trader in self.traders]
+        own = stage.without(self.untrained) if not self.models else stage
+        if not (traders := self._trading(stage)) or not own.symbols:
+            names = ", ".join(stage.symbols)
+            raise InputError(f"train: every symbol of the test ({names}) has too few bars to learn from.")
+        decisions = [trader.decisions(own, runtime) for trader in traders]
         ledger = drive(decisions, stage, runtime.whole_curve)
         return Traded(ledger, measure(ledger, stage), decisions)
 
     def assess(self, outcome: Traded, stage: Stage, runtime: Runtime) -> Assessment:
         diagnostics, tables = {}, []
-        for (name, trader), decisions in zip(self.models.items(), outcome.decisions, strict=False):
-            predictions = trader.predictions(stage, runtime)
-            diagnostics[name] = trader.diagnostics(predictions, decisions)
-            tables.append(trader.table(predictions))
+        for trader, decisions in zip(self._trading(stage), outcome.decisions, strict=True):
+            if isinstance(trader, ModelTrader):
+                predictions = trader.predictions(stage, runtime)
+                diagnostics[trader.pipeline.name] = trader.diagnostics(predictions, decisions)
+                tables.append(trader.table(predictions))
         table = pd.concat(tables).sort_values("time", kind="stable", ignore_index=True) if tables else None
         return Assessment(mean_metrics(map(headlines, diagnostics.values())), diagnostics, table)
+
+    def _trading(self, stage: Stage) -> list[Trader]:
+        """A symbol's model rests in a period in which the symbol has no bars."""
+        return [one for one in self.traders if not isinstance(one, ModelTrader) or one.pipeline.traded(stage)]
 
 
 def fit(
     strategy: Strategy, symbols: list[str], training: Stage | None, timeframe: int, runtime: Runtime
 ) -> Fitted:
     """Trains what is not stored yet, unless `runtime.version` names a model."""
+    taught = training.symbols if training and not is_panel(strategy) else symbols
+    untrained = [symbol for symbol in symbols if symbol not in taught]
     if not isinstance(strategy, Forecaster):
-        return Fitted([RuleTrader(strategy, symbols, training)])
+        return Fitted([RuleTrader(strategy, taught, training)], tuple(untrained))
     traders: list[Trader] = []
-    for wanted in wanted_models(strategy, symbols, runtime):
-        if training and not runtime.version:
-            traders.append(train_or_reuse(wanted, training))
+    for wanted in wanted_models(strategy, taught, runtime):
+        if not training or runtime.version:
+            if training:
+                wanted.pipeline.prepare(training)
+            traders.append(open_version(wanted, timeframe))
             continue
-        if training:
-            wanted.pipeline.prepare(training)
-        traders.append(open_version(wanted, timeframe))
-    return Fitted(traders)
+        try:
+            traders.append(train_or_reuse(wanted, training))
+        except InputError:
+            if not _is_short(wanted.pipeline.name, training):
+                raise
+            untrained.append(wanted.pipeline.name)
+    return Fitted(traders, tuple(untrained))
+
+
+def _is_short(symbol: str, training: Stage) -> bool:
+    """Whether it has under half the bars of another, whose training shows any fault but a lack of bars."""
+    return symbol in training.bars and 2 * len(training.bars[symbol]) < max(map(len, training.bars.values()))

@@ -1,7 +1,7 @@
 """The `train` and `test` sections, and the bars that each of them means."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from typing import Any, NamedTuple
 
@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from pydantic import field_validator
 
-from backtest.data.clock import micros
+from backtest.data.clock import WEEK, micros
 from backtest.errors import InputError
+from backtest.jit import Array
 from backtest.settings import Section
 
 _EARLIEST, _LATEST = -(2**62), 2**62
@@ -74,11 +75,11 @@ def span_of(period: Period) -> Span:
 
 
 def choose_periods(
-    train: Period, test: Period, bars: Mapping[str, pd.DataFrame], learns: bool, joint: bool = False
+    train: Period, test: Period, bars: Mapping[str, pd.DataFrame], learns: bool
 ) -> tuple[Span | None, Span]:
     """The training period, if the strategy learns, and the test period. What is not given takes what is left.
 
-    Every symbol needs bars in both, or for a `joint` strategy, any one.
+    Symbols may start late and end early, so the bars of any one will do.
     """
     training, testing = span_of(train), span_of(test)
     for name, span in (("train", training), ("test", testing)):
@@ -88,8 +89,8 @@ def choose_periods(
         testing = Span(training.end, testing.end)
     elif test.start is None and train.end is None and learns:
         both = Span(training.start, testing.end)
-        require_bars("train", both, bars, joint)
-        times = micros(max(both.cut(bars).values(), key=len).index)
+        require_bars("train", both, bars)
+        times = common_clock(both.cut(bars).values())
         testing = Span(int(times[int(len(times) * (1 - _TEST_SHARE))]), testing.end)
     if train.end is None and training.start < testing.start:
         training = Span(training.start, testing.start)
@@ -99,16 +100,25 @@ def choose_periods(
             "A model must be tested on bars that it has not seen."
         )
     if learns:
-        require_bars("train", training, bars, joint)
-    require_bars("test", testing, bars, joint)
+        require_bars("train", training, bars)
+    require_bars("test", testing, bars)
     return training if learns else None, testing
 
 
-def require_bars(name: str, span: Span, bars: Mapping[str, pd.DataFrame], joint: bool) -> None:
-    empty = [symbol for symbol, frame in bars.items() if not span.holds_any(frame)]
-    if len(empty) >= (len(bars) if joint else 1):
-        times = micros(bars[empty[0]].index)
+def common_clock(frames: Iterable[pd.DataFrame]) -> Array:
+    """The times of the symbol with most bars, and of others where they start well before it or end well after."""
+    times, *others = sorted((micros(bars.index) for bars in frames), key=len, reverse=True)
+    for own in filter(len, others):
+        if own[0] < times[0] - WEEK or own[-1] > times[-1] + WEEK:
+            times = np.concatenate([own[own < times[0]], times, own[own > times[-1]]])
+    return times
+
+
+def require_bars(name: str, span: Span, bars: Mapping[str, pd.DataFrame]) -> None:
+    if not any(map(span.holds_any, bars.values())):
+        symbol = max(bars, key=lambda symbol: len(bars[symbol]))
+        times = micros(bars[symbol].index)
         raise InputError(
-            f"{name}: {empty[0]} has no bars from {span}, so the period is empty. "
+            f"{name}: {symbol} has no bars from {span}, so the period is empty. "
             f"Its bars run from {Span(times[0], times[-1])}. Change `{name}`, or leave it out."
         )

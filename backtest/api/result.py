@@ -5,7 +5,7 @@ import os
 import platform
 import shlex
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import version
@@ -21,11 +21,13 @@ from backtest.api.run_folder import FORMAT, check_page, write_page, write_run_fo
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import SPREAD, live_bars
 from backtest.broker.records import Reason
-from backtest.data.clock import micros, timeframe_name
+from backtest.data.clock import micros, stamp, timeframe_name
+from backtest.data.identify import Identified
+from backtest.data.instruments import with_alternatives
 from backtest.data.sources import Dataset
 from backtest.data.synth import SYMBOL
 from backtest.engine.stage import Stage
-from backtest.metrics.record import Candles, Description, Extent, RunRecord, Split
+from backtest.metrics.record import Candles, Description, Extent, Fold, RunRecord, Split, SymbolTerms
 from backtest.metrics.statistics import further_figures
 from backtest.metrics.trading import Metrics, daily_table, day_closes
 from backtest.reports import wording
@@ -48,14 +50,16 @@ class Run:
 
     job: Job
     dataset: Dataset
+    identified: Mapping[str, Identified]
     training: Stage | None
     testing: Stage
     ledger: Ledger
     models: dict[str, Any] = field(default_factory=dict)
     diagnostics: dict[str, Any] = field(default_factory=dict)
     predictions: pd.DataFrame | None = None
+    untrained: tuple[str, ...] = ()  # symbols that sat out the test, or a fold, for want of training bars
     checked_rerun: Callable[[], Metrics] | None = None  # of a run that skipped the look-ahead check
-    folds: list[Any] = field(default_factory=list)  # each a `Fold`
+    folds: list[Fold] = field(default_factory=list)
     sweep: Any = None  # a `SweepSummary`
 
     def as_fold(self) -> Split:
@@ -165,6 +169,10 @@ class Result:
             "test_precedes_training": training is not None and testing.start < training.start,
             "data": {symbol: self._describe_bars(symbol) for symbol in self.run.dataset.bars},
             "instruments": testing.instruments,
+            "terms": {symbol: self._describe_terms(symbol) for symbol in testing.symbols},
+            "ended_early": self._ended_early(),
+            "without_bars": [symbol for symbol in self.run.dataset.traded if symbol not in testing.symbols],
+            "untrained": self.run.untrained,
             "folds": self.run.folds,
             "device": next((model["device"] for model in models.values()), "cpu"),
             "versions": {"backtest": __version__, "python": platform.python_version()}
@@ -226,6 +234,21 @@ class Result:
             "sha256": digest.hexdigest(),
             "findings": findings,
         }
+
+    def _describe_terms(self, symbol: str) -> SymbolTerms:
+        terms, (_, taken_for, sources) = self.run.testing.terms, self.run.identified[symbol]
+        given = terms.costs.given_for(symbol)
+        sources = sources | dict.fromkeys(with_alternatives(given), "costs")
+        if "spread" in self.run.dataset.bars[symbol] and "spread" not in given:
+            sources["quoted_spread"] = "bars"
+        return SymbolTerms(taken_for=taken_for, values=dict(terms.priced(symbol)), sources=sources)
+
+    def _ended_early(self) -> dict[str, str]:
+        """The last bar of each symbol whose positions were closed because it had no more."""
+        testing, deals = self.run.testing, self.run.ledger.logs.deals
+        at_last_bar = deals["bar"] == testing.market.contracts["last_bar"][deals["symbol"]]
+        closed = deals[at_last_bar & (deals["reason"] == Reason.END)][["symbol", "bar"]].tolist()
+        return {testing.listed[number]: stamp(testing.market.time[bar]).isoformat() for number, bar in closed}
 
     def _candles(self) -> dict[str, Candles]:
         market, candles = self.run.testing.market, {}

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from backtest.api.fitting import Fitted, fit, is_panel, learns, wanted_models
+from backtest.api.fitting import Fitted, fit, learns, wanted_models
 from backtest.api.job import Job
 from backtest.api.loading import find_strategy
 from backtest.api.periods import Period, Span, choose_periods, span_of
@@ -20,16 +20,18 @@ from backtest.broker.records import Fills
 from backtest.broker.rules import loss_in_cents
 from backtest.broker.terms import Terms
 from backtest.data.clock import timeframe_length
-from backtest.data.instruments import find_instrument, pairs_between
+from backtest.data.identify import foreign_currencies, identify
+from backtest.data.instruments import ANY_OTHER, checked_entry, find_instrument, pairs_between
 from backtest.data.sources import Data, Dataset, expand_symbols, given_dataset, load_dataset
+from backtest.data.symbols import key_for
 from backtest.engine.runtime import Runtime
-from backtest.engine.stage import Stage, own_timeframe
+from backtest.engine.stage import Stage, are_few, own_timeframe
 from backtest.engine.strategy import Strategy, has_own, params_of, with_params
 from backtest.errors import InputError, suggest
 from backtest.learning.storage.reopen import period_of_version
 from backtest.metrics.trading import Metrics
 from backtest.research.variants import record_variants, strategy_key
-from backtest.settings import parse
+from backtest.settings import S, parse
 
 
 def run(
@@ -77,14 +79,18 @@ class Stages:
         self.job, self.dataset = job, dataset
         self.traded = {symbol: dataset.bars[symbol] for symbol in dataset.traded}
         self.runtime = Runtime(job.device, job.seed, job.check, version=job.version, progress=ShownProgress())
-        self._instruments = {symbol: find_instrument(symbol, job.instruments) for symbol in dataset.bars}
-        named = job.data.timeframe
-        self.timeframe = timeframe_length(named) if named else max(map(own_timeframe, self.traded.values()))
+        self.identified = identify(dataset.bars, dataset.traded, job.instruments)
+        instruments = {symbol: one.instrument for symbol, one in self.identified.items()}
+        costs, rules = _by_own_names(job.costs, dataset.traded), _by_own_names(job.rules, dataset.traded)
+        self._terms = Terms(instruments, job.account, costs, rules, Fills[job.fills.upper()])
+        named, every = job.data.timeframe, list(self.traded.values())
+        most = max(map(len, every))
+        telling = [bars for bars in every if not are_few(bars, most)]
+        self.timeframe = timeframe_length(named) if named else max(map(own_timeframe, telling))
 
     def stage(self, span: Span, start: int, deposit: float | None = None) -> Stage:
-        job, trading = self.job, Span(start, span.end)
-        terms = Terms(self._instruments, job.account, job.costs, job.rules, Fills[job.fills.upper()])
-        terms = terms if deposit is None else _carried_on(terms, deposit)
+        trading = Span(start, span.end)
+        terms = self._terms if deposit is None else _carried_on(self._terms, deposit)
         symbols = [symbol for symbol, bars in self.traded.items() if trading.holds_any(bars)]
         context = {symbol: bars for symbol, bars in self.dataset.bars.items() if symbol not in self.traded}
         return Stage(
@@ -93,6 +99,17 @@ class Stages:
 
     def fit(self, strategy: Strategy) -> Fitted:
         return fit(strategy, self.dataset.traded, self.training, self.timeframe, self.runtime)
+
+
+def _by_own_names(section: S, symbols: list[str]) -> S:
+    """Its settings by symbol, under the names that the bars have. A name that some bars have is theirs alone."""
+    renamed = {}
+    for name, setting in section:
+        if isinstance(setting, dict):
+            others = [key for key in setting if key not in symbols]
+            keys = {symbol: symbol if symbol in setting else key_for(symbol, others) for symbol in symbols}
+            renamed[name] = {symbol: setting[key] for symbol, key in keys.items() if key is not None}
+    return section.model_copy(update=renamed) if renamed else section
 
 
 def _carried_on(terms: Terms, balance: float) -> Terms:
@@ -120,7 +137,7 @@ class Backtest(Stages):
             times = [pd.Timestamp(time) for period in periods for time in period]
             train = Period(start=min(times), end=max(times) + pd.Timedelta(seconds=1))
             trains = has_own(strategy, "fit") or all(map(span_of(train).holds_any, self.traded.values()))
-        training, testing = choose_periods(train, job.test, self.traded, trains, is_panel(strategy))
+        training, testing = choose_periods(train, job.test, self.traded, trains)
         self.training = self.stage(training, training.start) if training else None
         self.testing = self.stage(testing.with_warm_up(), testing.start, balance)
 
@@ -136,8 +153,9 @@ class Backtest(Stages):
         models = {name: trader.describe() for name, trader in fitted.models.items()}
         # Checking a model would mean training it again.
         rerun = None if job.check or models else partial(self._run_checked, copy(strategy))
-        stages = self.training, self.testing
-        run = Run(job, self.dataset, *stages, outcome.ledger, models, diagnostics, predictions, rerun)
+        untrained = tuple(symbol for symbol in fitted.untrained if symbol in self.testing.symbols)
+        traded = job, self.dataset, self.identified, self.training, self.testing, outcome.ledger
+        run = Run(*traded, models, diagnostics, predictions, untrained, rerun)
         return Result(metrics, run)
 
     def _run_checked(self, strategy: Strategy) -> Metrics:
@@ -146,22 +164,21 @@ class Backtest(Stages):
 
 def _converters(job: Job) -> list[str]:
     """The pairs that could bring each symbol's profit into the account's currency."""
-    currency, instruments = (
-        job.account.currency,
-        [find_instrument(name, job.instruments) for name in expand_symbols(job.data).symbols],
-    )
-    foreign = [terms.currency for terms in instruments if currency not in (terms.currency, terms.base)]
-    return [pair for earned in dict.fromkeys(foreign) for pair in pairs_between(earned, currency)]
+    currency, symbols = job.account.currency, expand_symbols(job.data).symbols
+    foreign = {earned for name in symbols for earned in foreign_currencies(name, job.instruments, currency)}
+    return [pair for earned in sorted(foreign) for pair in pairs_between(earned, currency)]
 
 
 def check_symbols(job: Job, known: list[str]) -> None:
     """A cost given for a misspelt symbol would silently not apply."""
-    for symbol in job.instruments:
-        find_instrument(str(symbol), job.instruments)
+    for symbol, entry in job.instruments.items():
+        checked_entry(entry, f"instruments: {symbol}")
+        if symbol != ANY_OTHER and not any(key_for(one, [symbol]) for one in known):
+            find_instrument(symbol, job.instruments)
     settings = {f"costs.{name}": value for name, value in job.costs} | {
         "rules.max_spread": job.rules.max_spread
     }
     for name, setting in settings.items():
         for symbol in setting if isinstance(setting, dict) else ():
-            if symbol not in known:
+            if not any(key_for(one, [symbol]) for one in known):
                 raise InputError(f"{name}: '{symbol}' is not traded here. {suggest(symbol, known)}")

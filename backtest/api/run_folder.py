@@ -126,6 +126,7 @@ def _upgrade(description: dict[str, Any], metrics: dict[str, Any], luck: dict[st
     short_of_money = profit < 0 and "no_money" in description["rejections"]
     description.setdefault("ruined", short_of_money or metrics["max_drawdown"] >= RUINOUS_DRAWDOWN)
     description.setdefault("planted", None)
+    description |= {"terms": {}, "ended_early": {}, "without_bars": [], "untrained": []} | description
     description["settings"].setdefault("trust_data", False)
     metrics.setdefault("positions", metrics["trades"])
     verdict.setdefault("causes", [])

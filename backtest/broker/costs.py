@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 
 from backtest.data.check import holds_ticks
 from backtest.data.clock import MINUTE, bar_length, day_ends, micros
-from backtest.data.instruments import Instrument, Weekday, typical_spread
+from backtest.data.instruments import Instrument, Weekday, typical_terms
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.settings import Section, for_symbol
@@ -55,14 +55,15 @@ class Spreads(NamedTuple):
 
 def default_spreads(bars: pd.DataFrame, instrument: Instrument) -> Spreads:
     """The bars' own spread where known, or else the usual one, and never under the widened one."""
-    if holds_ticks(bars):  # these are the spreads that were really quoted
+    if holds_ticks(bars) and "spread" in bars:  # these are the spreads that were really quoted
         return Spreads(*[np.rint(bars["spread"].to_numpy() / instrument.point)] * 3)
     times, usual = micros(bars.index), _usual_spreads(bars, instrument)
     if not widens(instrument):
         return Spreads(usual, usual, usual)
     # The dip is the market's, so an account with a narrow spread widens by as many points as any other.
     starts, multiples = _widening(times)
-    floors = np.where(multiples > 1, multiples * max(instrument.spread, typical_spread(instrument)), 0)
+    prices = bars["open"].to_numpy()[np.maximum(times.searchsorted(starts, "right") - 1, 0)]
+    floors = np.where(multiples > 1, multiples * _market_spreads(prices, instrument), 0)
     opening, length = np.maximum(usual, _in_force(floors, starts, times)), bar_length(times)
     if length <= WIDENING_STEP:
         return Spreads(opening, opening, opening)
@@ -76,7 +77,7 @@ def default_spreads(bars: pd.DataFrame, instrument: Instrument) -> Spreads:
 
 def widens(instrument: Instrument) -> bool:
     """Whether its real spread opens at the rollover. A pair's does, whatever calendar it is given."""
-    return instrument.calendar == "fx" or typical_spread(instrument) > 0
+    return instrument.calendar == "fx" or typical_terms(instrument.base, instrument.currency) is not None
 
 
 def after_rollover(times: Array) -> Array:
@@ -87,18 +88,29 @@ def after_rollover(times: Array) -> Array:
 
 
 def _usual_spreads(bars: pd.DataFrame, instrument: Instrument) -> Array:
+    usual = instrument.usual_spreads(bars["open"].to_numpy())
     if "spread" not in bars:
-        return np.full(len(bars), instrument.spread, np.int32)
+        return usual
     own = np.rint(bars["spread"].to_numpy() / instrument.point)
     if (
-        np.median(own[own > 0] if (own > 0).any() else 0) > _IMPLAUSIBLE * max(instrument.spread, 1)
+        np.median(own[own > 0] if (own > 0).any() else 0) > _IMPLAUSIBLE * max(usual.max(), 1)
         and not (bars["spread"] % 1).any()
     ):
         raise InputError(
             f"The bars' `spread` looks like points, and it should be in price. Multiply it by {instrument.point:g}, "
             "or set the instrument's usual `spread` if it really is that wide."
         )
-    return np.where(own > 0, own, instrument.spread)
+    return np.where(own > 0, own, usual)
+
+
+def _market_spreads(prices: Array, instrument: Instrument) -> Array:
+    """The usual spread, or that of the built-in pair or metal if it is wider."""
+    own, typical = instrument.usual_spreads(prices), typical_terms(instrument.base, instrument.currency)
+    if typical is None:
+        return own
+    return np.maximum(
+        own, np.rint(typical.usual_spreads(prices) * (typical.point / instrument.point)).astype(np.int32)
+    )
 
 
 def _widening(times: Array) -> tuple[Array, Array]:

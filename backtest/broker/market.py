@@ -131,7 +131,7 @@ def build_market(bars: Mapping[str, pd.DataFrame], listings: Sequence[Listing], 
         contracts[number] = _contract(
             instrument,
             owner=owner,
-            leverage=1 / max(1 / terms.account.leverage, instrument.margin_rate),
+            leverage=min(terms.account.leverage, 1 / (instrument.margin_rate or 1e-12)),
             last_bar=int(time.searchsorted(clock[-1])) if quotes[number, EVENTS, -1] & ASLEEP else NEVER,
             slippage=instrument.slippage or 0,
             overshoots=instrument.slippage is None and not ticks,

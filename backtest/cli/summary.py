@@ -7,6 +7,7 @@ from pathlib import Path
 from backtest.api.job import Job
 from backtest.api.result import Result
 from backtest.reports.labels import labelled_metrics
+from backtest.reports.terms import term_lines
 from backtest.reports.wording import (
     cautions,
     fold_rows,
@@ -33,7 +34,8 @@ def print_stand_in(symbols: list[str], job: Job) -> None:
         )
 
 
-def print_summary(result: Result, folder: Path) -> None:
+def print_summary(result: Result, folder: Path | None) -> None:
+    """Without a `folder`, saving failed."""
     description, run = result.description, result.record()
     rows = labelled_metrics(result.metrics, description["settings"]["account"]["currency"])
     lines = [heading(description), *planted_sentences(description, result.metrics), *periods(description), ""]
@@ -42,9 +44,10 @@ def print_summary(result: Result, folder: Path) -> None:
     if description["folds"]:
         lines += [*table_lines(fold_rows(description["folds"])), ""]
     lines += [f"  {row.label:<22}{row.text:>16}" for row in rows]
-    lines += ["", *model_sentences(description, result.metrics)]
+    lines += ["", *term_lines(description), "", *model_sentences(description, result.metrics)]
     lines += [f"Verdict: {run.verdict['title']}. {run.verdict['reason']}"]
-    lines += [*cautions(run), f"Report: {folder / 'report.html'}"]
+    lines += cautions(run)
+    lines += [f"Report: {folder / 'report.html'}"] if folder else []
     print("\n".join(lines))
 
 

@@ -1,21 +1,36 @@
-"""What a symbol is and what it usually costs to trade."""
+"""What a symbol is and what it usually costs to trade: the built-in terms, and the user's over them."""
 
+import math
 import re
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import yaml
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from backtest.data.clock import Calendar
-from backtest.errors import InputError
+from backtest.data.symbols import (
+    BUILT_IN,
+    CURRENCIES,
+    EXCHANGES,
+    METALS,
+    exchange_of,
+    key_for,
+    plain_name,
+    root_name,
+    split_pair,
+)
+from backtest.errors import InputError, suggest
 from backtest.jit import Array
 from backtest.settings import Section, parse, read_yaml
 
 USERS_FILE = Path("datasets/instruments.yaml")
-CURRENCIES = "AUD|CAD|CHF|CNH|CZK|DKK|EUR|GBP|HKD|HUF|JPY|MXN|NOK|NZD|PLN|SEK|SGD|TRY|USD|ZAR"
+ANY_OTHER = "*"  # the name of an entry for every symbol that is not otherwise known
+IN_POINTS = ("spread", "slippage", "stops_level", "swap_long", "swap_short")
 Weekday = Literal["Mon", "Tue", "Wed", "Thu", "Fri"]
 # The ways to state one cost. Whoever states it in one way replaces all that was said of it before.
 _ALTERNATIVES = (
@@ -59,7 +74,7 @@ class Instrument(Section):
         if not self.spread_percent:
             return np.full(len(prices), self.spread, np.int32)
         ticks = np.rint(prices * (self.spread_percent / 100 / self.point / self.tick_points))
-        return np.maximum(ticks * self.tick_points, max(self.spread, self.tick_points)).astype(np.int32)
+        return np.maximum(ticks * self.tick_points, max(self.spread, self.tick_points)).astype(np.int64)
 
 
 def with_alternatives(terms: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,9 +82,87 @@ def with_alternatives(terms: Mapping[str, Any]) -> dict[str, Any]:
     return {key: 0 for keys in _ALTERNATIVES if not keys.isdisjoint(terms) for key in keys} | dict(terms)
 
 
-@cache
-def _built_in() -> dict[str, Any]:
-    return read_yaml(Path(__file__).with_name("instruments.yaml"))
+@dataclass
+class Draft:
+    """A symbol's terms as each source in turn states some, and who stated which."""
+
+    symbol: str
+    kind: str | None = None
+    taken_for: str = "as you describe it"
+    terms: dict[str, Any] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+
+    def state(self, terms: Mapping[str, Any], source: str) -> None:
+        """What was stated in points keeps its value when the point changes."""
+        if "point" in terms and "point" in self.terms:
+            self.terms |= in_other_points(self.terms, self.terms["point"] / terms["point"])
+        self.terms |= (terms := with_alternatives(terms))
+        self.sources |= dict.fromkeys(terms, source)
+
+    def instrument(self) -> Instrument:
+        # Where a lot is one unit of something cheap, a hundred lots are no limit that any broker has.
+        most = {"max_lots": max(1e6 / self.terms["contract"], 100)} if self.kind is None else {}
+        return parse(Instrument, most | self.terms, self.symbol)
+
+
+def in_other_points(terms: Mapping[str, Any], ratio: float) -> dict[str, Any]:
+    scaled = {key: round(terms[key] * ratio, 9) for key in IN_POINTS if terms.get(key)}
+    return {key: points if key.startswith("swap") else math.ceil(points) for key, points in scaled.items()}
+
+
+def is_ticker(symbol: str) -> bool:
+    """Whether a US stock could have this name."""
+    return bool(re.fullmatch(r"[A-Z]{1,5}(\.[A-C])?", plain_name(symbol)))
+
+
+def of_kind(symbol: str, kind: str, taken_for: str, *more: Mapping[str, Any]) -> Draft:
+    draft = Draft(symbol, kind, taken_for)
+    for terms in (BUILT_IN["kinds"][kind], *more):
+        draft.terms |= with_alternatives(terms)
+    draft.terms = {key: value for key, value in draft.terms.items() if key not in ("also", "price")}
+    draft.sources = dict.fromkeys(draft.terms, "built-in")
+    return draft
+
+
+def built_in(symbol: str) -> Draft | None:
+    """What the name alone says."""
+    name = root_name(symbol)
+    kind = next((kind for kind, symbols in BUILT_IN["symbols"].items() if name in symbols), None)
+    own = BUILT_IN["symbols"][kind][name] if kind else {}
+    if pair := split_pair(name) or split_pair(symbol):
+        kind, of_pair = _pair_terms(*pair)
+        return of_kind(symbol, kind, f"the {kind} {name}", of_pair, own)
+    if kind:
+        return of_kind(symbol, kind, f"the {kind} {name}", own)
+    # London quotes in pence, pounds or dollars, and the name does not say which.
+    if (exchange := exchange_of(symbol)) and (currency := EXCHANGES[exchange]) != "GBP":
+        return of_kind(symbol, "stock", f"a stock, by its suffix .{exchange}", {"currency": currency})
+    return of_kind(symbol, "stock", "a known US stock") if name in BUILT_IN["stocks"].split() else None
+
+
+def _pair_terms(base: str, currency: str) -> tuple[str, dict[str, Any]]:
+    terms: dict[str, Any] = {"base": base, "currency": currency}
+    if re.fullmatch(METALS, base):
+        return "metal", terms | (
+            {"point": 0.001, "contract": 5000, "spread_percent": 0.12} if base == "XAG" else {}
+        )
+    if not re.fullmatch(CURRENCIES, base):
+        return "coin", terms
+    terms["point"] = 0.001 if currency in ("JPY", "HUF", "KRW") else 0.00001
+    if (exotic := BUILT_IN["exotic"]).keys().isdisjoint((base, currency)):
+        return "pair", terms
+    bought, sold = (exotic.get(one, (0, 0, 0)) for one in (base, currency))
+    shares = {
+        "spread_percent": bought[0] + sold[0],
+        "swap_long_percent": bought[2] + sold[1],
+        "swap_short_percent": bought[1] + sold[2],
+    }
+    return "pair", terms | shares
+
+
+def usual_price(symbol: str) -> float | None:
+    name = root_name(symbol)
+    return next((own[name].get("price") for own in BUILT_IN["symbols"].values() if name in own), None)
 
 
 @lru_cache(maxsize=1)
@@ -78,47 +171,102 @@ def _users(content: bytes) -> dict[str, Any]:
     return read_yaml(USERS_FILE)
 
 
-def find_instrument(symbol: str, given: Mapping[str, Any] | None = None) -> Instrument:
-    """The terms `given` for `symbol`, over those in the user's file, over the built-in ones."""
-    terms = _built_in_terms(symbol)
-    sources = {
-        str(USERS_FILE): _users(USERS_FILE.read_bytes()) if USERS_FILE.exists() else {},
-        "instruments": given or {},
-    }
-    where = symbol
-    for source, entries in sources.items():
-        for name, own in entries.items():
-            if str(name).upper() == symbol.upper():
-                where = f"{source}: {symbol}"
-                terms = terms | own if isinstance(own, dict) else parse(Instrument, own, where).model_dump()
-    if not terms:
+def users_entries(given: Mapping[str, Any] | None) -> dict[str, Mapping[str, Any]]:
+    """By source, the stronger last."""
+    in_file = _users(USERS_FILE.read_bytes()) if USERS_FILE.exists() else {}
+    return {USERS_FILE.as_posix(): in_file, "instruments": given or {}}
+
+
+def stated_for(symbol: str, entries: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Each source's entry for the symbol."""
+    stated = {}
+    for source, own in entries.items():
+        if (key := key_for(symbol, own)) is not None:
+            entry = checked_entry(own[key], f"{source}: {key}")
+            # An entry that makes GOLD a stock says nothing of XAUUSD.
+            if plain_name(str(key)) == plain_name(symbol) or not _redefines(str(key), entry):
+                stated[source] = entry
+    return stated
+
+
+def checked_entry(entry: Any, where: str) -> dict[str, Any]:
+    if not isinstance(entry, dict):
+        raise InputError(f"{where}: expected `key: value` pairs, not {entry!r}.")
+    terms = {key: value for key, value in entry.items() if key != "like"}
+    valid = parse(Instrument, {"currency": "USD", "point": 1, "contract": 1} | terms, where)
+    return entry | {key: getattr(valid, key) for key in terms}
+
+
+def is_complete(terms: Mapping[str, Any]) -> bool:
+    return {"currency", "contract"} <= terms.keys() and ("spread" in terms or "spread_percent" in terms)
+
+
+def _redefines(name: str, entry: Mapping[str, Any]) -> bool:
+    """Whether the entry is of another thing than the built-in one that has this name."""
+    is_alias = is_ticker(name) and plain_name(name) not in ("SYNTH", *BUILT_IN["stocks"].split())
+    return "like" in entry or (is_alias and is_complete(entry))
+
+
+def described(symbol: str, stated: Mapping[str, Mapping[str, Any]]) -> Draft | None:
+    """What the user's entries go over, if they say what the symbol is."""
+    merged = {key: value for entry in stated.values() for key, value in entry.items()}
+    if (like := merged.get("like")) is None:
+        stands_alone = _redefines(symbol, merged) or (is_complete(merged) and not built_in(symbol))
+        return Draft(symbol) if stands_alone else None
+    if (like := str(like)) in BUILT_IN["kinds"]:
+        return of_kind(symbol, like, f"{'an' if like[0] in 'ie' else 'a'} {like}, as you say")
+    if model := built_in(like):
+        return Draft(symbol, model.kind, f"{model.taken_for}, as you say", model.terms, model.sources)
+    raise InputError(
+        f"instruments: {symbol}.like: '{like}' is no built-in symbol or kind. {suggest(like, BUILT_IN['kinds'])}"
+    )
+
+
+def with_entries(draft: Draft, stated: Mapping[str, Mapping[str, Any]]) -> Draft:
+    for source, entry in stated.items():
+        draft.state({key: value for key, value in entry.items() if key != "like"}, source)
+    if not is_complete(draft.terms):
         raise InputError(
-            f"{symbol} is not a known instrument. Describe it in {USERS_FILE} or under `instruments`, such as "
-            f"`{symbol}: {{currency: USD, point: 0.01, contract: 1, spread: 5}}`."
+            f"instruments: {draft.symbol} needs `currency`, `contract`, and `spread` or `spread_percent`."
         )
-    return parse(Instrument, terms, where)
+    return draft
 
 
-def _built_in_terms(symbol: str) -> dict[str, Any]:
-    """A pair's name may go on with a broker's suffix, such as `.r` or `m`."""
-    known, name = _built_in(), re.sub(r"^([A-Z]{3})[/_-]([A-Z]{3})", r"\1\2", symbol.upper())
-    if pair := re.match(f"({CURRENCIES})({CURRENCIES})", name):
-        point = 0.001 if pair[2] in ("JPY", "HUF") else 0.00001
-        return {"base": pair[1], "currency": pair[2], "point": point} | known["fx"] | known.get(pair[0], {})
-    name = {"GOLD": "XAUUSD", "SILVER": "XAGUSD"}.get(
-        name.partition(".")[0], name
-    )  # as many brokers call them
-    if name[:6] in known:
-        return known[name[:6]]
-    return known["stock"] if re.fullmatch(r"[A-Z]{1,5}([.-][A-Z])?", name) else {}
+def find_instrument(symbol: str, given: Mapping[str, Any] | None = None) -> Instrument:
+    """The terms `given` for `symbol`, over those in the user's file, over the built-in ones.
+
+    A run holds them against its bars too, with `identify`. Here a point that only bars could give is 1e-8.
+    """
+    stated = stated_for(symbol, users_entries(given))
+    if not (draft := described(symbol, stated) or built_in(symbol)):
+        raise unknown(symbol, "", {"currency": "USD", "contract": 1, "spread_percent": 0.02})
+    with_entries(draft, stated).terms.setdefault("point", 1e-8)
+    return draft.instrument()
 
 
-def typical_spread(instrument: Instrument) -> int:
-    """In the instrument's points, the built-in spread of the FX pair or metal that it is; 0 for anything else."""
-    known = _built_in_terms(f"{instrument.base}{instrument.currency}")
-    if not known or known.get("calendar", "fx") != "fx":
-        return 0
-    return round(known["spread"] * known["point"] / instrument.point)
+def unknown(symbol: str, why: str, terms: Mapping[str, Any], advice: str = "") -> InputError:
+    advice = advice or "Correct the `currency` of its price, and the units in one lot, its `contract`."
+    return InputError(
+        f"{symbol} is not a known instrument{why}. Describe it in {USERS_FILE.as_posix()} or under "
+        f"`instruments`, such as `{as_entry(symbol, terms)}`. {advice}"
+    )
+
+
+def as_entry(symbol: str, terms: Mapping[str, Any]) -> str:
+    """In YAML, ready to paste. That reads 1e-05 as text, and ON as true."""
+    name = yaml.safe_dump(symbol, allow_unicode=True).splitlines()[0]
+    values = {
+        key: np.format_float_positional(value, trim="-") if isinstance(value, float) else value
+        for key, value in terms.items()
+    }
+    return f"{name}: {{{', '.join(f'{key}: {value}' for key, value in values.items())}}}"
+
+
+@lru_cache(maxsize=256)
+def typical_terms(base: str | None, currency: str) -> Instrument | None:
+    """The built-in terms of the FX pair or metal that buys `base` with `currency`."""
+    draft = built_in(f"{base}{currency}") if base else None
+    return draft.instrument() if draft and draft.kind in ("pair", "metal") else None
 
 
 def pairs_between(one: str, other: str) -> list[str]:

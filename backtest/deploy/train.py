@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from backtest.api.fitting import is_panel
 from backtest.api.job import Job
 from backtest.api.periods import Period, choose_periods, require_bars, span_of
 from backtest.api.run import Stages, load_job_bars, make_job
@@ -43,13 +42,8 @@ def train_models(
         raise nothing_stored
     stages, span = Stages(job.model_copy(update={"version": None}), dataset), span_of(job.train)
     if job.test.start and not job.train.end:
-        span = (
-            choose_periods(job.train, Period(start=job.test.start), stages.traded, True, is_panel(strategy))[
-                0
-            ]
-            or span
-        )
-    require_bars("train", span, stages.traded, is_panel(strategy))
+        span = choose_periods(job.train, Period(start=job.test.start), stages.traded, True)[0] or span
+    require_bars("train", span, stages.traded)
     stages.training, models = stages.stage(span, span.start), {}
     with open_cluster(scheduler, dataset) as cluster:
         if cluster:

@@ -1,6 +1,6 @@
 """One period of trading: the bars that a strategy decides on, and the market that fills it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -18,6 +18,7 @@ from backtest.data.clock import (
     DAY,
     DAYS_A_YEAR,
     MINUTE,
+    MONTH,
     bar_length,
     day_ends,
     micros,
@@ -43,21 +44,21 @@ class Stage:
         self, finest: Mapping[str, pd.DataFrame], symbols: list[str], start: int, timeframe: int, terms: Terms
     ) -> None:
         """`finest` is the bars as given, with warm-up and context. `symbols` trade from the time `start`."""
-        self.finest, self.symbols, self.start, self.timeframe = finest, symbols, start, timeframe
-        self.extent = start, timeframe, tuple(symbols), tuple(map(len, finest.values()))  # within one dataset
+        self.finest, self.start, self.timeframe = finest, start, timeframe
         self.terms, self.instruments = terms, terms.instruments
-        self.calendar = max(
-            (terms.instruments[symbol].calendar for symbol in symbols), key=DAYS_A_YEAR.__getitem__
-        )
         self._resampled: dict[tuple[str, int], pd.DataFrame] = {}
-        self.bars = {symbol: self._bars_of(symbol, timeframe) for symbol in symbols}  # what a strategy sees
-        self._first_rows = {
-            symbol: int(micros(bars.index).searchsorted(start)) for symbol, bars in self.bars.items()
-        }
-        if idle := [symbol for symbol, row in self._first_rows.items() if row == len(self.bars[symbol])]:
+        bars = {symbol: self._bars_of(symbol, timeframe) for symbol in symbols}
+        rows = {symbol: int(micros(own.index).searchsorted(start)) for symbol, own in bars.items()}
+        self._first_rows = {symbol: row for symbol, row in rows.items() if row < len(bars[symbol])}
+        if not self._first_rows:
             raise EmptyPeriod(
-                f"No {timeframe_name(timeframe)} bar of {idle[0]} opens in the period, so it is empty."
+                f"No {timeframe_name(timeframe)} bar of {symbols[0]} opens in the period, so it is empty."
             )
+        self.symbols = list(self._first_rows)
+        self.bars = {symbol: bars[symbol] for symbol in self.symbols}  # what a strategy sees
+        self.extent = start, timeframe, tuple(symbols), tuple(map(len, finest.values()))  # within one dataset
+        calendars = (terms.instruments[symbol].calendar for symbol in self.symbols)
+        self.calendar = max(calendars, key=DAYS_A_YEAR.__getitem__)
         self._trade_on(build_market(finest, listings := self._listings(0), terms), listings, 0)
 
     def _listings(self, owner: int) -> list[Listing]:
@@ -82,10 +83,25 @@ class Stage:
             return max(round(np.count_nonzero(self.day_ends) * 365.25 * DAY / span), 1)
         return DAYS_A_YEAR[self.calendar]
 
+    @property
+    def years(self) -> float:
+        """From the opening of its first bar to the close of its last."""
+        time, length = self.market.time, bar_length(self.market.time)
+        years = (int(time[-1] - time[0]) + length) / (365.25 * DAY)
+        return round(12 * years) / 12 if length == MONTH else years
+
     def part(self, symbols: list[str], start: pd.Timestamp) -> "Stage":
         """The same bars, with those of `symbols` that have any from `start` trading from then."""
         trading = [symbol for symbol in symbols if self.finest[symbol].index[-1] >= start]
         return Stage(self.finest, trading, start.value // 1000, self.timeframe, self.terms)
+
+    def without(self, symbols: Collection[str]) -> "Stage":
+        """The same market, for a strategy that leaves `symbols` alone."""
+        if not symbols:
+            return self
+        rest = copy(self)
+        rest.symbols = [symbol for symbol in self.symbols if symbol not in symbols]
+        return rest
 
     def first_and_last(self) -> dict[str, str]:
         first, last = (stamp(time).isoformat() for time in self.market.time[[0, -1]])
@@ -189,12 +205,16 @@ class Stage:
         curve = finish(book, instructions, self.day_ends, float(self.terms.account.deposit), report_late)
         return Ledger(self.market, Logs(*logs(book)), Curve(*curve), self.listed)
 
+    @cached_property
+    def _most_bars(self) -> int:
+        return max(map(len, self.finest.values()))
+
     def _bars_of(self, symbol: str, length: int) -> pd.DataFrame:
         bars = self.finest[symbol]
         given = 1 if holds_ticks(bars) else bar_length(micros(bars.index))
         if length % given:  # a quiet market has minutes without a bar
             given = int(np.diff(micros(bars.index)).min(initial=given))
-        if length == given or len(bars) < 2:
+        if length == given or len(bars) < 2 or (given > length and are_few(bars, self._most_bars)):
             return bars
         if length % given:
             wanted, had = timeframe_name(length), timeframe_name(given)
@@ -204,6 +224,11 @@ class Stage:
         if (symbol, length) not in self._resampled:
             self._resampled[symbol, length] = resample(bars, length, self.instruments[symbol].calendar)
         return self._resampled[symbol, length]
+
+
+def are_few(bars: pd.DataFrame, most: int) -> bool:
+    """Whether a stock has only just listed, so that the step between its daily bars may be a weekend."""
+    return len(bars) < 10 < most and bar_length(micros(bars.index)) > DAY
 
 
 def own_timeframe(bars: pd.DataFrame) -> int:

@@ -49,6 +49,12 @@ class Fold(Split):
     metrics: dict[str, Any]
 
 
+class SymbolTerms(TypedDict):
+    taken_for: str  # what the symbol was taken to be, and why
+    values: dict[str, Any]  # the instrument's, under the run's `costs`
+    sources: dict[str, str]  # of those that are not defaults
+
+
 class Description(Split):
     """What was run on which data: `run.json`."""
 
@@ -64,6 +70,10 @@ class Description(Split):
     test_precedes_training: bool
     data: dict[str, Any]
     instruments: Mapping[str, Any]
+    terms: dict[str, SymbolTerms]
+    ended_early: dict[str, str]  # the last bar of each symbol that was closed at it
+    without_bars: list[str]  # in the test
+    untrained: list[str]
     folds: list[Fold]
     device: str
     versions: dict[str, str]

@@ -22,7 +22,7 @@ def further_figures(ledger: Ledger, stage: Stage, daily: pd.DataFrame) -> dict[s
         for number, symbol in enumerate(stage.symbols)
     ]
     return {
-        "growth": growth(daily, account.deposit, stage.days_a_year)
+        "growth": growth(daily, account.deposit, stage.days_a_year, stage.years)
         | {"exposure": float(np.mean(margin > 0))},
         "metatrader": {
             **metatrader.deal_figures(ledger.deals, account.deposit),

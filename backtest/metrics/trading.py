@@ -85,10 +85,10 @@ def next_rollovers(times: Array, lasting: int) -> Array:
     return rollovers[rollovers.searchsorted(times - lasting, "right")]
 
 
-def growth(daily: pd.DataFrame, deposit: float, days_a_year: int) -> Metrics:
+def growth(daily: pd.DataFrame, deposit: float, days_a_year: int, years: float) -> Metrics:
     """The figures of a `daily_table` that are not worth their time in every run of a sweep."""
     equity, returns = daily["equity"].to_numpy(), daily["return"].dropna().to_numpy()
-    multiple, years = max(float(equity[-1]) / deposit, 0), len(equity) / days_a_year
+    multiple = max(float(equity[-1]) / deposit, 0)
     compounds = len(equity) >= _DAYS_TO_COMPOUND or years >= 1 / 12
     return {
         "total_return": float(equity[-1]) / deposit - 1,

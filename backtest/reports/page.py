@@ -13,6 +13,7 @@ from backtest.reports.drawing import styled, svg, wide_and_narrow
 from backtest.reports.html import render
 from backtest.reports.labels import FORECAST_NAMES, labelled_metrics
 from backtest.reports.metatrader_labels import labelled
+from backtest.reports.terms import term_groups
 from backtest.reports.trade_chart import LISTED_TRADES, bokeh_script, chart_data
 
 _CHARTED_MODELS, _LISTED_TRIALS = 3, 15
@@ -43,6 +44,7 @@ def render_report(run: RunRecord) -> str:
         costs=costs(trades),
         breakdowns=breakdowns(run.tables["positions"]),
         rejections=rejections(run.tables["orders"]),
+        terms=term_groups(description),
         models=_models(description),
         **_sweep(run),
         settings=yaml.safe_dump(

@@ -6,6 +6,7 @@ from typing import Any
 
 from backtest.metrics.record import Description, Extent, Fold, RunRecord, Split, SweepSummary
 from backtest.reports.labels import label_of, text_of
+from backtest.reports.terms import some_of
 
 SIMULATED = "SYNTH is a simulated market. This result says nothing about a real one."
 UNCHECKED = "The look-ahead check was off."
@@ -106,6 +107,9 @@ def cautions(run: RunRecord) -> list[str]:
     ruined, backwards = description["ruined"] and not wiped_out, description["test_precedes_training"]
     missed, thin = evidence["replay_error"], spread.get("paid") and 1 < margin < _THIN_MARGIN
     grows = evidence["hidden_risk"]["size_grows_with_losses"]
+    ended = [f"{symbol} on {time[:10]}" for symbol, time in description["ended_early"].items()]
+    absent, untrained = description["without_bars"], description["untrained"]
+    when = " in some folds" * bool(description["folds"])
     notes = {
         SIMULATED: description["synthetic"],
         "The test period precedes the training period, so the model knew its future.": backwards,
@@ -120,6 +124,9 @@ def cautions(run: RunRecord) -> list[str]:
         "The account lost all its money.": wiped_out,
         "The account was ruined or reached its loss limit, which flatters its Sharpe ratio.": ruined,
         f"Positions closed for lack of margin: {description['stop_outs']:,}.": description["stop_outs"],
+        f"Closed at their last bar, since their bars end before the test does: {some_of(ended)}.": ended,
+        f"Not traded, since they have no bars in the test: {some_of(absent)}.": absent,
+        f"Not traded{when}, since they had too few bars to learn from: {some_of(untrained)}.": untrained,
         "No spread was paid, which no broker offers.": spread and not spread["paid"],
         f"A spread {margin - 1:.0%} wider would take all the profit.": thin,
         evidence["rollover_cost"]: evidence["rollover_cost"],

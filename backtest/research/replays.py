@@ -9,7 +9,7 @@ import numpy as np
 from backtest.broker.advance import finish
 from backtest.broker.book import logs, open_book
 from backtest.broker.ledger import Ledger, Logs
-from backtest.broker.market import SPREAD, Market, live_bars
+from backtest.broker.market import CLOSE, SPREAD, Market, live_bars
 from backtest.broker.records import BY_ORDER, Fills, Kind, Reason, Status, new_instructions
 from backtest.engine.stage import Stage
 from backtest.engine.stitch import Stitched
@@ -94,7 +94,9 @@ class RecordedOrders:
 
 
 def _usual_spreads(stage: Stage) -> Array:
-    return np.array([max(stage.instruments[symbol].spread, 1) for symbol in stage.symbols])
+    prices = np.median(stage.market.bars[:, CLOSE], axis=1) * stage.market.contracts["point"]
+    instruments = (stage.instruments[symbol] for symbol in stage.symbols)
+    return np.maximum([one.usual_spreads(prices)[number] for number, one in enumerate(instruments)], 1)
 
 
 def _break_even(curve: list[dict[str, float]]) -> float | None:

@@ -99,7 +99,9 @@ def _hidden_dips(deals: Array, stage: Stage, number: int) -> tuple[Array, Array]
     rows = times.searchsorted(stage.market.time[deals["bar"]], "right") - 1
     if not has_times_of_day(times) and not (stamps(times).day_of_week == 6).any():
         times = local_to_utc(times, BROKER_CLOCK)  # five dates a week are a broker's days
-    spreads = default_spreads(pd.DataFrame(index=stamps(times)), stage.instruments[symbol])
+    spreads = default_spreads(
+        stage.finest[symbol][["open"]].set_axis(stamps(times)), stage.instruments[symbol]
+    )
     widening, at_open = (spreads.widest - spreads.least)[rows], (spreads.opening > spreads.least)[rows]
     buys, per_point = (deals["side"] > 0) != deals["exit"], cents_per_point(deals)
     paid = buys * 2 * deals["spread"] / per_point

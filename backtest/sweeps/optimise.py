@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.api.fitting import is_panel
 from backtest.api.job import Job
 from backtest.api.periods import Period, choose_periods
 from backtest.api.result import Result, extent
@@ -65,7 +64,7 @@ def choose_and_test(
 ) -> Result:
     if not job.version:  # fixed here, because a rule without periods would be tested on all bars
         traded = {symbol: dataset.bars[symbol] for symbol in dataset.traded}
-        training, testing = choose_periods(job.train, job.test, traded, True, is_panel(strategy))
+        training, testing = choose_periods(job.train, job.test, traded, True)
         job = job.model_copy(
             update={"train": training.period() if training else Period(), "test": testing.period()}
         )

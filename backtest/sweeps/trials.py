@@ -16,8 +16,10 @@ from backtest.api.job import Job
 from backtest.api.periods import Period, choose_periods
 from backtest.api.run import Backtest, Stages, check_symbols
 from backtest.broker.ledger import Ledger
-from backtest.data.instruments import find_instrument
+from backtest.data.identify import identify
+from backtest.data.instruments import Draft, checked_entry
 from backtest.data.sources import Dataset
+from backtest.data.symbols import key_for
 from backtest.engine.runtime import Progress
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy, changed_state, params_of, with_state
@@ -55,7 +57,8 @@ class TrialRunner:
 
     def __init__(self, job: Job, strategy: Strategy, dataset: Dataset, choosing: bool) -> None:
         # A worker has no instrument file.
-        pinned = {symbol: dict(find_instrument(symbol, job.instruments)) for symbol in dataset.bars}
+        identified = identify(dataset.bars, dataset.traded, job.instruments)
+        pinned = {symbol: dict(one.instrument) for symbol, one in identified.items()}
         self.job, self.pinned, self.strategy, self.dataset, self.choosing = (
             job,
             pinned,
@@ -110,17 +113,25 @@ class TrialRunner:
         return Plan({name: state[name] for name in params.keys() - taught.keys()}, sections, network)
 
     def vary(self, sections: Mapping[str, Any]) -> tuple[Job, Dataset]:
-        values = dict(self.job) | {"instruments": json.loads(json.dumps(self.pinned))}
+        values: dict[str, Any] = dict(self.job) | {"instruments": {}}
         for key, value in sections.items():
             if isinstance(section := values[key.partition(".")[0]], BaseModel):
                 values[key.partition(".")[0]] = section.model_dump()
             assign(values, key, value)
         job = parse(Job, values)
         check_symbols(job, [*self.dataset.bars, *self.dataset.stands_in_for])
+        job = job.model_copy(update={"instruments": self._pinned_under(job.instruments)})
         traded = job.data.symbols if "data.symbols" in sections else self.dataset.traded
         if missing := [symbol for symbol in traded if symbol not in self.dataset.bars]:
             raise InputError(f"sweep: there are no bars for {missing[0]}.")
         return job, replace(self.dataset, traded=traded)
+
+    def _pinned_under(self, swept: Mapping[str, Any]) -> dict[str, Any]:
+        drafts = {symbol: Draft(symbol, terms=dict(terms)) for symbol, terms in self.pinned.items()}
+        for symbol, draft in drafts.items():
+            if (key := key_for(symbol, swept)) is not None:
+                draft.state(checked_entry(swept[key], f"instruments: {key}"), "sweep")
+        return {symbol: draft.terms for symbol, draft in drafts.items()}
 
     def variant(self, plan: Plan) -> Strategy:
         return with_state(
@@ -154,7 +165,9 @@ class TrialRunner:
             return None
         if isinstance(shared := self.networks[plan.network], str):
             raise InputError(shared)
-        return Fitted([trader.with_rule_params(plan.state) for trader in shared[0].models.values()])
+        return Fitted(
+            [trader.with_rule_params(plan.state) for trader in shared[0].models.values()], shared[0].untrained
+        )
 
     def refitted(self, plan: Plan) -> Fitted | None:
         """The same with the rule tuned for this plan, as a later run of it, `predict` and `export` will have it."""

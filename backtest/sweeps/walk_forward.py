@@ -7,18 +7,20 @@ import numpy as np
 import pandas as pd
 
 from backtest.api.job import Job
-from backtest.api.periods import Period, Span, span_of
+from backtest.api.periods import Period, Span, common_clock, span_of
 from backtest.api.progress import ShownProgress
 from backtest.api.result import Result, Run
 from backtest.api.run import Backtest, Stages, load_job_bars, make_job
 from backtest.broker.rules import loss_in_cents
-from backtest.data.clock import day_ends, micros
+from backtest.data.clock import day_ends
 from backtest.data.sources import Dataset
 from backtest.engine.stitch import stitch
 from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError
+from backtest.metrics.record import Fold
 from backtest.metrics.trading import Metrics, mean_metrics, measure
 from backtest.research.variants import record_variants, strategy_key
+from backtest.sweeps.journal import keeping_trials
 from backtest.sweeps.optimise import choose_and_test, open_cluster
 
 
@@ -38,6 +40,7 @@ def walk_forward(
     return walk(job, instance, load_job_bars(job, bars), workers, scheduler)
 
 
+@keeping_trials()
 def walk(
     job: Job, strategy: Strategy, dataset: Dataset, workers: int | None = None, scheduler: str | None = None
 ) -> Result:
@@ -67,13 +70,14 @@ def walk(
             if (balance := round(balance + (results[-1].metrics["net_profit"] or 0), 2)) <= floor:
                 break  # the account is closed
     span = Span(folds[0][1].start, folds[len(results) - 1][1].end)
-    whole = Stages(job, dataset).stage(span.with_warm_up(), span.start)
+    stages = Stages(job, dataset)
+    whole = stages.stage(span.with_warm_up(), span.start)
     ledger = stitch([(result.run.testing, result.run.ledger) for result in results], whole)
     metrics = measure(ledger, whole)
     metrics |= _pooled(
         [{name: value for name, value in result.metrics.items() if name not in metrics} for result in results]
     )
-    described = [
+    described: list[Fold] = [
         {"fold": number, "metrics": result.metrics, **result.run.as_fold()}
         for number, result in enumerate(results, 1)
     ]
@@ -81,7 +85,19 @@ def walk(
     record_variants([whole], [metrics], strategy=strategy_key(job.strategy, job.params))
     tables = [result.predictions.assign(fold=number) for number, result in enumerate(results, 1)]
     predictions = pd.concat(tables, ignore_index=True) if results[0].run.models else None
-    return Result(metrics, Run(job, dataset, None, whole, ledger, predictions=predictions, folds=described))
+    untrained = tuple(dict.fromkeys(symbol for result in results for symbol in result.run.untrained))
+    run = Run(
+        job,
+        dataset,
+        stages.identified,
+        None,
+        whole,
+        ledger,
+        predictions=predictions,
+        folds=described,
+        untrained=untrained,
+    )
+    return Result(metrics, run)
 
 
 def _pooled(folds: list[Metrics]) -> Metrics:
@@ -101,7 +117,7 @@ def plan_folds(job: Job, dataset: Dataset) -> list[tuple[Span, Span]]:
     span = span_of(
         Period(start=job.train.start, end=job.test.end or (None if job.test.start else job.train.end))
     )
-    times = micros(max(traded, key=len).index)
+    times = common_clock(traded)
     times = times[slice(*times.searchsorted(span))]
     first = int(len(times) * plan.first_train)
     if len(times) - first < plan.folds or first < 1:

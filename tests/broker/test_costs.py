@@ -53,7 +53,7 @@ def test_a_spread_in_points_is_not_taken_for_a_price():
 
 @pytest.mark.parametrize("symbol", ["EURUSD", "GBPJPY.r", "XAUUSD", "BTCUSD", "ETHUSD", "AAPL", "SYNTH"])
 def test_default_costs_are_never_zero(symbol):
-    assert find_instrument(symbol).spread > 0
+    assert find_instrument(symbol).usual_spreads(np.array([1.0])) > 0
 
 
 def rollover_scores(bars, symbol, **sections):

@@ -68,7 +68,9 @@ def test_the_total_loss_limit_holds_across_folds(limit):
 def test_the_daily_loss_limit_stays_a_share_of_the_first_deposit():
     bars = {"X": candles(*range(1000, 400, -1), step="1h")}
     rules = {"daily_loss": "1%", "timezone": "NY+7"}
-    result = walk_forward(Buyer, bars, costs=FREE, instruments=UNIT, rules=rules)
+    result = walk_forward(
+        Buyer, bars, costs=FREE, instruments={"X": UNIT["X"] | {"calendar": "fx"}}, rules=rules
+    )
     assert set(result.daily["equity"].diff()[1:-1]) == {-100}
 
 

@@ -57,7 +57,9 @@ def bids_from_asks(asks: pd.DataFrame, symbol: str | None, source: str) -> Check
         if symbol is None:
             raise InputError(f"{source}: name its `symbol`, whose usual spread turns asks into bids.")
         instrument = find_instrument(symbol)
-        asks = asks.assign(spread=round(instrument.spread * instrument.point, 10))
+        asks = asks.assign(
+            spread=(instrument.usual_spreads(asks["open"].to_numpy()) * instrument.point).round(10)
+        )
     bids = asks.assign(**{name: (asks[name] - asks["spread"].fillna(0)).round(10) for name in PRICES})
     return Checked(bids, [Note("The file holds asks, so the spread was taken off them to give bids")])
 
