@@ -3,7 +3,8 @@
 import glob
 import json
 import sys
-from datetime import datetime
+from datetime import date, datetime
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -33,6 +34,10 @@ SpreadUnit = Annotated[Literal["points", "price"] | None, typer.Option(help="The
 MaxJump = Annotated[
     float | None, typer.Option(help="A price so many times off its neighbours is damage. By default 8.")
 ]
+RealSteps = Annotated[
+    str | None,
+    typer.Option(metavar="DATES", help="The dates of lasting steps in price that are real, or all."),
+]
 Folder = Annotated[Path, typer.Option(metavar="DIR", help="Where to keep the bars.")]
 
 _SHOWN = ["symbol", "timeframe", "rows", "start", "end", "first_close", "last_close", "calendar"]
@@ -52,6 +57,7 @@ def inspect(
     decimal: DecimalMark = None,
     spread_unit: SpreadUnit = None,
     max_jump: MaxJump = None,
+    real_steps: RealSteps = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show a file's span, timeframe, holes, duplicates, spikes and spreads."""
@@ -77,6 +83,7 @@ def import_bars(
     decimal: DecimalMark = None,
     spread_unit: SpreadUnit = None,
     max_jump: MaxJump = None,
+    real_steps: RealSteps = None,
     out: Folder = Path("datasets"),
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite an earlier import.")] = False,
 ) -> None:
@@ -113,7 +120,7 @@ def fetch(
         print(f"Error: {error}\nWhat arrived is kept. Run the same command to resume.", file=sys.stderr)
         raise typer.Exit(1) from None
     if empty_days:
-        days = ", ".join(map(str, empty_days))
+        days = ", ".join(_as_spans(empty_days))
         print(f"No bars were served for {days}. The same command asks for them again.", file=sys.stderr)
     print(f"Wrote {rows:,} rows to {path}")
 
@@ -136,6 +143,12 @@ def _expand(patterns: list[Path]) -> list[Path]:
             raise InputError(f"There is no file or folder {pattern}.")
         paths += matches
     return paths
+
+
+def _as_spans(days: list[date]) -> list[str]:
+    """Days in a row as one span, since a coin may be listed years after the first day asked for."""
+    runs = [list(run) for _, run in groupby(enumerate(days), lambda pair: pair[1].toordinal() - pair[0])]
+    return [f"{run[0][1]}" if len(run) == 1 else f"{run[0][1]} to {run[-1][1]}" for run in runs]
 
 
 def _together(found: list[dict[str, Any]]) -> dict[str, Any]:

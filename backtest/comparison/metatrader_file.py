@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from backtest.errors import InputError
+from backtest.jit import Array
 
 SUFFIXES = (".html", ".htm", ".xlsx")
 _TIME = re.compile(r"\d{4}[.-]\d\d[.-]\d\d \d\d:\d\d(:\d\d)?")
 _PERIOD = re.compile(r"(\w+) \((\d{4}\.\d\d\.\d\d) - (\d{4}\.\d\d\.\d\d)\)")
 _RELATIVE_DRAWDOWN = re.compile(r"([\d.]+)% \([\d .]+\)")
 _DIRECTIONS = ("in", "out", "in/out", "inout", "out by")
+_CENT = 0.016  # with room for rounding
 _HOW = "In the tester's Backtest tab, right-click and choose Report, as HTML or Open XML."
 Rows = list[list[str]]
 
@@ -48,9 +50,16 @@ def read_tester_report(path: Path) -> TesterReport:
     leverage = next((row for row in range(at, first) if re.fullmatch(r"1:\d+", values[row])), None)
     drawdown = next(filter(None, map(_RELATIVE_DRAWDOWN.fullmatch, values[leverage:])), None)
     table = _deal_table(path, [row for row in rows[first:] if _is_dated(row)])
-    _check_balances(path, table, filled[-1])
+    _check_balances(path, table)
     transfers = (table["action"] == table["action"].iloc[0]).to_numpy()
     deals = table[~transfers].reset_index(drop=True)
+    last = max(number for number, row in enumerate(rows) if _is_dated(row))
+    _check_totals(path, table, transfers, filled[leverage:first], filled[last + 1 :])
+    if " " in (currency := values[leverage - 2] if leverage else ""):
+        raise InputError(
+            f"{path} gives '{currency}' as its currency, so its profits are not money, and leave out swap and "
+            "commission. In the tester's settings, untick 'profit in pips for faster calculations' and test again."
+        )
     inputs = (value.partition("=") for value in values[at + 1 : leverage])
     return TesterReport(
         expert=values[at - 2],
@@ -59,7 +68,7 @@ def read_tester_report(path: Path) -> TesterReport:
         end=pd.Timestamp(period[3]),
         server=values[at - 4].partition(" (")[0] if at >= 4 else "",
         symbols=sorted(set(deals["symbol"]) - {""}) or [values[at - 1]],
-        currency=values[leverage - 2] if leverage else "",
+        currency=currency,
         leverage=float(values[leverage][2:]) if leverage else None,
         inputs={name: value for name, equals, value in inputs if equals and name.isidentifier()},
         deposit=float(table["balance"].iloc[0]),
@@ -103,7 +112,7 @@ def _is_dated(row: list[str]) -> bool:
 def _deal_table(path: Path, rows: Rows) -> pd.DataFrame:
     """After the order's number come commission, perhaps a fee, then swap, profit, balance and comment."""
     width = 14 if rows[0][11:12] == rows[0][12:13] else 13  # in the deposit's row, profit equals balance
-    cells = pd.DataFrame(rows).reindex(columns=range(width)).fillna("").astype(str)
+    cells = pd.DataFrame([[*row, "", ""][:width] for row in rows], dtype=str)
 
     def check(column: int, valid: pd.Series, wanted: str) -> None:
         if not valid.all():
@@ -129,10 +138,10 @@ def _deal_table(path: Path, rows: Rows) -> pd.DataFrame:
     )
 
 
-def _check_balances(path: Path, table: pd.DataFrame, last_row: list[str]) -> None:
+def _check_balances(path: Path, table: pd.DataFrame) -> None:
     """Rows that were deleted, sorted or cut off would silently give other figures."""
     results = table["profit"] + table["swap"] - table["commission"]
-    wrong = np.abs(np.diff(table["balance"], prepend=0) - results) > 0.016
+    wrong = np.abs(np.diff(table["balance"], prepend=0) - results) > _CENT
     if wrong.any():
         raise InputError(
             f"{path}: the balance after deal {table['deal'][wrong].iloc[0]} does not follow from the one "
@@ -140,5 +149,26 @@ def _check_balances(path: Path, table: pd.DataFrame, last_row: list[str]) -> Non
         )
     if table["balance"].iloc[0] <= 0:
         raise InputError(f"{path}: the deals do not start with a deposit. {_HOW}")
-    if re.match(r"\d{4}[.-]\d\d[.-]", last_row[0]):
+
+
+def _check_totals(path: Path, table: pd.DataFrame, transfers: Array, summary: Rows, footer: Rows) -> None:
+    """The row under the deals repeats the last balance, and the summary gives the net profit."""
+    balance = table["balance"].iloc[-1]
+    totals = [row for row in footer if len(row) >= 4 and not _TIME.fullmatch(row[0])]
+    if not any(abs(_number(cell) - balance) < _CENT for row in totals for cell in row):
         raise InputError(f"{path} is cut short: the deals do not end with their totals. {_HOW}")
+    # Net profit is two rows above the relative drawdowns.
+    at = next(
+        (number for number, row in enumerate(summary) if any(map(_RELATIVE_DRAWDOWN.fullmatch, row))), 0
+    )
+    printed = _number(summary[at - 2][1]) if at >= 2 and len(summary[at - 2]) == 6 else np.nan
+    made, gained = balance - table["profit"][transfers].sum(), balance - table["balance"].iloc[0]
+    if abs(printed - made) > _CENT and abs(printed - gained) > _CENT:
+        raise InputError(
+            f"{path} prints a net profit of {printed:,.2f} and its deals make {made:,.2f}, so rows are missing or "
+            f"changed. {_HOW}"
+        )
+
+
+def _number(cell: str) -> float:
+    return float(pd.to_numeric(cell.replace(" ", ""), errors="coerce"))

@@ -10,11 +10,17 @@ from backtest.data.zones import to_utc
 from backtest.errors import InputError
 from backtest.jit import Array, kernel
 
-__all__ = ["DUPLICATES", "PRICES", "check_bars", "clean_bars", "holds_ticks"]
+__all__ = ["DUPLICATES", "MANY_TICKS", "PRICES", "TICK_PRICES", "check_bars", "clean_bars", "holds_ticks"]
 
 DUPLICATES = "Repeated rows with equal prices, of which one was kept"
 _NUMBERS = {*PRICES, "volume", "spread"}
-_KNOWN = {*_NUMBERS, "time", "symbol", "bid", "ask"}
+TICK_PRICES = ["bid", "ask", "trade_price"]
+MANY_TICKS = 5_000_000  # from which a run saves memory
+_NEARLY_EQUAL = "Repeated rows whose prices differ by rounding, of which the first was kept"
+_ROUNDING = 0.01  # of a bar's range
+_KNOWN = {*_NUMBERS, *TICK_PRICES, "time", "symbol"}
+# It takes no memory, and pandas copies a slice of it before any write.
+_ONES = pd.Series(np.broadcast_to(1.0, 1 << 40), copy=False)
 
 
 def clean_bars(table: pd.DataFrame, source: str, timezone: str | None = None) -> pd.DataFrame:
@@ -29,7 +35,7 @@ def check_bars(
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"{source}: bars must be a DataFrame, not {type(table).__name__}.")
     bars = _tidy_names(table)
-    ticks = "bid" in bars and "ask" in bars and "close" not in bars
+    ticks = _has_tick_prices(bars) and "close" not in bars
     if not ticks and (missing := [name for name in PRICES if name not in bars]):
         raise InputError(f"{source} lacks {', '.join(missing)}. It has: {', '.join(map(str, bars.columns))}.")
     if bars.columns.has_duplicates:
@@ -61,7 +67,12 @@ def check_bars(
 
 
 def holds_ticks(bars: pd.DataFrame) -> bool:
-    return "bid" in bars and "ask" in bars and bars["high"].equals(bars["low"])
+    quoted = _has_tick_prices(bars) or ("bid" in bars and "spread" in bars)
+    return quoted and np.array_equal(bars["high"].to_numpy(), bars["low"].to_numpy())
+
+
+def _has_tick_prices(bars: pd.DataFrame) -> bool:
+    return ("bid" in bars and "ask" in bars) or "trade_price" in bars
 
 
 def _tidy_names(table: pd.DataFrame) -> pd.DataFrame:
@@ -81,15 +92,23 @@ def _utc_times(times: pd.Index, source: str, timezone: str | None) -> Array:
 
 def _ticks_as_bars(ticks: pd.DataFrame, source: str) -> pd.DataFrame:
     """Each tick is a bar of one price. Ticks that share a time are set a microsecond apart, in their order."""
-    spread = ticks["ask"] - ticks["bid"]
-    times = micros(ticks.index)
-    if not (sound := ((spread >= 0) & (spread < ticks["bid"])).to_numpy()).all():
-        time = times[sound.argmin()]
-        fault = "lacks a price, or has its ask below its bid or at over twice it"
-        raise RowError(source, f"the tick at {written(time)} {fault}.", time)
-    bars = ticks.assign(**dict.fromkeys(PRICES, ticks["bid"]), spread=spread, volume=ticks.get("volume", 1.0))
-    order, rows = np.argsort(times, kind="stable"), np.arange(len(times))
-    return bars.iloc[order].set_axis(stamps(np.maximum.accumulate(times[order] - rows) + rows))
+    if not ticks.index.is_monotonic_increasing:
+        ticks = ticks.sort_index(kind="stable")
+    rows = np.arange(len(ticks))
+    times = micros(ticks.index) - rows
+    np.maximum.accumulate(times, out=times)
+    times += rows
+    del rows
+    added = dict.fromkeys(PRICES, ticks["bid" if "bid" in ticks else "trade_price"])
+    if "bid" in ticks:
+        added["spread"] = spread = ticks["ask"] - ticks["bid"]
+        if not (sound := ((spread >= 0) & (spread < ticks["bid"])).to_numpy()).all():
+            time = micros(ticks.index)[sound.argmin()]
+            fault = "lacks a price, or has its ask below its bid or at over twice it"
+            raise RowError(source, f"the tick at {written(time)} {fault}.", time)
+    if "volume" not in ticks:
+        added["volume"] = _ONES.iloc[: len(ticks)].set_axis(ticks.index)
+    return ticks.assign(**added).set_axis(stamps(times))
 
 
 def _sort_and_merge(bars: pd.DataFrame, source: str) -> Checked:
@@ -99,10 +118,13 @@ def _sort_and_merge(bars: pd.DataFrame, source: str) -> Checked:
     if not len(repeats):
         return Checked(bars, [])
     later, earlier = (bars[PRICES].iloc[rows].to_numpy() for rows in (repeats, repeats - 1))
-    if not (equal := np.isclose(later, earlier, rtol=1e-12, atol=0, equal_nan=True).all(axis=1)).all():
-        time = times[repeats[equal.argmin()]]
+    equal = np.isclose(later, earlier, rtol=1e-12, atol=0, equal_nan=True).all(axis=1)
+    near = np.abs(later - earlier).max(axis=1) <= _ROUNDING * np.ptp(earlier, axis=1)
+    if not (equal | near).all():
+        time = times[repeats[(equal | near).argmin()]]
         raise RowError(source, f"there are two bars at {written(time)} with different prices.", time)
-    return Checked(bars.iloc[np.delete(np.arange(len(bars)), repeats)], [Note(DUPLICATES, times[repeats])])
+    notes = [Note(DUPLICATES, times[repeats[equal]]), Note(_NEARLY_EQUAL, times[repeats[~equal]])]
+    return Checked(bars.iloc[np.delete(np.arange(len(bars)), repeats)], notes)
 
 
 @kernel

@@ -1,10 +1,10 @@
-"""Timeframes and trading days. Times are UTC microseconds throughout."""
+"""Timeframes, time zones and trading days. Times are UTC microseconds throughout."""
 
 import re
-from datetime import UTC
+from datetime import UTC, tzinfo
 from functools import lru_cache
 from typing import Literal, NamedTuple
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,10 @@ MONTH = 31 * DAY  # at its longest, so that no bar is taken to have closed befor
 Calendar = Literal["fx", "crypto", "stocks"]
 DAYS_A_YEAR: dict[Calendar, int] = {"fx": 260, "crypto": 365, "stocks": 252}
 BROKER_CLOCK = "NY+7"  # its midnight is the FX rollover
+HISTDATA_CLOCK = "HistData"
+NEW_YORK = "America/New_York"
+# HistData calls its clock EST. It was New York's until this date, and has been five hours behind London since.
+_HISTDATA_CHANGE = pd.Timestamp("2018-12-16").value // 1000
 _STAMP = pd.DatetimeTZDtype("us", "UTC")
 _UNITS = {"D": DAY, "H": HOUR, "M": MINUTE, "S": SECOND}
 _LONG_NAMES = {WEEK: ("W1", "1W", "1WK"), MONTH: ("MN1", "MN", "1MO")}
@@ -71,21 +75,43 @@ def bar_length(times: Array) -> int:
     return WEEK if 6 * DAY <= step <= 8 * DAY else MONTH if 27 * DAY <= step <= 35 * DAY else step
 
 
-def check_zone(name: str) -> str:
-    if name.upper() in (BROKER_CLOCK, "UTC"):
-        return name.upper()
+@lru_cache(maxsize=64)
+def find_zone(name: str) -> tuple[tzinfo, int]:
+    """A zone, and how far ahead of it the named clock runs."""
+    plain = name.replace(" ", "").upper()
+    if plain == HISTDATA_CLOCK.upper():
+        return ZoneInfo("Europe/London"), -5 * HOUR
+    if match := re.fullmatch(r"(NY|UTC|GMT|)(?:([-+])(0?\d|1[0-4])(?::?([0-5]\d))?)?", plain or "?"):
+        ahead = (int(match[3] or 0) * HOUR + int(match[4] or 0) * MINUTE) * (-1 if match[2] == "-" else 1)
+        return ZoneInfo(NEW_YORK) if match[1] == "NY" else UTC, ahead
     try:
-        return ZoneInfo(name).key
+        return ZoneInfo(name), 0
     except (KeyError, ValueError, OSError):
-        raise InputError(f"'{name}' is not a zone such as UTC, Europe/Prague or {BROKER_CLOCK}.") from None
+        for known in available_timezones():
+            if known.upper() == plain:
+                return ZoneInfo(known), 0
+    raise InputError(
+        f"'{name}' is not a clock such as UTC, UTC+2, Europe/Prague, {BROKER_CLOCK} or {HISTDATA_CLOCK}."
+    )
 
 
-def local_to_utc(times: Array, zone: str) -> Array:
-    """For times of day that we choose. One that the clocks repeat is its first; one they skip, the next."""
-    if zone == BROKER_CLOCK:
-        times, zone = times - 7 * HOUR, "America/New_York"
-    local = pd.DatetimeIndex(times.astype("datetime64[us]"))
-    return micros(local.tz_localize(zone, ambiguous=np.ones(len(times), bool), nonexistent="shift_forward"))
+def check_zone(name: str) -> str:
+    find_zone(name)
+    return name
+
+
+def local_to_utc(
+    times: Array, zone: str, repeated: bool | str = True, skipped: str = "shift_forward"
+) -> Array:
+    """A time that the clocks repeat is its first, and one that they skip is the next. Either may be "NaT"."""
+    clock, ahead = find_zone(zone)
+    if (clock, ahead) == find_zone(HISTDATA_CLOCK) and (old := times < _HISTDATA_CHANGE).any():
+        utc = np.empty_like(times)
+        utc[old] = local_to_utc(times[old], NEW_YORK, repeated, skipped)
+        utc[~old] = local_to_utc(times[~old], zone, repeated, skipped)
+        return utc
+    local = pd.DatetimeIndex((times - ahead).astype("datetime64[us]"))
+    return micros(local.tz_localize(clock, ambiguous=repeated, nonexistent=skipped))
 
 
 class Days(NamedTuple):
@@ -94,13 +120,23 @@ class Days(NamedTuple):
     holidays: Array  # Christmas and New Year's Day, when FX is closed
 
 
-def day_ends(calendar: Calendar, times: Array) -> Days:
-    """The days around `times`. They end at midnight UTC for crypto, and else 17:00 New York."""
-    return _day_ends(calendar == "crypto", int(times[0] // DAY) - 2, int(times[-1] // DAY) + 2)
+def day_ends(calendar: Calendar, times: Array, margin: int = 2) -> Days:
+    """The days of `times`, and `margin` more on each side. They end at midnight on the market's clock."""
+    first, last = int(times[0] // DAY) - margin, int(times[-1] // DAY) + margin
+    return _day_ends(_market_clock(calendar, times), first, last)
+
+
+def _market_clock(calendar: Calendar, times: Array) -> str:
+    """One whose midnight splits no session. American stocks trade until 20:00 New York, and Asia's from then."""
+    if calendar != "stocks":
+        return "UTC" if calendar == "crypto" else BROKER_CLOCK
+    hours = np.bincount(times[:: len(times) // 10_000 + 1] % DAY // HOUR, minlength=24)
+    # Dates alone are midnight UTC, which is the evening before in New York.
+    return NEW_YORK if hours[4:21].any() and not hours[1:4].any() else BROKER_CLOCK
 
 
 @lru_cache(maxsize=64)
-def _day_ends(at_midnight: bool, first: int, last: int) -> Days:
+def _day_ends(zone: str, first: int, last: int) -> Days:
     dates = pd.DatetimeIndex(np.arange(first, last).astype("datetime64[D]"))
-    ends = local_to_utc(micros(dates) + DAY, "UTC" if at_midnight else BROKER_CLOCK)
+    ends = local_to_utc(micros(dates) + DAY, zone)
     return Days(ends, dates.day_of_week.to_numpy(), np.isin(dates.month * 100 + dates.day, [101, 1225]))

@@ -55,7 +55,7 @@ def check_prices(bars: pd.DataFrame, source: str, max_jump: float) -> Checked:
 
 
 def _wild(tops: Array, bottoms: Array, levels: Array, max_jump: float) -> Array:
-    """Far from the bars both before and after. A split or a crash does not come back, and so passes."""
+    """Far from the bars both before and after. A split or a crash does not come back, and is a step."""
     wild = np.zeros(len(tops), bool)
     reach = np.column_stack([levels, np.roll(levels, 1), np.roll(levels, -1)])
     rows = np.flatnonzero((tops > max_jump * reach.min(axis=1)) | (bottoms * max_jump < reach.max(axis=1)))

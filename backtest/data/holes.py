@@ -7,10 +7,20 @@ import numpy as np
 import pandas as pd
 from pandas.tseries import holiday
 
-from backtest.data.clock import DAY, HOUR, MINUTE, Calendar, bar_length, day_ends, local_to_utc, micros
+from backtest.data.clock import (
+    DAY,
+    HOUR,
+    MINUTE,
+    NEW_YORK,
+    Calendar,
+    bar_length,
+    day_ends,
+    local_to_utc,
+    micros,
+)
 from backtest.data.notes import written
 from backtest.data.symbols import named_pair
-from backtest.data.zones import share_of_fx_weekends, weekends
+from backtest.data.zones import rows_before_pauses, share_of_fx_weekends, weekends
 from backtest.jit import Array
 
 SHORTEST_HOLE = 15 * MINUTE  # a quiet market may have no tick for some minutes
@@ -29,7 +39,7 @@ class Gaps(NamedTuple):
 def find_gaps(times: Array, calendar: Calendar) -> Gaps:
     length = max(bar_length(times), MINUTE)
     # A change of the clocks makes one long bar an hour longer.
-    rows = np.flatnonzero(np.diff(times) >= length + max(SHORTEST_HOLE, length // 2))
+    rows = rows_before_pauses(times, length + max(SHORTEST_HOLE, length // 2))
     starts, ends = times[rows] + length, times[rows + 1]
     if length > DAY or not len(rows):
         return Gaps(starts[:0], ends[:0], 0, 0)
@@ -87,7 +97,7 @@ def _open_time(starts: Array, ends: Array, days: Array, calendar: Calendar, leng
     if length == DAY:  # a daily bar is stamped anywhere from the evening before to the session's opening
         first, last = (np.searchsorted(midnights, (edge + 9 * HOUR) // DAY * DAY) for edge in (starts, ends))
         return (last - first) * DAY
-    edges = np.column_stack([local_to_utc(midnights + at, "America/New_York") for at in _SESSIONS[calendar]])
+    edges = np.column_stack([local_to_utc(midnights + at, NEW_YORK) for at in _SESSIONS[calendar]])
     elapsed = np.cumsum(np.diff(edges, prepend=edges[:, :1]))
     return np.rint(np.interp(ends, edges.ravel(), elapsed) - np.interp(starts, edges.ravel(), elapsed))
 

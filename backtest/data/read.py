@@ -17,17 +17,21 @@ from backtest.data.notes import Checked, sentences
 from backtest.data.parse.archives import unpack
 from backtest.data.parse.bi5 import read_bi5
 from backtest.data.parse.layouts import is_header
+from backtest.data.parse.long_ticks import read_long_ticks
 from backtest.data.parse.options import ReadOptions
 from backtest.data.parse.quotes import adjusted, bids_from_asks, holds_asks, one_side, with_spread
 from backtest.data.parse.rows import Rows, read_rows
 from backtest.data.parse.tables import read_table
 from backtest.data.resample import resample
 from backtest.data.search import files_for
+from backtest.data.steps import CONFIRMED, check_steps
 from backtest.data.store import read_label, stored_notes
 from backtest.data.symbols import named_pair, names_symbol, same_symbol
 from backtest.errors import InputError, suggest
 from backtest.settings import parse
 
+# In a frame's `attrs`, the columns that a run with the same settings must not convert a second time.
+CONVERTED = "converted"
 _FIRST = [*PRICES, "volume"]
 
 
@@ -43,13 +47,18 @@ def load_bars(
 
     `symbol` picks from a table or folder that holds several. `timezone` is for times that name no zone.
     Ticks come as one row each, so that a run can fill on them; a `timeframe` gathers rows into longer bars.
-    The other `settings` are `columns`, `stamp`, `side`, `dates`, `decimal`, `spread_unit` and `max_jump`.
+    The other `settings` are `columns`, `stamp`, `side`, `dates`, `decimal`, `spread_unit`, `max_jump` and
+    `real_steps`.
     """
     reading = parse(ReadOptions, {"timezone": timezone, **settings})
     files = list_files([Path(path).expanduser()], symbol)
     bars, notes = assemble(pick(read_files(files, reading), symbol, files), symbol)
     for sentence in sentences(notes):
         logging.getLogger("backtest").warning("%s: %s", path, sentence)
+    if reading.model_fields_set & {"columns", "stamp", "side", "spread_unit"} or any(
+        note.text == CONFIRMED for note in notes
+    ):
+        bars.attrs[CONVERTED] = list(bars.columns)
     if timeframe is None:
         return bars
     length, given = timeframe_length(timeframe), 1 if holds_ticks(bars) else bar_length(micros(bars.index))
@@ -144,24 +153,30 @@ def assemble(parts: Sequence[Rows], symbol: str | None) -> Checked:
 
 
 def _read_file(file: Path, reading: ReadOptions) -> Iterator[Rows]:
-    if label := read_label(file):  # its prices and times are ours already
-        reading = ReadOptions(side="bid", stamp="open", spread_unit="price", max_jump=reading.max_jump)
+    if label := read_label(file):
+        reading = reading.of_converted()
+    elif ticks := read_long_ticks(file, reading):
+        yield ticks
+        return
     for member in unpack(file):
         table = read_table(member, lambda cells: is_header(cells, reading), typed=reading.decimal != ",")
         if table is None:
             raise InputError(f"{member.path} holds no table of prices: no header, and no row of numbers.")
         for rows in read_rows(table, reading):
-            yield replace(rows, notes=stored_notes(label)) if label else rows
+            # Its steps are found again.
+            notes = [note for note in stored_notes(label) if note.text != CONFIRMED] if label else rows.notes
+            yield replace(rows, notes=notes)
 
 
 def _join(parts: Sequence[Rows]) -> Checked:
     _check_alike(parts)
     sides = [one_side(rows) for rows in sorted(parts, key=lambda rows: rows.frame.index[0])]
     frame = pd.concat([side.bars for side in sides]) if len(sides) > 1 else sides[0].bars
-    source = str(parts[0].table.path)
+    source, layout = str(parts[0].table.path), parts[0].layout
     try:
-        checked, repairs = check_bars(frame, source, max_jump=parts[0].layout.max_jump)
+        checked, repairs = check_bars(frame, source, max_jump=layout.max_jump)
         bars, adjustments = adjusted(checked, source)
+        steps = check_steps(bars, source, layout.max_jump, layout.real_steps)
     except RowError as error:
         places = (
             rows.table.place(rows.lines[row])
@@ -169,7 +184,7 @@ def _join(parts: Sequence[Rows]) -> Checked:
             for row in np.flatnonzero(micros(rows.frame.index) == error.time)
         )
         raise InputError(f"{' and '.join(list(places)[:2]) or source}: {error.fault}") from None
-    return Checked(bars, [note for side in sides for note in side.notes] + repairs + adjustments)
+    return Checked(bars, [note for side in sides for note in side.notes] + repairs + adjustments + steps)
 
 
 def _check_alike(parts: Sequence[Rows]) -> None:

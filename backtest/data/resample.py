@@ -1,40 +1,52 @@
 """Coarser bars from finer ones."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 
-from backtest.data.clock import DAY, MONTH, WEEK, Calendar, day_ends, micros, stamps
+from backtest.data.check import TICK_PRICES
+from backtest.data.clock import DAY, MONTH, WEEK, Calendar, Days, day_ends, micros, stamps
 from backtest.jit import Array
 
 _RULES = {"open": "first", "high": "max", "low": "min", "volume": "sum"}
+_MARGIN = 34  # days, which reach the start of any month
+_BLOCK = 1 << 20  # rows at a time, since grouping takes several times their memory
 
 
 def resample(bars: pd.DataFrame, length: int, calendar: Calendar) -> pd.DataFrame:
     """Bars of `length`, counted from the start of each trading day. Other columns keep their last value."""
     times = micros(bars.index)
-    if length in (WEEK, MONTH):
-        openings = _long_bars(times, length, calendar)[0]
-    else:
-        ends = day_ends(calendar, times).ends
-        day_starts = ends[np.searchsorted(ends, times, side="right") - 1]
-        openings = times - (times - day_starts) % length
-    rules = {name: _RULES.get(name, "last") for name in bars.columns if name not in ("bid", "ask")}
-    return bars.groupby(stamps(openings)).agg(rules)
+    rules = {name: _RULES.get(name, "last") for name in bars.columns if name not in TICK_PRICES}
+    days = day_ends(calendar, times, _MARGIN)
+    cuts = np.unique([0, *times.searchsorted(_openings(times[::_BLOCK], length, days)), len(times)])
+    resampled = pd.concat(
+        bars.iloc[first:last].groupby(stamps(_openings(times[first:last], length, days))).agg(rules)
+        for first, last in pairwise(cuts)
+    )
+    return resampled.astype({"spread": float}) if "spread" in resampled else resampled
 
 
 def closing_times(openings: Array, length: int, calendar: Calendar) -> Array:
     """When each of the bars that `resample` made is due to be complete."""
-    return _long_bars(openings, length, calendar)[1] if length in (WEEK, MONTH) else openings + length
+    if length not in (WEEK, MONTH) or not len(openings):
+        return openings + length
+    days = day_ends(calendar, openings, _MARGIN)
+    starts = _starts(length, days)
+    trading = days.ends if calendar == "crypto" else days.ends[days.weekdays < 5]
+    return trading[trading.searchsorted(starts[starts.searchsorted(openings, "right")], "right") - 1]
 
 
-def _long_bars(times: Array, length: int, calendar: Calendar) -> tuple[Array, Array]:
-    """The start of the week or month that each time's trading day is in, and the end of its last trading day."""
-    if not len(times):
-        return times, times
-    ends, weekdays, _ = day_ends(calendar, np.array([times[0] - MONTH, times[-1] + MONTH]))
-    dates = ((ends - 1) // DAY).astype("datetime64[D]")
-    firsts = weekdays == 0 if length == WEEK else dates == dates.astype("datetime64[M]")
-    starts = ends[:-1][firsts[1:]]
-    rows = starts.searchsorted(times, "right")
-    trading = ends if calendar == "crypto" else ends[weekdays < 5]
-    return starts[rows - 1], trading[trading.searchsorted(starts[rows], "right") - 1]
+def _openings(times: Array, length: int, days: Days) -> Array:
+    starts = _starts(length, days)
+    latest = starts[starts.searchsorted(times, "right") - 1]
+    return latest if length in (WEEK, MONTH) else times - (times - latest) % length
+
+
+def _starts(length: int, days: Days) -> Array:
+    """Of each week, month or else day."""
+    if length not in (WEEK, MONTH):
+        return days.ends
+    dates = ((days.ends - DAY // 2) // DAY).astype("datetime64[D]")
+    firsts = days.weekdays == 0 if length == WEEK else dates == dates.astype("datetime64[M]")
+    return days.ends[:-1][firsts[1:]]

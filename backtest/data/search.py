@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.dataset
 
-from backtest.data.parse.archives import ARROW, price_files
+from backtest.data.parse.archives import ARROW, before_json, price_files
 from backtest.data.parse.layouts import is_symbol_column
 from backtest.data.symbols import named_pair, names_symbol, same_symbol
 from backtest.errors import InputError
@@ -15,7 +15,7 @@ _MONTHS = (
     "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(tember)?|oct(ober)?|"
     "nov(ember)?|dec(ember)?"
 )
-_VARYING = re.compile(rf"(?<![a-z])({_MONTHS}|bid|ask|csv|txt|zip|gz)(?![a-z])|[^a-z]")
+_VARYING = re.compile(rf"(?<![a-z])({_MONTHS}|bid|ask|csv|txt|json|zip|gz)(?![a-z])|[^a-z]")
 _NAMELESS = re.compile(r"(bars|data|part|prices|ticks|candlesmin|hticks)?[mhdq]?(parquet|feather|xlsx|bi)?")
 _DATED = re.compile(rf"\d|{_MONTHS}", re.IGNORECASE)
 
@@ -31,7 +31,9 @@ def files_for(folder: Path, symbol: str | None, named_by_user: bool = True) -> l
             named += _files_in(inner, deep=True)
     named = named or [file for file in files if any(same_symbol(name, symbol) for name in symbols_in(file))]
     if not named and named_by_user and named_pair(folder.name) in (None, named_pair(symbol)):
-        files = files or (_files_in(folder, deep=True) if names_symbol(folder.name, symbol) else [])
+        files = before_json(
+            files or (_files_in(folder, deep=True) if names_symbol(folder.name, symbol) else [])
+        )
         if all(_NAMELESS.fullmatch(_series(file)) and _DATED.search(file.name) for file in files):
             named = files
     return _one_series([file for file in named if file.suffix == ".parquet"] or named, folder, symbol)
@@ -59,6 +61,7 @@ def _series(file: Path) -> str:
 
 
 def _one_series(files: list[Path], folder: Path, what: str) -> list[Path]:
+    files = before_json(files)
     if len(series := {_series(file): file.name for file in files}) > 1:
         names = ", ".join(list(series.values())[:5])
         raise InputError(

@@ -9,8 +9,9 @@ from typing import Any, Literal
 import pandas as pd
 from pydantic import Field, field_validator
 
-from backtest.data.check import check_bars
+from backtest.data.check import MANY_TICKS, holds_ticks
 from backtest.data.clock import Calendar, micros, timeframe_length, timeframe_name
+from backtest.data.frames import read_frame
 from backtest.data.holes import describe_clock, describe_holes, find_gaps
 from backtest.data.notes import Checked, Note, sentences
 from backtest.data.parse.options import FileFormat, ReadOptions, Side, Stamp
@@ -138,17 +139,21 @@ def given_dataset(bars: Mapping[str, pd.DataFrame], data: Data) -> Dataset:
     for symbol in (*symbols, *data.context):
         if symbol not in bars:
             raise InputError(f"data: no bars were given for {symbol}. {suggest(symbol, bars)}")
-    checked = {
-        name: check_bars(frame, name, for_symbol(data.timezone, name), data.max_jump)
-        for name, frame in bars.items()
-    }
+    checked = {name: read_frame(frame, name, data.reading(name)) for name, frame in bars.items()}
     return _dataset(checked, symbols or [name for name in bars if name not in data.context], {})
 
 
 def _dataset(checked: Mapping[str, Checked], traded: list[str], files: dict[str, Path]) -> Dataset:
-    bars = {name: one.bars for name, one in checked.items()}
+    bars = {name: _compact(one.bars) for name, one in checked.items()}
     notes = {name: one.notes for name, one in checked.items()}
     return Dataset(bars, list(dict.fromkeys(traded)), files, notes=notes)
+
+
+def _compact(bars: pd.DataFrame) -> pd.DataFrame:
+    """Many ticks in 18 bytes each. The broker needs no ask, and there are few different spreads."""
+    if len(bars) < MANY_TICKS or "ask" not in bars or "spread" not in bars or not holds_ticks(bars):
+        return bars
+    return bars.drop(columns="ask").assign(spread=bars["spread"].round(12).astype("category"))
 
 
 def _nearby(symbol: str, data: Data, files: Mapping[str, list[Path]]) -> list[Path]:

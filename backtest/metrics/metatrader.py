@@ -39,12 +39,11 @@ def deal_figures(deals: pd.DataFrame, deposit: float) -> Figures:
 
 
 def holding_figures(opened: Array, closed: Array) -> Figures:
-    """In seconds, from positions' times on the broker's clock. Weekends count only if it dealt on a Saturday."""
+    """In seconds, on the broker's clock. Unless it deals on Saturdays, each weekend crossed takes 48 hours off."""
     times = np.array([opened, closed], "datetime64[s]")
     days = times.astype("datetime64[D]")
-    week = "1111111" if np.is_busday(days, "Sat").any() else "1111100"
-    into_day = (times - days).astype(np.int64) * np.is_busday(days, week)
-    seconds = 86_400 * np.busday_count(days[0], days[1], week) + into_day[1] - into_day[0]
+    weekends = 0 if np.is_busday(days, "Sat").any() else np.busday_count(days[0], days[1], "Sat")
+    seconds = np.maximum((times[1] - times[0]).astype(np.int64) - 48 * 3600 * weekends, 0)
     statistics = {"shortest_hold": "min", "longest_hold": "max", "average_hold": "mean"}
     return {name: int(getattr(seconds, how)()) if len(seconds) else None for name, how in statistics.items()}
 

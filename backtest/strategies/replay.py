@@ -13,6 +13,8 @@ from backtest.engine.strategy import ScriptedStrategy
 from backtest.errors import InputError, suggest
 from backtest.jit import Array
 
+_BEFORE_FIRST_BAR = -1  # the broker rejects what is sent there
+
 
 class Replay(ScriptedStrategy):
     orders: Path
@@ -46,9 +48,11 @@ def _instructions(orders: pd.DataFrame, stage: Stage, symbol: str) -> Array:
         for name in ("price", "sl", "tp")
     )
     closes = (orders["action"] == "close").to_numpy()
+    times = micros(pd.DatetimeIndex(orders["time"]))
+    early = times < micros(stage.finest[symbol].index)[0]
     return new_instructions(
         len(orders),
-        bar=stage.bars_from(symbol, micros(pd.DatetimeIndex(orders["time"]))),
+        bar=np.where(early, _BEFORE_FIRST_BAR, stage.bars_from(symbol, times)),
         symbol=stage.numbers[symbol],
         kind=np.where(closes, Kind.CLOSE, Kind.OPEN),
         lots=orders["lots"].fillna(0) * np.where(orders["action"] == "sell", -1, 1),

@@ -59,6 +59,37 @@ def test_an_exit_closes_the_position_that_explains_its_profit_and_weekends_do_no
     assert holds == ["0:30:00", "7:00:00", "3:10:00"]
 
 
+def test_a_weekend_takes_48_hours_off_though_the_broker_deals_on_sunday(workspace):
+    deals = [
+        ("2024.03.08 20:00:00", "XAUUSD", "buy", "in", 0.01, 2000, 0, 0, 0),
+        ("2024.03.10 23:00:00", "XAUUSD", "sell", "out", 0.01, 2005, 0, 0, 5),
+    ]
+    figures = texts(from_metatrader(write_report(workspace / "r.html", report_rows(deals))).metatrader)
+    assert figures["Maximal position holding time"] == "3:00:00"
+
+
+def test_a_page_cut_anywhere_in_its_deals_is_refused(workspace):
+    page = write_report(path := workspace / "r.html", report_rows()).read_text("utf-16")
+    for end in range(page.index("2024.03.11 03:00") - 10, page.rindex("11 485.5") + 6, 3):
+        path.write_text(page[:end], "utf-16")
+        with pytest.raises(InputError, match=r"cut short|missing or changed"):
+            from_metatrader(path)
+
+
+def test_the_printed_net_profit_must_be_that_of_the_deals(workspace):
+    def report(printed):
+        rows = report_rows()
+        summary = [
+            ["Total Net Profit:", printed, "A:", "1", "B:", "2"],
+            ["Gross Profit:", "1", "A:", "1", "B:", "2"],
+        ]
+        return write_report(workspace / "r.html", [*rows[:11], *summary, *rows[11:]])
+
+    assert from_metatrader(report("1 485.50")).metrics["net_profit"] == 1485.5
+    with pytest.raises(InputError, match=r"net profit of 900\.00 and its deals make 1,485\.50"):
+        from_metatrader(report("900.00"))
+
+
 def test_a_netting_reversal_is_a_trade_and_an_entry(workspace):
     deals = [
         ("2024.03.04 10:00:00", "EURUSD", "buy", "in", 1, 1.1, -2, 0, 0),
@@ -107,6 +138,11 @@ def test_a_report_without_trades(workspace):
     [
         (lambda rows: rows[:-4] + rows[-3:], "rows are missing or changed"),
         (lambda rows: rows[:-2], "cut short"),
+        (lambda rows: rows[:-3] + rows[-1:], "cut short"),
+        (
+            lambda rows: [["Profit in pips" if cell == "USD" else cell for cell in row] for row in rows],
+            "not money",
+        ),
         (lambda rows: rows[:12], "not a MetaTrader 5 tester report"),
         (lambda rows: [], "not a MetaTrader 5 tester report"),
         (lambda rows: [[cell.replace("2 000.00", "2.000,00") for cell in row] for row in rows], "'2.000,00'"),

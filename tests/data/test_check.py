@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from backtest import InputError
-from backtest.data.check import PRICES, check_bars, clean_bars
+from backtest.data.check import check_bars
 from backtest.data.notes import sentences
 
 
@@ -20,24 +20,22 @@ def test_a_hair_is_widened_and_more_is_refused(bars):
     assert "widened to hold the open and close: 1," in sentences(notes)[0]
     bent.loc[time, "close"] += 0.003
     with pytest.raises(InputError, match="22:09 UTC is impossible"):
-        clean_bars(bent, "a")
+        check_bars(bent, "a")
 
 
 def test_swapped_columns_are_not_taken_for_hairs(bars):
     with pytest.raises(InputError, match="another order"):
-        clean_bars(bars.rename(columns={"high": "close", "close": "high"}), "a")
+        check_bars(bars.rename(columns={"high": "close", "close": "high"}), "a")
 
 
-def test_a_split_passes_and_a_real_crash_can_be_allowed(bars):
+def test_a_real_crash_can_be_allowed(bars):
     split = bars.copy()
-    split.loc[bars.index[100:], PRICES] /= 20
-    assert clean_bars(split, "a").equals(split)
     split.loc[bars.index[50], "low"] /= 20
     with pytest.raises(InputError, match="max_jump"):
-        clean_bars(split, "a")
+        check_bars(split, "a")
     assert check_bars(split, "a", max_jump=50).bars.equals(split)
 
 
 def test_a_crossed_tick_is_refused(bars):
     with pytest.raises(InputError, match="22:01 UTC lacks a price, or has its ask below"):
-        clean_bars(pd.DataFrame({"bid": 1.1, "ask": [1.1, 1.0]}, bars.index[:2]), "a")
+        check_bars(pd.DataFrame({"bid": 1.1, "ask": [1.1, 1.0]}, bars.index[:2]), "a")

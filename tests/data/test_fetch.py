@@ -71,14 +71,14 @@ def minutes_path(day, side="BID"):
     return f"/v1/candles/minute/EUR-USD/{side}/{day.year}/{day.month}/{day.day}"
 
 
-def serve_binance(server, bars, period, label):
+def serve_binance(server, bars, period, label, pair="BTCUSDT"):
     lines = [
         f"{time.value // 10**6},{','.join(map(str, bar))},{time.value // 10**6},1,1,1,1,0"
         for time, *bar in bars.itertuples()
     ]
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        archive.writestr(f"BTCUSDT-1m-{label}.csv", "\n".join(lines))
-    path = f"/data/spot/{period}/klines/BTCUSDT/1m/BTCUSDT-1m-{label}.zip"
+        archive.writestr(f"{pair}-1m-{label}.csv", "\n".join(lines))
+    path = f"/data/spot/{period}/klines/{pair}/1m/{pair}-1m-{label}.zip"
     server.replies[path] = [content.getvalue()]
     server.replies[f"{path}.CHECKSUM"] = [
         f"{hashlib.sha256(content.getvalue()).hexdigest()}  name.zip".encode()
@@ -142,6 +142,33 @@ def test_refusals_come_before_any_request(server, bars):
     assert server.asked == []
 
 
-def test_a_symbol_that_the_service_lacks_stops_early(server):
-    with pytest.raises(InputError, match="no bars for NOPEUSD from 2020-01-01 to 2020-01-30"):
-        fetch(server, "NOPEUSD", "2020-01-01", "2024-01-01")
+def test_a_symbol_that_the_service_lacks_costs_two_requests_a_month(server):
+    with pytest.raises(InputError, match="no bars for NOPEUSD from 2020-01-01 to 2021-01-01"):
+        fetch(server, "NOPEUSD", "2020-01-01", "2021-01-01")
+    assert len(server.asked) == 11 * 2 + 1 + 31
+
+
+def test_days_that_a_months_file_lacks_come_from_their_own(server, bars):
+    serve_binance(server, bars[:150], "monthly", "2024-01")
+    assert fetch(server, "BTCUSD", "2024-01-01", "2024-02-01").rows == 150
+    serve_binance(server, bars[120:], "daily", "2024-01-17")
+    pd.testing.assert_frame_equal(load_bars(fetch(server, "BTCUSD", "2024-01-01", "2024-02-01").path), bars)
+
+
+def test_a_coin_that_was_listed_late_has_its_bars(server, bars):
+    serve_binance(server, bars, "monthly", "2024-01")
+    _, rows, empty = fetch(server, "BTCUSD", "2023-06-01", "2024-02-01")
+    assert (rows, len(empty)) == (300, 243)
+
+
+def test_a_missing_checksum_stops_nothing(server, bars):
+    del server.replies[serve_binance(server, bars[:9], "monthly", "2024-01") + ".CHECKSUM"]
+    del server.replies[serve_binance(server, bars[:120], "daily", "2024-01-16") + ".CHECKSUM"]
+    serve_binance(server, bars[120:], "daily", "2024-01-17")
+    pd.testing.assert_frame_equal(load_bars(fetch(server, "BTCUSD", "2024-01-01", "2024-02-01").path), bars)
+
+
+@pytest.mark.parametrize(("symbol", "pair"), [("BTCFDUSD",) * 2, ("BTCTUSD",) * 2, ("DOTUSD", "DOTUSDT")])
+def test_only_a_plain_dollar_becomes_usdt(server, bars, symbol, pair):
+    serve_binance(server, bars[:120], "daily", "2024-01-16", pair)
+    assert fetch(server, symbol, "2024-01-16", "2024-01-17").rows == 120

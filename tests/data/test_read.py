@@ -340,3 +340,54 @@ def test_histdatas_zips_are_the_reference_bars(real_folder, real_bars):
     if not (folder := real_folder.parent / "histdata").exists():
         pytest.skip("there are no HistData downloads beside the real bars")
     pd.testing.assert_frame_equal(load_bars(folder), real_bars("EURUSD"), check_exact=True)
+
+
+def test_indias_lakhs():
+    path = text(
+        '"Date ","OPEN ","HIGH ","LOW ","close ","VOLUME "\n'
+        '"03-Jul-2025","1,210.00","1,222.50","1,205.00","1,220.10","12,34,567"'
+    )
+    assert load_bars(path).iloc[0].tolist() == [1210, 1222.5, 1205, 1220.1, 1_234_567]
+
+
+@pytest.mark.parametrize(("name", "form"), [("json", "values"), ("json.gz", "values"), ("json", "records")])
+def test_json_rows_and_records(name, form, bars):
+    table = bars.reset_index().assign(time=bars.index.as_unit("ms").asi8)
+    Path("in").mkdir()
+    table.to_json(f"in/BTC_USDT-1m.{name}", orient=form)
+    same(load_bars("in", "BTCUSD"), bars)
+
+
+def test_json_beside_a_table_is_passed_over(bars, write):
+    write("in/EURUSD.csv", bars, PLAIN, HEADER)
+    text('{"source": "broker"}', "in/EURUSD_about.json")
+    same(load_bars("in", "EURUSD"), bars)
+    with pytest.raises(InputError, match="holds no table"):
+        load_bars("in/EURUSD_about.json")
+
+
+def test_a_day_that_is_repeated_with_other_rounding_is_kept_once(caplog):
+    rows = [("1513555200000", 18800.04), ("1513555200.0", 18800.02), ("1513468800.0", 19000)]
+    path = text("unix,open,high,low,close\n" + "\n".join(f"{t},{o},19000,18000,18500" for t, o in rows))
+    assert load_bars(path)["open"].tolist() == [19000, 18800.02]
+    assert "differ by rounding, of which the first was kept: 1, the first at 2017-12-18" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("symbol", "price"),
+    [
+        *((f"{base}JPY", 18.5) for base in ("HKD", "MXN", "NOK", "SEK", "DKK")),
+        ("XAUJPY", 185_000),
+        ("BTCUSD", 185_000),
+        ("ZARJPY", 1850),
+        ("USA500IDXUSD", 1850),
+        ("EURCZK", 185),
+    ],
+)
+def test_bi5_prices_have_their_instruments_scale(symbol, price):
+    (folder := Path(symbol, "2023/01/02")).mkdir(parents=True)
+    candle = struct.pack(">5if", 60, *[1_850_000] * 4, 2.5)
+    (folder / "BID_candles_min_1.bi5").write_bytes(lzma.compress(candle, lzma.FORMAT_ALONE))
+    assert load_bars(symbol)["close"].item() == price
+    with pytest.raises(InputError, match="scale of NEWUSD's prices is not known"):
+        load_bars(Path(symbol).rename("NEWUSD"))

@@ -1,5 +1,7 @@
+import pandas as pd
 import pytest
 
+from backtest.data import resample as resampling
 from backtest.data.clock import DAY, MINUTE, MONTH, WEEK, micros, stamps
 from backtest.data.resample import closing_times, resample
 from tests.scenes import candles
@@ -39,3 +41,33 @@ def test_weeks_and_months_follow_the_calendar(length, calendar, openings, closin
         stamps(closing_times(micros(long.index), length, calendar)).strftime("%m-%d %H").tolist() == closings
     )
     assert long["close"].tolist() == [104 if length == WEEK else 103, 109]
+
+
+def sessions(zone, first, last, start):
+    """Ten days of hourly bars, from the hour `first` to `last` on the market's clock."""
+    hours = pd.date_range(start, periods=12 * 24, freq="h", tz=zone)
+    hours = hours[(hours.day_of_week < 5) & (hours.hour >= first) & (hours.hour <= last)]
+    return candles(*[100] * len(hours)).set_axis(hours.tz_convert("UTC").as_unit("us")).assign(volume=1.0)
+
+
+@pytest.mark.parametrize("start", ["2024-01-22", "2024-03-04", "2024-07-08"])
+@pytest.mark.parametrize(
+    ("zone", "first", "last"),
+    [
+        ("America/New_York", 4, 19),
+        ("Europe/Berlin", 8, 21),
+        ("Asia/Tokyo", 9, 14),
+        ("Australia/Sydney", 10, 15),
+    ],
+)
+def test_a_stocks_session_is_one_day(zone, first, last, start):
+    bars = sessions(zone, first, last, start)
+    assert resample(bars, DAY, "stocks")["volume"].tolist() == [last - first + 1] * 10
+    assert resample(bars, WEEK, "stocks")["volume"].tolist() == [5 * (last - first + 1)] * 2
+
+
+@pytest.mark.parametrize("length", [5 * MINUTE, DAY, WEEK])
+def test_long_series_are_resampled_in_blocks_to_the_same_bars(length, fortnight, monkeypatch):
+    whole = resample(fortnight, length, "fx")
+    monkeypatch.setattr(resampling, "_BLOCK", 997)
+    pd.testing.assert_frame_equal(resample(fortnight, length, "fx"), whole)

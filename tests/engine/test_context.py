@@ -143,7 +143,7 @@ def test_a_senseless_order_is_an_error_with_the_bars_time(order, message):
 
 
 def seen_of(bars, timeframe, symbol="Y"):
-    seen, instruments = [], UNIT | {"Y": UNIT["X"]}
+    seen, instruments = [], UNIT | {"Y": UNIT["X"] | {"calendar": "fx"}}
     script = dict.fromkeys(
         range(len(bars["X"])), lambda ctx: seen.append(ctx.other(symbol, timeframe).close[-1:].tolist())
     )

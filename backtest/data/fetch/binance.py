@@ -1,6 +1,7 @@
 """Crypto from Binance's public archive of spot prices."""
 
 import hashlib
+import re
 import tempfile
 from pathlib import Path
 
@@ -23,7 +24,9 @@ class Binance:
     name = "binance"
 
     def __init__(self, symbol: str, url: str | None) -> None:
-        self.pair = symbol + "T" if symbol.endswith("USD") else symbol
+        self.pairs = [re.sub("(?<!FD)USD$", "USDT", symbol)]
+        # BTCTUSD is priced in TUSD and DOTUSD in dollars, which only the archive can tell.
+        self.pairs += re.findall("^.{3,}[BT]USD$", symbol)
         self.url = (url or "https://data.binance.vision").rstrip("/")
         self.session = requests.Session()
         self.session.mount(self.url, HTTPAdapter(max_retries=_RETRY))
@@ -38,24 +41,29 @@ class Binance:
 
     def download(self, piece: Piece) -> pd.DataFrame:
         period, label = ("monthly", f"{piece.start:%Y-%m}") if _is_month(piece) else ("daily", piece.start)
-        name = f"{self.pair}-1m-{label}.zip"
-        if (content := self._verified(f"{self.url}/data/spot/{period}/klines/{self.pair}/1m/{name}")) is None:
-            return pd.DataFrame()
-        with tempfile.TemporaryDirectory() as folder:
-            (file := Path(folder, name)).write_bytes(content)
-            return pd.concat(rows.frame[[*PRICES, "volume"]] for rows in read_files([file], ReadOptions()))
+        for pair in self.pairs:
+            name = f"{pair}-1m-{label}.zip"
+            if content := self._verified(f"{self.url}/data/spot/{period}/klines/{pair}/1m/{name}", piece):
+                self.pairs = [pair]
+                with tempfile.TemporaryDirectory() as folder:
+                    (file := Path(folder, name)).write_bytes(content)
+                    parts = read_files([file], ReadOptions())
+                return pd.concat(rows.frame[[*PRICES, "volume"]] for rows in parts)
+        return pd.DataFrame()
 
     def close(self) -> None:
         self.session.close()
 
-    def _verified(self, url: str) -> bytes | None:
-        """None if the archive has no such file."""
+    def _verified(self, url: str, piece: Piece) -> bytes | None:
+        """None if the archive has no such file, or a month's has no checksum. A day's is then held to the zip's own."""
         for _ in range(_ATTEMPTS):
             try:
                 if (file := self.session.get(url, timeout=_TIMEOUT)).status_code == 404:
                     return None
                 file.raise_for_status()
-                (checksum := self.session.get(f"{url}.CHECKSUM", timeout=_TIMEOUT)).raise_for_status()
+                if (checksum := self.session.get(f"{url}.CHECKSUM", timeout=_TIMEOUT)).status_code == 404:
+                    return None if _is_month(piece) else file.content
+                checksum.raise_for_status()
             except requests.exceptions.ChunkedEncodingError:  # cut short
                 continue
             except requests.RequestException as error:

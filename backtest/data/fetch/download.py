@@ -1,7 +1,6 @@
 """Download a span piece by piece, so that it can be resumed, and keep it as one file of bars."""
 
 import re
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from datetime import UTC, date, datetime
@@ -22,8 +21,6 @@ Source = Literal["dukascopy", "binance"]
 Task = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 
 _EARLIEST = date(2000, 1, 1)
-_PAUSE = 1.0  # seconds, before an empty day is asked for again
-_MOST_EMPTY = 30  # days in a row, before the first bar
 
 
 class Fetched(NamedTuple):
@@ -56,10 +53,13 @@ def fetch_bars(
         frames, empty = _download(feed, span, folder / ".downloads" / feed.name / symbol, task)
     if not frames:
         raise InputError(
-            f"{feed.name} has no bars for {symbol} from {span.start} to {empty[-1] if empty else span.end}. "
+            f"{feed.name} has no bars for {symbol} from {span.start} to {span.end}. "
             "Check the symbol and the dates."
         )
-    bars, notes = check_bars(pd.concat(frames), f"{symbol} from {feed.name}", max_jump=max_jump)
+    joined = pd.concat(frames)
+    bars, notes = check_bars(
+        joined[~joined.index.duplicated("last")], f"{symbol} from {feed.name}", max_jump=max_jump
+    )
     if path.exists():
         earlier = pd.read_parquet(path).set_index("time")
         kept = earlier[~earlier.index.isin(bars.index)]
@@ -87,20 +87,27 @@ def _open_feed(symbol: str, source: Source | None, url: str | None) -> Feed:
 
 
 def _download(feed: Feed, span: Piece, cache: Path, task: Task) -> tuple[list[pd.DataFrame], list[date]]:
+    """The bars, and the days that have none. What a month's file lacks is asked for by the day."""
     frames: list[pd.DataFrame] = []
     empty: list[date] = []
     pieces = feed.pieces(span)
     with task(f"Fetching {cache.name}", sum(len(piece.days()) for piece in pieces)) as advance:
-        while pieces and (frames or len(empty) < _MOST_EMPTY):
-            piece = pieces.pop(0)
-            bars, days = _piece(feed, piece, cache), piece.days()
-            if bars.empty and len(days) > 1:  # a month's file comes some days after the month
-                pieces[:0] = days
-                continue
-            frames += [bars] * (not bars.empty)
-            empty += [piece.start] * bars.empty
+        for piece in pieces:
+            found, days = [_piece(feed, piece, cache)], piece.days()
+            if len(days) > 1:
+                # One day tells whether a coin was listed yet, which saves asking for all the others.
+                listed = frames or len(found[0]) or piece == pieces[-1] or len(_piece(feed, days[-1], cache))
+                found += [_piece(feed, day, cache) for day in _unfinished(found[0], days) if listed]
+            frames += (found := [bars for bars in found if len(bars)])
+            served = {day.date() for bars in found for day in bars.index.normalize().unique()}
+            empty += [day.start for day in days if day.start not in served]
             advance(len(days))
     return frames, empty
+
+
+def _unfinished(bars: pd.DataFrame, days: list[Piece]) -> list[Piece]:
+    """Those whose last minute is missing."""
+    return [day for day in days if pd.Timestamp(day.end, tz=UTC) - pd.Timedelta(minutes=1) not in bars.index]
 
 
 def _piece(feed: Feed, piece: Piece, cache: Path) -> pd.DataFrame:
@@ -108,9 +115,6 @@ def _piece(feed: Feed, piece: Piece, cache: Path) -> pd.DataFrame:
     path = cache / f"{piece.start}_{piece.end}.parquet"
     if read_label(path):
         return pd.read_parquet(path).set_index("time")
-    if (bars := feed.download(piece)).empty:
-        time.sleep(_PAUSE)
-        bars = feed.download(piece)
-    if not bars.empty:
+    if not (bars := feed.download(piece)).empty:
         write_bars(Checked(bars, []), path, feed.name)
     return bars

@@ -1,5 +1,7 @@
 """FX and metals from Dukascopy's JSON feed. The library paces the requests and retries them."""
 
+import time
+
 import pandas as pd
 from dukascopy_downloader import ApiError, DukascopyClient, TooLateError, UnknownInstrumentError
 from dukascopy_downloader.decode import decode_candles
@@ -11,6 +13,7 @@ from backtest.errors import InputError
 
 _SATURDAY = 5
 _REQUESTS_A_SECOND, _ATTEMPTS = 4, 5
+_PAUSE = 1.0  # seconds, before an empty day is asked for again
 
 
 class Dukascopy:
@@ -24,14 +27,20 @@ class Dukascopy:
         return [day for day in span.days() if day.start.weekday() != _SATURDAY]
 
     def download(self, piece: Piece) -> pd.DataFrame:
+        if (bars := self._both_sides(piece)).empty:
+            time.sleep(_PAUSE)
+            return self._both_sides(piece)
+        return bars
+
+    def close(self) -> None:
+        self.client.close()
+
+    def _both_sides(self, piece: Piece) -> pd.DataFrame:
         bids, asks = self._side(piece, "BID"), self._side(piece, "ASK")
         if bids.empty or asks.empty:
             return pd.DataFrame()
         filler = (bids["volume"] == 0) & (bids["high"] == bids["low"])  # a minute without a tick
         return with_spread(bids[~filler], asks)
-
-    def close(self) -> None:
-        self.client.close()
 
     def _side(self, piece: Piece, side: str) -> pd.DataFrame:
         start, end = (pd.Timestamp(day, tz="UTC") for day in piece)

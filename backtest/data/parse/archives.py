@@ -20,7 +20,7 @@ ALWAYS_ALLOWED = 64 << 20
 TEXT = (".csv", ".tsv", ".txt", ".prn")
 SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 ARROW = (".parquet", ".pq", ".feather", ".arrow")
-_SUFFIXES = (*TEXT, *SHEETS, *ARROW, ".bi5", ".zip", ".gz")
+_SUFFIXES = (*TEXT, *SHEETS, *ARROW, ".json", ".bi5", ".zip", ".gz")
 _NO_PRICES = re.compile(r"[.~]|(readme|licen[cs]e)\b", re.IGNORECASE)
 
 
@@ -33,6 +33,11 @@ def price_files(paths: Iterable[P]) -> list[P]:
     """Those that could hold prices. HistData's status report is a .txt named like its .csv."""
     files = {path for path in paths if path.suffix.lower() in _SUFFIXES and not _NO_PRICES.match(path.name)}
     return sorted(file for file in files if file.suffix != ".txt" or file.with_suffix(".csv") not in files)
+
+
+def before_json(files: list[P]) -> list[P]:
+    """Beside tables of another kind, a JSON file is most likely about them."""
+    return [file for file in files if file.suffix.lower() != ".json"] or files
 
 
 def unpack(path: Path) -> Iterator[Member]:
@@ -61,7 +66,7 @@ def _unzip(path: Path) -> Iterator[Member]:
     with zipfile.ZipFile(path) as archive:
         check_zip(archive, path.stat().st_size, path)
         entries = {PurePath(entry.filename): entry for entry in archive.infolist()}
-        if not (names := price_files(entries)):
+        if not (names := before_json(price_files(entries))):
             raise InputError(f"{path} holds no table, such as a .csv file.")
         for name in names:
             if name.suffix.lower() in (".zip", ".gz", ".bi5"):

@@ -28,6 +28,7 @@ _FORMATS: dict[DateOrder, list[str]] = {
     "mdy": ["%m %d %Y", "%b %d %Y", "%B %d %Y", "%m %d %y"],
 }
 _NUMBER = r"-?\d+([.,]\d+)?"
+_PLAIN_CLOCK = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?"
 _COMPACT = r"(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?"
 _SPREADSHEET_1970 = 25569  # spreadsheets count days from the end of 1899
 _LONGEST = 200  # letters in a time
@@ -145,6 +146,11 @@ def _parse(words: pd.Series, formats: list[str]) -> pd.DatetimeIndex:
 def _read_clocks(text: pd.Series) -> Times:
     """Times since midnight, less any offset."""
     text = trimmed(text)
+    if text.str.fullmatch(
+        _PLAIN_CLOCK
+    ).all():  # nearly every tick has a time of its own, so this must be quick
+        since = pa.array("1970-01-01 " + text).cast(pa.timestamp("us")).cast(pa.int64())
+        return Times(np.asarray(since), np.ones(len(text), bool), np.zeros(len(text), bool))
     if (digits := text.str.fullmatch(r"\d{1,6}")).any():  # a spreadsheet drops the zeros that lead 000500
         text = text.mask(digits, text[digits].str.zfill(6 if text[digits].str.len().max() > 4 else 4))
     parts = _extract(text, CLOCK)

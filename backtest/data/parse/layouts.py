@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from backtest.data.damage import PRICES
 from backtest.data.parse.dates import DATE
+from backtest.data.parse.numbers import decimal_mark, read_numbers
 from backtest.data.parse.options import ReadOptions
 from backtest.data.parse.tables import Table, plain_name
 from backtest.errors import InputError, suggest
@@ -16,6 +17,7 @@ from backtest.settings import read_yaml
 
 BIDS, ASKS = ([f"{side}_{name}" for name in PRICES] for side in ("bid", "ask"))
 _SAYS_UTC = re.compile(r"(utc|gmt)(?! ?[-+]?\d)", re.IGNORECASE)
+_WIDEST_SPREAD = 0.1  # of the price
 _SHAPES = {
     "d": rf"(?=(19|20)\d{{6}}$|.*\D)({DATE})",
     "e": r"\d{9,19}",
@@ -53,6 +55,18 @@ def _left_out() -> set[str]:
     return {*spare, *_described()["ignored"]}
 
 
+@lru_cache(maxsize=64)
+def are_our_names(names: tuple[Any, ...]) -> bool:
+    """Whether these are the columns of bars, of which none would be renamed or left out."""
+    known = _left_out().union(*_names().values())
+    others = map(plain_name, set(names) - {*PRICES, "volume", "spread", "bid", "ask", "trade_price"})
+    return (
+        len(set(names)) == len(names)
+        and set(names) >= set(PRICES)
+        and not any(name in known or (name.startswith("volume") and "volume" not in names) for name in others)
+    )
+
+
 def is_symbol_column(name: str) -> bool:
     return plain_name(name) in _names()["symbol"]
 
@@ -61,7 +75,8 @@ def is_header(cells: Sequence[str], reading: ReadOptions) -> bool:
     names = set(map(plain_name, cells))
     if isinstance(reading.columns, dict) and names >= set(map(plain_name, reading.columns.values())):
         return True
-    return sum(not names.isdisjoint(theirs) for theirs in _names().values()) >= 3
+    found = sum(not names.isdisjoint(theirs) for theirs in _names().values())
+    return found >= 3 or (found == 2 and not any(map(names.isdisjoint, _described()["trades"].values())))
 
 
 def find_layout(table: Table, reading: ReadOptions) -> Layout:
@@ -80,7 +95,19 @@ def find_layout(table: Table, reading: ReadOptions) -> Layout:
         if all(re.search(test, facts[key], re.IGNORECASE) for key, test in tests.items()):
             settings = {key: value for key, value in layout.items() if key not in facts} | settings
     settings["named_side"] = settings.pop("side", None)
+    if not table.has_header and "ask" in settings.get("columns", ()):
+        settings["columns"] = _quotes_or_trades(table, settings["columns"])
     return Layout(**settings | reading.model_dump(exclude_none=True))
+
+
+def _quotes_or_trades(table: Table, names: list[str]) -> list[str]:
+    """An ask lies close to its bid, and a trade's size has nothing to do with its price."""
+    at = names.index("bid")
+    cells = [table.cells.iloc[:100, place] for place in (at, at + 1)]
+    bids, asks = (read_numbers(column, decimal_mark(cells) or ".") for column in cells)
+    if ((asks / bids - 1).abs() > _WIDEST_SPREAD).mean() > 0.5:
+        return [*names[:at], "trade_price", "volume"]
+    return names
 
 
 def name_columns(table: Table, layout: Layout) -> tuple[Table, Layout]:
@@ -99,8 +126,10 @@ def name_columns(table: Table, layout: Layout) -> tuple[Table, Layout]:
         )
     places = _places(theirs, layout.columns if isinstance(layout.columns, dict) else {}, table.path)
     names = {place: ours for ours, place in places.items()}
+    # A tick's flags only say which of its prices changed.
+    left_out = _left_out() | ({"flags"} if "bid" in places else set())
     for place, name in enumerate(theirs):
-        if place not in names and name.strip("_") and plain_name(name) not in _left_out():
+        if place not in names and name.strip("_") and plain_name(name) not in left_out:
             taken = name in names.values() or name.lower() in _names()
             names[place] = f"{name}.{place}" if taken else name
     cells, top = (
@@ -130,11 +159,21 @@ def _places(theirs: list[str], given: dict[str, str], path: Path) -> dict[str, i
         places.setdefault("volume", volumes[0])  # such as `Volume ETH`
     if "time" not in places and "date" not in places and plain[0] in ("", "index", "price", "unnamed0"):
         places = {ours: place for ours, place in places.items() if place} | {"time": 0}  # a saved index
+    price, size = (
+        next((free.index(name) for name in names if name in free), None)
+        for names in _described()["trades"].values()
+    )
+    if (
+        price is not None
+        and size is not None
+        and not places.keys() & {"open", "high", "bid", "bid_high", "ask_high"}
+    ):
+        places = {"trade_price": price, "volume": size} | places
     return _with_one_set_of_prices(places, theirs, path)
 
 
 def _with_one_set_of_prices(places: dict[str, int], theirs: list[str], path: Path) -> dict[str, int]:
-    choices = [BIDS, PRICES, ASKS, *([["bid", "ask"]] if "high" not in places else [])]
+    choices = [BIDS, PRICES, ASKS, *([["bid", "ask"], ["trade_price"]] if "high" not in places else [])]
     prices = next((names for names in choices if places.keys() >= set(names)), PRICES)
     needed = [*prices, *([] if "date" in places else ["time"])]
     if missing := [name for name in needed if name not in places]:
@@ -142,6 +181,6 @@ def _with_one_set_of_prices(places: dict[str, int], theirs: list[str], path: Pat
             f"{path} lacks {', '.join(missing)}. It has: {', '.join(theirs)}. "
             f"If one is there under another name, say so with `columns`, such as {missing[0]}=NAME."
         )
-    wanted = {*needed, "time", "date", "symbol", "volume", "spread", "bid", "ask"}
+    wanted = {*needed, "time", "date", "symbol", "volume", "spread", "bid", "ask", "trade_price"}
     wanted |= {"adj_close"} if prices is PRICES else {"ask_open", "ask_close"} if prices is BIDS else set()
     return {ours: place for ours, place in places.items() if ours in wanted}

@@ -12,10 +12,11 @@ names:
   close: [close, closeprice, closelast, c, midc, fechamento, cierre, Último, schluss, zuletzt, dernier,
           Zamknięcie, zamkniecie, last, price]
   adj_close: [adjclose, adjustedclose, closeadj]
-  volume: [volume, tickvol, tickvolume, tickqty, vol, v, volumen, wolumen]
+  volume: [volume, tickvol, tickvolume, tickqty, vol, v, volumen, wolumen, totaltradedquantity, sharestraded]
   spread: [spread]
   bid: [bid, bidprice]
   ask: [ask, askprice, offer]
+  trade_price: [tradeprice]
   bid_open: [bidopen, openbid, bido]
   bid_high: [bidhigh, highbid, bidh]
   bid_low: [bidlow, lowbid, bidl]
@@ -25,6 +26,10 @@ names:
   ask_low: [asklow, lowask, askl]
   ask_close: [askclose, closeask, askc]
 ignored: [ignore, unnamed0, closetime]
+# A table with no other prices holds trades if it has one of each of these.
+trades:
+  price: [tradeprice, price, last]
+  size: [size, qty, quantity, amount, volume, vol]
 
 # A layout applies when all of its tests pass. Where several give the same setting, the first wins.
 #   file    a pattern in the file's name
@@ -44,6 +49,9 @@ layouts:
   - {name: Dukascopy, header: '^(gmt|local) time,', fills_weekends: true}
   - {name: ask prices, file: '(?<![a-z])ask(?![a-z])', side: ask}
 
+  - {name: Binance trades, row: ';(true|false)$', shape: '[nde]n{4}ww?', columns: [_, trade_price, volume, _, time]}
+  - {name: Binance trades, row: ';(true|false)$', shape: '[nde]n{5}ww?',
+     columns: [_, trade_price, volume, _, _, time]}
   - {name: Binance, shape: 'en{11}',
      columns: [time, open, high, low, close, volume, _, quote_volume, count, taker_buy_volume,
                taker_buy_quote_volume]}
@@ -53,6 +61,7 @@ layouts:
   - {name: bars, shape: '[dse]nnnn+', columns: [time, open, high, low, close, volume]}
   - {name: MetaStock, shape: wdcnnnn+, columns: [symbol, date, time, open, high, low, close, volume]}
   - {name: MetaStock, shape: 'w[dse]nnnn+', columns: [symbol, time, open, high, low, close, volume]}
+  # Quotes or trades, which the numbers tell apart.
   - {name: ticks, shape: '[se]nnn?', columns: [time, bid, ask, volume]}
   - {name: ticks, shape: 'dcnnn?', columns: [date, time, bid, ask, volume]}
   - {name: TrueFX, shape: wsnn, columns: [symbol, time, bid, ask], timezone: UTC}

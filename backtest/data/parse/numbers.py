@@ -11,6 +11,7 @@ from backtest.data.parse.tables import trimmed
 EITHER_MARK = r"-?[1-9]\d{0,2}[.,]\d{3}"
 _NOTHING = ["", "-", "null", "nan", "none", "n/a", "na", "#n/a"]
 _DECORATION = "[ '\u2019\xa0\u202f$€£¥]"  # thousands marks that are never decimal, and currency signs
+_LAKHS = r"[1-9]\d?(?:,\d\d)+,\d{3}"  # as India groups digits
 _POWERS = {"K": "e3", "M": "e6", "B": "e9"}
 
 
@@ -73,5 +74,5 @@ def _bare(cells: pd.Series) -> pd.Series:
 
 def _pattern(mark: str) -> str:
     thousands = "," if mark == "." else r"\."
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+)"
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+|{_LAKHS})"
     return rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+|[KMB])?"

@@ -1,12 +1,13 @@
 """What a user can say about a file that the file does not say itself."""
 
+from datetime import date
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from backtest.data.clock import check_zone
 from backtest.data.damage import MAX_JUMP
 from backtest.data.parse.dates import DateOrder
-from backtest.data.zones import find_zone
 from backtest.settings import Section
 
 Stamp = Literal["open", "close"]
@@ -22,6 +23,18 @@ class FileFormat(Section):
     decimal: Literal[".", ","] | None = None
     spread_unit: SpreadUnit | None = None
     max_jump: float = Field(default=MAX_JUMP, gt=1)
+    real_steps: tuple[date, ...] | Literal["all"] = ()  # the dates of lasting steps that are no split
+
+    @field_validator("real_steps", mode="before")
+    @classmethod
+    def _as_dates(cls, dates: Any) -> Any:
+        if dates == "all":
+            return dates
+        try:
+            listed = dates if isinstance(dates, list | tuple) else str(dates or "").replace(",", " ").split()
+            return tuple(date.fromisoformat(str(day)[:10]) for day in listed)
+        except ValueError:
+            raise ValueError(f"should be dates such as 2024-02-27, or all; not {dates!r}.") from None
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -42,4 +55,10 @@ class ReadOptions(FileFormat):
     @field_validator("timezone")
     @classmethod
     def _is_zone(cls, name: str | None) -> str | None:
-        return name if name and find_zone(name) else None
+        return check_zone(name) if name else None
+
+    def of_converted(self) -> "ReadOptions":
+        """For bars that we have read before, whose prices and times are ours already."""
+        return ReadOptions(
+            side="bid", stamp="open", spread_unit="price", max_jump=self.max_jump, real_steps="all"
+        )

@@ -27,7 +27,10 @@ def one_side(rows: Rows) -> Checked:
     """Ticks, or bars with one set of prices."""
     frame, notes = rows.frame, list(rows.notes)
     if rows.ticks:
-        return Checked(_whole_ticks(frame), notes)
+        trades = [Note("It holds trades, which are taken as bids and pay the usual spread")] * (
+            "bid" not in frame
+        )
+        return Checked(_whole_ticks(frame), notes + trades)
     if "bid_close" in frame and "ask_close" in frame:
         bids, asks = (frame.filter([f"{side}_open", f"{side}_close"]) for side in ("bid", "ask"))
         frame = frame.drop(columns=asks.columns).assign(spread=_spread(bids, asks))
@@ -82,18 +85,27 @@ def _spread(bids: pd.DataFrame, asks: pd.DataFrame) -> Array:
     return np.maximum(asks.to_numpy().mean(axis=1) - bids.to_numpy().mean(axis=1), 0).round(10)
 
 
+def standing(prices: pd.Series, before: float = np.nan) -> pd.Series:
+    """MetaTrader leaves a side empty while it does not change."""
+    return prices.mask(prices == 0).ffill().fillna(before)
+
+
 def _whole_ticks(ticks: pd.DataFrame) -> pd.DataFrame:
-    """MetaTrader leaves a side empty while it does not change. Without volumes, a bar's is its tick count."""
-    quotes = ticks[["bid", "ask"]].mask(lambda prices: prices == 0).ffill()
-    has_volume = "volume" in ticks and ticks["volume"].any()
-    ticks = ticks.assign(**quotes, volume=ticks["volume"].fillna(0) if has_volume else 1.0)
-    return ticks[quotes.notna().all(axis=1).to_numpy()]
+    """From the first that has every price. Without volumes, a bar's is its tick count."""
+    if "volume" in ticks:
+        ticks = ticks.fillna({"volume": 0}) if ticks["volume"].any() else ticks.drop(columns="volume")
+    for side in ticks.columns.intersection(["bid", "ask"]):
+        ticks = ticks.iloc[(ticks[side].notna() & (ticks[side] != 0)).argmax() :]
+        if not (ticks[side] > 0).all():
+            ticks[side] = standing(ticks[side])
+    return ticks
 
 
 def _in_points(rows: Rows) -> bool:
-    if rows.layout.spread_unit:
-        return rows.layout.spread_unit == "points"
     spreads = rows.frame["spread"]
+    if rows.layout.spread_unit:
+        # Fractions of one are in price units, whatever the bars were made from.
+        return rows.layout.spread_unit == "points" and spreads.max() >= 1
     if not rows.places or (spreads % 1 > 0).any() or not (spreads > 0).any():
         return False
     if spreads[spreads > 0].median() > _WIDEST_SPREAD * rows.frame.filter(like="open").iloc[:, 0].median():

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from backtest.data.check import TICK_PRICES
 from backtest.data.clock import bar_length, stamps
 from backtest.data.damage import PRICES
 from backtest.data.notes import Note
@@ -26,7 +27,7 @@ from backtest.data.zones import has_times_of_day, to_utc
 from backtest.errors import InputError
 from backtest.jit import Array
 
-_QUOTES = [*PRICES, *BIDS, *ASKS, "bid", "ask"]
+_QUOTES = [*PRICES, *BIDS, *ASKS, *TICK_PRICES]
 _NUMBERS = [*_QUOTES, "adj_close", "volume", "spread"]
 
 
@@ -172,6 +173,10 @@ def _openings(
 ) -> tuple[Array, list[Note]]:
     utc, notes = times.micros[rows], []
     intraday = has_times_of_day(utc)
+    if ticks and "trade_price" in table.cells and not intraday:
+        raise InputError(
+            f"{table.path} has one price a day, and bars need an open, a high, a low and a close."
+        )
     local = ~times.zoned[rows] | (times.from_epoch and layout.local_epoch)
     if local.all() and not (intraday or layout.timezone) and layout.daily_timezone:
         utc = to_utc(utc, layout.daily_timezone, table.path)

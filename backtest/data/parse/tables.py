@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,7 +26,7 @@ _SEPARATORS = "\t;|, "  # the comma comes late, since it may be the decimal mark
 _TOP_LINES, _TOP_BYTES = 100, 1 << 18  # how far down a table may start
 _ISO = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 _TYPES = {
-    r"-?\d+(\.\d+)?": pa.float64(),
+    r"(-?\d+(\.\d+)?)?": pa.float64(),
     _ISO: pa.timestamp("us"),
     _ISO + r"(Z|[-+]\d\d:?\d\d)": pa.timestamp("us", "UTC"),
 }
@@ -62,10 +63,23 @@ def read_table(member: Member, is_header: IsHeader, typed: bool = False) -> Tabl
     suffix = member.path.suffix.lower()
     if suffix in ARROW:
         return _from_arrow(member)
+    if suffix == ".json":
+        return _from_json(member)
     try:
         return _from_workbook(member, is_header) if suffix in SHEETS else _from_text(member, is_header, typed)
     except (csv.Error, python_calamine.CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"{member.path} cannot be read as a table: {error}.") from None
+
+
+def frame_table(cells: pd.DataFrame, path: Path) -> Table:
+    if cells.columns.nlevels == 2:  # as yfinance gives them
+        cells = cells.stack("Ticker" if "Ticker" in cells.columns.names else 1)
+    if isinstance(cells.index, pd.DatetimeIndex):
+        name = cells.index.name or "time"
+        cells = cells if name in cells else cells.reset_index(names=name)
+    elif set(cells.index.names) - {None, *cells.columns}:
+        cells = cells.reset_index(allow_duplicates=True)
+    return Table(path, cells.set_axis(pd.RangeIndex(1, len(cells) + 1)))
 
 
 def plain_name(name: object) -> str:
@@ -84,11 +98,21 @@ def _from_arrow(member: Member) -> Table:
     except (pa.ArrowException, OSError) as error:
         reason = str(error).rpartition("': ")[2]
         raise InputError(f"{member.path} is damaged, or not what its name says: {reason}") from None
-    if cells.columns.nlevels == 2:  # as yfinance gives them
-        cells = cells.stack("Ticker" if "Ticker" in cells.columns.names else 1)
-    if isinstance(cells.index, pd.DatetimeIndex) or set(cells.index.names) - {None, *cells.columns}:
-        cells = cells.reset_index(allow_duplicates=True)
-    return Table(member.path, cells.set_axis(pd.RangeIndex(1, len(cells) + 1)))
+    return frame_table(cells, member.path)
+
+
+def _from_json(member: Member) -> Table | None:
+    """A list of rows, as freqtrade and exchanges give them, or of records."""
+    try:
+        rows = json.loads(member.content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{member.path} is damaged, or not JSON: {error}.") from None
+    if not isinstance(rows, list) or set(map(type, rows)) not in ({list}, {dict}):
+        return None
+    cells = pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1))
+    if isinstance(rows[0], dict):
+        return Table(member.path, cells)
+    return Table(member.path, cells, has_header=False, top=cells.iloc[:1].map(_as_text))
 
 
 def _from_workbook(member: Member, is_header: IsHeader) -> Table | None:
@@ -155,7 +179,9 @@ def _plain_types(rows: list[list[str]]) -> list[pa.DataType]:
     types = []
     for cells in zip(*rows, strict=True):
         kind = next((_TYPES[form] for form in _TYPES if all(map(re.compile(form).fullmatch, cells))), None)
-        unsure = kind == pa.float64() and (has_commas or not any("." in cell for cell in cells))
+        unsure = kind == pa.float64() and (
+            has_commas or (any(cells) and not any("." in cell for cell in cells))
+        )
         types.append(pa.large_string() if kind is None or unsure else kind)
     return types
 
