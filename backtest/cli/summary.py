@@ -7,15 +7,14 @@ from pathlib import Path
 from backtest.api.job import Job
 from backtest.api.result import Result
 from backtest.reports.labels import labelled_metrics
+from backtest.reports.search import fold_rows, sweep_sentences
 from backtest.reports.terms import term_lines
 from backtest.reports.wording import (
     cautions,
-    fold_rows,
     heading,
     model_sentences,
     periods,
     planted_sentences,
-    sweep_sentences,
 )
 
 _WORDS = ("Run", "Verdict", "Trained", "Tested", "Chosen")  # the columns that are not numbers

@@ -13,11 +13,11 @@ from backtest.reports.drawing import styled, svg, wide_and_narrow
 from backtest.reports.html import render
 from backtest.reports.labels import FORECAST_NAMES, labelled_metrics
 from backtest.reports.metatrader_labels import labelled
+from backtest.reports.search import search_sections
 from backtest.reports.terms import term_groups
 from backtest.reports.trade_chart import LISTED_TRADES, bokeh_script, chart_data
 
-_CHARTED_MODELS, _LISTED_TRIALS = 3, 15
-_TRIAL_METRICS = ("net_profit", "trades", "profit_factor", "max_drawdown")
+_CHARTED_MODELS = 3
 
 
 @styled
@@ -32,7 +32,6 @@ def render_report(run: RunRecord) -> str:
         cautions=wording.cautions(run),
         planted=wording.planted_sentences(description, run.metrics),
         learned=wording.model_sentences(description, run.metrics),
-        folds=wording.fold_rows(description["folds"]),
         headline=[metric for metric in shown if metric.name not in FORECAST_NAMES],
         forecasts=[metric for metric in shown if metric.name in FORECAST_NAMES],
         growth=labelled_metrics(run.statistics["growth"]),
@@ -46,7 +45,7 @@ def render_report(run: RunRecord) -> str:
         rejections=rejections(run.tables["orders"]),
         terms=term_groups(description),
         models=_models(description),
-        **_sweep(run),
+        **search_sections(run),
         settings=yaml.safe_dump(
             settings, sort_keys=False, default_flow_style=None, allow_unicode=True, width=140
         ),
@@ -61,19 +60,6 @@ def _charts(run: RunRecord) -> Mapping[str, str]:
         drawn["spread"] = svg(charts.spread_chart(run.evidence["spread"]))
         drawn |= {name: svg(charts.excursion_chart(run.tables["trades"], name)) for name in ("mfe", "mae")}
     return drawn
-
-
-def _sweep(run: RunRecord) -> dict[str, Any]:
-    if not (sweep := run.description["sweep"]):
-        return {"sweep_sentences": []}
-    trials, objective = run.tables["trials"], sweep["objective"]
-    best = trials[trials["excluded"].isna()].sort_values(objective, ascending=False).head(_LISTED_TRIALS)
-    return {
-        "sweep_sentences": wording.sweep_sentences(sweep),
-        "heat_maps": list(charts.heat_maps(trials, sweep)),
-        "trial_figures": list(dict.fromkeys([objective, *_TRIAL_METRICS])),
-        "best_trials": best.astype(object).where(best.notna(), None).to_dict("records"),
-    }
 
 
 def _models(description: Description) -> dict[str, Any]:
