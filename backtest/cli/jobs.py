@@ -52,7 +52,11 @@ def report(
     result = make_result()
     symbols = result.description["settings"]["data"]["symbols"]
     folder = out or new_run_folder(f"{name}-{symbols[0]}" if len(symbols) == 1 else name)
-    result.save(folder, sys.argv[1:])
+    try:
+        result.save(folder, sys.argv[1:])
+    except Exception:
+        print_summary(result, None)
+        raise
     print_summary(result, folder)
     if tear_sheet:
         print(f"Tear sheet: {result.tear_sheet(folder / TEAR_SHEET)}")
