@@ -47,6 +47,7 @@ def large(bars):
 def memory(_):
     """The slope of peak memory between two sizes of sweep, each in a process of its own."""
     small, large = 5_000, 25_000
+    peak_of_sweep("optimise", 100)  # compiling would set a higher peak
     for way in ("sweep", "optimise"):
         peaks = []
         for count in (small, large):
