@@ -80,7 +80,7 @@ def keeps_us_sessions(times: Array) -> bool | None:
         days = times // DAY
         # Some stamp a day's bar on the evening before.
         return _keeps_us_holidays(days + ((days % 7 == 3).mean() > 0.1))
-    ends = day_ends("stocks", times).ends
+    ends = day_ends("fx", times).ends
     opens = (times - ends[ends.searchsorted(times) - 1] + 17 * HOUR) % DAY
     if np.mean((opens + length <= 4 * HOUR) | (opens > 20 * HOUR)) > 0.01:
         return False

@@ -8,7 +8,7 @@ import pyarrow.dataset
 
 from backtest.data.parse.archives import ARROW, before_json, price_files
 from backtest.data.parse.layouts import is_symbol_column
-from backtest.data.symbols import named_pair, names_symbol, same_symbol
+from backtest.data.symbols import named_pair, names_symbol, other_names, same_symbol
 from backtest.errors import InputError
 
 _MONTHS = (
@@ -29,6 +29,8 @@ def files_for(folder: Path, symbol: str | None, named_by_user: bool = True) -> l
     for inner in sorted(folder.iterdir()) if not named and folder.is_dir() else ():
         if inner.is_dir() and names_symbol(inner.name, symbol):
             named += _files_in(inner, deep=True)
+    for name in other_names(symbol):
+        named = named or [file for file in files if names_symbol(file.name, name)]
     named = named or [file for file in files if any(same_symbol(name, symbol) for name in symbols_in(file))]
     if not named and named_by_user and named_pair(folder.name) in (None, named_pair(symbol)):
         files = before_json(

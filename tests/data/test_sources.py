@@ -96,3 +96,8 @@ def test_findings_keep_to_their_span(bars):
 def test_findings_are_few_however_many_the_holes(fortnight):
     dataset = given_dataset({"EURUSD": fortnight[fortnight.index.minute < 30]}, Data())
     assert len(dataset.findings("EURUSD", "fx", 0, 2**62)) == 6
+
+
+def test_a_file_under_another_name_of_the_symbol_is_found(bars):
+    save(bars, "in/GOLD_M1.csv")
+    assert load_dataset(Data(symbols=["XAUUSD"], path="in")).bars["XAUUSD"].equals(bars)
