@@ -391,3 +391,10 @@ def test_bi5_prices_have_their_instruments_scale(symbol, price):
     assert load_bars(symbol)["close"].item() == price
     with pytest.raises(InputError, match="scale of NEWUSD's prices is not known"):
         load_bars(Path(symbol).rename("NEWUSD"))
+
+
+@pytest.mark.parametrize("volume", ["12,34,567", "\N{FULLWIDTH DIGIT ONE}0"])
+def test_other_digits_among_decimal_commas_are_refused(volume):
+    path = text(f"date;open;high;low;close;volume\n2024-05-16;4,5;4,5;4,5;4,5;{volume}")
+    with pytest.raises(InputError, match=r"line 2: volume .* is not a number"):
+        load_bars(path)

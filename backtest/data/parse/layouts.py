@@ -20,7 +20,7 @@ _SAYS_UTC = re.compile(r"(utc|gmt)(?! ?[-+]?\d)", re.IGNORECASE)
 _WIDEST_SPREAD = 0.1  # of the price
 _SHAPES = {
     "d": rf"(?=(19|20)\d{{6}}$|.*\D)({DATE})",
-    "e": r"\d{9,19}",
+    "e": r"\d{9,19}|\d{10}[.,]\d+",
     "c": r"\d\d?:\d\d.*",
     "s": rf"({DATE})[ T_,]+\d.*",
     "n": r"[-\d.,' \xa0eE+]+",

@@ -73,6 +73,6 @@ def _bare(cells: pd.Series) -> pd.Series:
 
 
 def _pattern(mark: str) -> str:
-    thousands = "," if mark == "." else r"\."
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+|{_LAKHS})"
-    return rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+|[KMB])?"
+    thousands, lakhs = (",", f"|{_LAKHS}") if mark == "." else (r"\.", "")
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+{lakhs})"
+    return rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+|[KMB])?".replace(r"\d", "[0-9]")
