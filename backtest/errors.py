@@ -16,6 +16,8 @@ _LIBRARIES = [
     str(Path(__file__).parent),
 ]
 _NOT_THE_USERS = tuple(os.path.realpath(folder) + os.sep for folder in _LIBRARIES)
+# Another environment's packages may be on the path too, as with Nix or a cluster's modules.
+_INSTALLED = [f"{os.sep}{name}{os.sep}" for name in ("site-packages", "dist-packages")]
 
 
 class InputError(ValueError):
@@ -39,11 +41,10 @@ def require_extra(extra: str, *modules: str) -> None:
 
 def is_users_file(file: object) -> bool:
     """Whether Python source is neither ours nor an installed library's."""
-    return (
-        isinstance(file, str)
-        and file.endswith(".py")
-        and not os.path.realpath(file).startswith(_NOT_THE_USERS)
-    )
+    if not (isinstance(file, str) and file.endswith(".py")):
+        return False
+    path = os.path.realpath(file)
+    return not (path.startswith(_NOT_THE_USERS) or any(part in path for part in _INSTALLED))
 
 
 @contextmanager
