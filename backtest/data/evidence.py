@@ -27,10 +27,12 @@ class Prices(NamedTuple):
         return cls(float(lows[row]), np.append(lows[:: len(lows) // _SAMPLE + 1], lows[row : row + 20]))
 
     def fit(self, point: float) -> bool:
-        """Whether rounding to `point` would spare them. Adjusted prices have endless digits, and bear more."""
+        """Whether rounding to `point` would spare them."""
         if self.least >= 1000 * point or self._lie_on(point):
             return True
-        return self.least >= 100 * point and not self._lie_on(10.0 ** -self._most_digits())
+        # A stock's odd trades between cents, and the endless digits of adjusted prices, show no finer tick.
+        mostly = _are_whole(self.sample[self.sample < 1000 * point] / point).mean() > 0.5
+        return self.least >= 100 * point and (mostly or not self._lie_on(10.0 ** -self._most_digits()))
 
     def point(self, fewest_points: int) -> float:
         """Their last digit, or a finer one if the least price would otherwise have under `fewest_points`."""
@@ -43,8 +45,12 @@ class Prices(NamedTuple):
         return max(5 - math.floor(math.log10(self.least)), 2)
 
     def _lie_on(self, point: float) -> bool:
-        points = self.sample / point
-        return bool((np.abs(points - np.rint(points)) <= np.minimum(1e-7 * points, 0.05)).all())
+        return bool(_are_whole(self.sample / point).all())
+
+
+def _are_whole(points: Array) -> Array:
+    """But for the error of float32."""
+    return np.abs(points - np.rint(points)) <= np.minimum(1e-7 * points, 0.05)
 
 
 def trades_on_weekends(times: Array) -> bool | None:

@@ -192,6 +192,13 @@ def test_a_coin_that_starts_cheap_keeps_its_digits_and_its_costs(given):
     assert (trade["spread"], trade["swap"]) == (0.48, pytest.approx(-closes[:-1].sum() * 0.2 / 360, abs=0.05))
 
 
+def test_a_stock_keeps_its_cents_unless_it_costs_under_a_dollar():
+    odd = candles(2.5, 2.51, 2.515, 2.52)
+    adjusted, cheap = odd * 0.987654321, odd * 0.123456789
+    points = [terms_of("AAPL", bars).instrument.point for bars in (odd, adjusted, cheap)]
+    assert points == [0.01, 0.01, 0.000001]
+
+
 def test_costs_in_points_keep_their_value_under_another_point():
     terms = find_instrument("XAUUSD", {"GOLD": {"point": 0.001}})
     assert (terms.spread, terms.swap_long) == (250, -450)
