@@ -8,6 +8,7 @@ import yaml
 from backtest import InputError, Signals, Strategy, run
 from backtest.data.identify import identify
 from backtest.data.instruments import USERS_FILE, find_instrument, pairs_between
+from backtest.data.search import files_for
 from backtest.data.symbols import BUILT_IN, names_symbol, other_names, root_name, same_symbol
 from tests.scenes import FREE, candles
 
@@ -80,6 +81,13 @@ def test_files_and_tables_follow_the_same_rule():
     assert same_symbol("GER40.cash", "DAX")
     assert same_symbol("XAUUSD", "GOLD")
     assert not same_symbol("DOW", "US30")
+
+
+def test_a_file_is_found_under_another_name_unless_one_has_the_symbols_own(tmp_path):
+    (tmp_path / "GOLD_D1.csv").touch()
+    assert files_for(tmp_path, "XAUUSD") == [tmp_path / "GOLD_D1.csv"]
+    (tmp_path / "XAUUSD_D1.csv").touch()
+    assert files_for(tmp_path, "XAUUSD") == [tmp_path / "XAUUSD_D1.csv"]
 
 
 def test_every_built_in_symbol_has_costs_and_whole_ticks():
