@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker
 
@@ -32,6 +32,7 @@ from backtest.sweeps.packing import include_users_modules, pack
 from backtest.sweeps.trials import Outcome, Plan, TrialRunner
 from backtest.sweeps.workers import take
 
+Task: TypeAlias = "Future[Any]"  # quoted, since older versions of it take no subscript
 _TASKS_A_WORKER, _MOST_PLANS_A_TASK = 20, 100
 _PATIENCE = 20.0  # seconds without any worker, or without an answer; dask restarts a dead worker in less
 _UNPACKING = threading.Lock()
@@ -129,13 +130,13 @@ class Cluster:
             self._client.register_plugin(parcel, name)
         return name
 
-    def _submit(self, function: Callable[..., Any], *arguments: Any, priority: int = 0) -> Future[Any]:
+    def _submit(self, function: Callable[..., Any], *arguments: Any, priority: int = 0) -> Task:
         with self._connected():
             return self._client.submit(function, self._bars, *arguments, priority=priority, pure=False)
 
-    def _results(self, tasks: Collection[Future[Any]]) -> Iterator[tuple[Future[Any], Any]]:
+    def _results(self, tasks: Collection[Task]) -> Iterator[tuple[Task, Any]]:
         """Each task as it ends, with its result or its error."""
-        ended = SimpleQueue[Future[Any]]()
+        ended = SimpleQueue[Task]()
         with self._connected():
             for task in tasks:
                 task.add_done_callback(ended.put)
@@ -145,7 +146,7 @@ class Cluster:
             self._had_workers = time.monotonic()
             yield task, self._result(task)
 
-    def _result(self, task: Future[Any]) -> Any:
+    def _result(self, task: Task) -> Any:
         while True:  # a result that died with its worker is made again
             with self._connected(), suppress(TimeoutError):
                 return task.exception(timeout=1) or task.result(timeout=_PATIENCE)
