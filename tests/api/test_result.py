@@ -36,7 +36,12 @@ def test_days_end_at_the_rollover_and_are_those_behind_the_sharpe_ratio(result):
 
 
 def test_a_blown_account_has_no_more_returns():
-    result = play(candles(100, 100, 50, 50, step="1D"), lambda ctx: ctx.buy(100), account={"deposit": 1000})
+    result = play(
+        candles(100, 100, 50, 50, step="1D"),
+        lambda ctx: ctx.buy(100),
+        account={"deposit": 1000},
+        data={"real_steps": "all"},
+    )
     np.testing.assert_equal(result.daily["return"].to_numpy(), [0, 0, -5, np.nan])
     with pytest.raises(InputError, match="at least 5 days"):
         result.tear_sheet("sheet.html")
