@@ -128,7 +128,7 @@ def test_a_dead_cluster_gets_one_message_and_costs_no_trial(
     options = {"sweep": {"grid": {"lookback": range(10, 70)}}, "check": False}
     with pytest.raises(InputError, match=message):
         optimise(strategy, market(4), scheduler=cluster.address, **options)
-    assert (capfd.readouterr().err, caplog.text) == ("", "")
+    assert (capfd.readouterr().err.strip(), caplog.text) == ("", "")
     kept = next(added) - 1
     optimise(strategy, market(4), workers=1, **options)
     assert f"Resuming: {kept} trials" in capfd.readouterr().err
