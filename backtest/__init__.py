@@ -18,29 +18,35 @@ if TYPE_CHECKING:
     from backtest.data.synth import simulate_bars as simulate_bars
     from backtest.deploy.live import Live as Live
     from backtest.deploy.train import train as train
+    from backtest.engine.context import Context as Context
     from backtest.engine.signals import Signals as Signals
     from backtest.engine.strategy import Strategy as Strategy
+    from backtest.engine.weights import Panel as Panel
     from backtest.errors import InputError as InputError
     from backtest.learning.estimator import EstimatorStrategy as EstimatorStrategy
     from backtest.learning.labels import Labels as Labels
     from backtest.learning.labels import triple_barrier as triple_barrier
     from backtest.learning.neural.strategy import NeuralStrategy as NeuralStrategy
     from backtest.metrics.forecasts import Forecast as Forecast
+    from backtest.sweeps.challenge import challenge as challenge
     from backtest.sweeps.optimise import optimise as optimise
     from backtest.sweeps.sweep import sweep as sweep
     from backtest.sweeps.walk_forward import walk_forward as walk_forward
 
 # Names load on first use, so that a rule strategy never pays for importing torch.
 _HOMES = {
+    "Context": "engine.context",
     "EstimatorStrategy": "learning.estimator",
     "Forecast": "metrics.forecasts",
     "InputError": "errors",
     "Labels": "learning.labels",
     "Live": "deploy.live",
     "NeuralStrategy": "learning.neural.strategy",
+    "Panel": "engine.weights",
     "Result": "api.result",
     "Signals": "engine.signals",
     "Strategy": "engine.strategy",
+    "challenge": "sweeps.challenge",
     "compare": "comparison.compare",
     "load_bars": "data.read",
     "optimise": "sweeps.optimise",

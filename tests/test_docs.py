@@ -16,7 +16,14 @@ def blocks(page, language):
 
 @pytest.mark.parametrize(
     "name",
-    ["docs/strategies.md", "docs/forecasters.md", "docs/models.md", "docs/deploy.md", "docs/reports.md"],
+    [
+        "docs/strategies.md",
+        "docs/prop-firms.md",
+        "docs/forecasters.md",
+        "docs/models.md",
+        "docs/deploy.md",
+        "docs/reports.md",
+    ],
 )
 def test_the_python_examples_run(name, capsys):
     exec("\n".join(blocks(ROOT / name, "python")), {"__name__": "example"})

@@ -9,7 +9,8 @@ from backtest.engine.drive import Decisions, Trader, drive
 from backtest.engine.rule_trader import RuleTrader
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import Strategy, has_own
+from backtest.engine.strategy import Strategy, has_own, has_weights
+from backtest.engine.weight_trader import WeightTrader
 from backtest.errors import InputError
 from backtest.learning.forecaster import Forecaster
 from backtest.learning.panel import PanelStrategy, pipelines_of
@@ -26,7 +27,7 @@ def learns(strategy: Strategy) -> bool:
 
 
 def is_panel(strategy: Strategy) -> bool:
-    return isinstance(strategy, PanelStrategy)
+    return isinstance(strategy, PanelStrategy) or has_weights(strategy)
 
 
 def wanted_models(strategy: Strategy, symbols: list[str], runtime: Runtime) -> list[WantedModel]:
@@ -88,6 +89,8 @@ def fit(
     taught = training.symbols if training and not is_panel(strategy) else symbols
     untrained = [symbol for symbol in symbols if symbol not in taught]
     if not isinstance(strategy, Forecaster):
+        if has_weights(strategy):
+            return Fitted([WeightTrader(strategy, training)])
         return Fitted([RuleTrader(strategy, taught, training)], tuple(untrained))
     traders: list[Trader] = []
     for wanted in wanted_models(strategy, taught, runtime):

@@ -7,8 +7,9 @@ import numpy as np
 from backtest.broker.book import BALANCE, EQUITY, EQUITY_LOW, Book, make_room, reserve, send
 from backtest.broker.dealing import charge_swaps
 from backtest.broker.filling import reject
-from backtest.broker.limits import enforce_limits, flatten, start_day
-from backtest.broker.market import AT_OPEN, after_waiting, bar_at, widened_spread
+from backtest.broker.legs import begin_legs, end_legs
+from backtest.broker.limits import enforce_limits, flatten, note_target, start_day
+from backtest.broker.market import AT_OPEN, EVENTS, WAIT, after_waiting, bar_at, widened_spread
 from backtest.broker.orders import cancel_all, execute
 from backtest.broker.quiet_bars import mark_quiet_bars, skip_quiet_bars
 from backtest.broker.records import NEVER, Kind, Reason, Status
@@ -27,7 +28,7 @@ def advance(book: Book, until: int) -> None:
 @lean_kernel
 def _advance(book: Book, instructions: Array, until: int) -> int:
     done = 0
-    while book.bar < until:
+    while book.bar < min(until, book.last):
         due = _due(book, instructions, done)
         quiet = mark_quiet_bars(book, min(due, until), flag(False)) if due > book.bar else book.bar
         if quiet > book.bar:
@@ -36,10 +37,15 @@ def _advance(book: Book, instructions: Array, until: int) -> int:
         _open_bar(book)
         while due <= book.bar:
             make_room(book)
+            legs = instructions[done].legs
+            if legs and (done == 0 or instructions[done - 1].legs <= 1):
+                begin_legs(book)
             if 0 <= instructions[done].bar < due and _is_replaced(book, instructions[done:]):
                 reject(book, instructions[done], Status.CANCELLED)
             else:
                 execute(book, instructions[done])
+            if legs == 1:
+                end_legs(book)
             done += 1
             due = _due(book, instructions, done)
         _finish_bar(book, min(due, until))
@@ -52,7 +58,16 @@ def _due(book: Book, instructions: Array, row: int) -> int:
     if row >= len(instructions):
         return NEVER
     bar, symbol = wide(instructions[row].bar), wide(instructions[row].symbol)
-    return after_waiting(book.market, symbol, max(bar, book.bar)) if book.contracts[symbol].waits else bar
+    if not book.contracts[symbol].waits:
+        return bar
+    bar = max(bar, book.bar)
+    if not instructions[row].legs:
+        return after_waiting(book.market, symbol, bar)
+    for leg in instructions[row : row + instructions[row].legs]:  # they wait together
+        events = book.market.bars[leg.symbol, EVENTS]
+        while bar < len(events) and events[bar] & WAIT:
+            bar = after_waiting(book.market, wide(leg.symbol), bar)
+    return bar
 
 
 @lean_kernel
@@ -62,10 +77,8 @@ def _is_replaced(book: Book, instructions: Array) -> bool:
     for later in instructions[1:]:
         if later.bar > book.bar:
             break
-        alike = (
-            later.symbol == waiting.symbol and later.kind == waiting.kind and later.ticket == waiting.ticket
-        )
-        if alike and later.bar > waiting.bar:
+        alike = later.symbol == waiting.symbol and later.kind == waiting.kind != Kind.TAKE
+        if alike and later.bar > waiting.bar and (later.kind == Kind.OPEN or later.ticket == waiting.ticket):
             return True
     return False
 
@@ -126,6 +139,9 @@ def _finish_bar(book: Book, until: int) -> None:
         for symbol, contract in enumerate(book.contracts):
             if contract.last_bar == book.bar:
                 flatten(book, symbol, Reason.END)
+        if note_target(book):
+            make_room(book)
+            enforce_limits(book)
         _mark(book)
 
 
@@ -183,8 +199,11 @@ def finish(
     send(book, instructions)
     daily, days = np.full(len(day_ends) + 2, deposit), 1
     peak, least = deposit, 1.0
-    entries = int(np.count_nonzero(instructions["kind"] == Kind.ENTRY.value))  # most find a position open
-    reserve(book, len(instructions) - entries + min(entries, 100_000) + 64)  # an order and a deal for each
+    if not book.ends_at_limit:
+        entries = int(np.count_nonzero(instructions["kind"] == Kind.ENTRY.value))  # most find a position open
+        reserve(
+            book, len(instructions) - entries + min(entries, 100_000) + 64
+        )  # an order and a deal for each
     while True:
         advance(book, book.last)
         if book.bar == book.last:

@@ -9,7 +9,7 @@ from numba.experimental import structref
 from numba.extending import lower_getattr_generic, lower_setattr_generic, models, register_model
 
 from backtest.broker.market import Market
-from backtest.broker.records import DEAL, EXPOSURE, INSTRUCTION, NEVER, ORDER, POSITION
+from backtest.broker.records import DEAL, EXPOSURE, INSTRUCTION, NEVER, ORDER, POSITION, REACHED
 from backtest.broker.rules import loss_in_cents
 from backtest.broker.terms import Terms
 from backtest.jit import Array, inner_kernel, kernel, lean_kernel
@@ -71,13 +71,16 @@ class Book(structref.StructRefProxy):
     stop_out: float
     netting: bool
     fills: int
-    daily_loss: float
+    amounts: Array  # of each `Limit`
+    levels: Array  # the equity at which each is reached; infinite once it has been
     daily_from_balance: bool
-    total_floor: float  # the equity at which the total loss limit is reached
-    floor: float  # the same for whichever limit is nearer today
+    days_left: int  # on which a position must be opened before the profit target counts
+    ends_at_limit: bool  # the book stops with the bar in which one is reached
+    floor: float  # the nearest level of a loss limit
     next_day: int
-    halted: bool  # by a loss limit
-    failed: bool  # for good
+    entered: bool  # today
+    halted: int  # the `Status` of new orders: DONE, unless a limit has been reached
+    halted_for_good: bool
     low: float  # the worst equity so far in the bar
     contracts: Array
     exposures: Array
@@ -91,46 +94,70 @@ class Book(structref.StructRefProxy):
     deal_count: int
     queue: Array  # instructions in order of their bars; those from `queue_head` on are not yet carried out
     queue_head: int
+    reached: Array
+    reached_count: int
+    issued: Array  # the last label. It is an array so that Python can issue them too.
+    latest: int  # the row of the order to buy or sell that the last instruction made, or -1
+    rows_each: int  # the most that one position can add to a log in one bar
+    sized_at: int  # the bar of the last rebalancing
+    sized_on: float  # the equity as that began
+    saved: tuple[int, int, int, int, bool]  # as the legs began
+    saved_positions: Array
 
 
 structref.define_proxy(Book, Structure, list(Book.__annotations__))
 
 
-def open_book(market: Market, terms: Terms, first: int, last: int, whole_curve: bool) -> Book:
+def open_book(
+    market: Market, terms: Terms, first: int, last: int, whole_curve: bool, ends_at_limit: bool = False
+) -> Book:
     """An account that trades the bars from `first` up to, but not including, `last`."""
     marks = np.empty((3, last - first if whole_curve else min(last - first, _CACHED_MARKS)))
     account, rules = terms.account, terms.rules
     deposit = round(100 * account.deposit)
     margining = (account.stop_out / 100, account.mode == "netting", int(terms.fills))
-    daily, total = (loss_in_cents(loss, account.deposit) for loss in (rules.daily_loss, rules.total_loss))
-    return _open_book(
-        market,
-        marks,
-        int(first),
-        int(last),
-        deposit,
-        margining,
-        (daily, rules.daily_from == "balance", deposit - total),
-    )
+    given = rules.daily_loss, rules.total_loss, rules.trailing_loss, rules.profit_target
+    daily, total, trailing, target = amounts = [loss_in_cents(one, account.deposit) for one in given]
+    levels = np.array([deposit - daily, deposit - total, deposit - trailing, deposit + target])
+    limits = (np.array(amounts), levels, rules.daily_from == "balance", rules.min_days, ends_at_limit)
+    reached = np.zeros(len(market.day_starts) + len(amounts), REACHED)
+    return _open_book(market, marks, int(first), int(last), deposit, margining, limits, reached)
 
 
 @kernel
 def _open_book(
-    market: Market, marks: Array, first: int, last: int, deposit: int, margining: Any, limits: Any
+    market: Market,
+    marks: Array,
+    first: int,
+    last: int,
+    deposit: int,
+    margining: Any,
+    limits: Any,
+    reached: Array,
 ) -> Book:
     exposures = np.zeros(len(market.contracts), EXPOSURE)
     for exposure in exposures:
         exposure.bid_ceiling = exposure.ask_ceiling = exposure.expires = NEVER
-    day = (-np.inf, first, False, False, np.inf)
+    day = (-np.inf, first, False, 0, False, np.inf)
     held = (market.contracts, exposures, np.zeros(8, POSITION), 0, np.zeros(8, INSTRUCTION), 0)
-    logged = (np.zeros(64, ORDER), 0, np.zeros(64, DEAL), 0, np.zeros(0, INSTRUCTION), 0)
-    return Book(*((market, marks, first, last, first, deposit) + margining + limits + day + held + logged))  # noqa: RUF005
+    logged = (np.zeros(64, ORDER), 0, np.zeros(64, DEAL), 0, np.zeros(0, INSTRUCTION), 0, reached, 0)
+    working = (
+        np.zeros(1, np.int64),
+        -1,
+        4,
+        -1,
+        0.0,
+        (first, first, first, first, limits[2]),
+        np.zeros(0, POSITION),
+    )
+    account = (market, marks, first, last, first, deposit)
+    return Book(*(account + margining + limits + day + held + logged + working))
 
 
 @lean_kernel
 def make_room(book: Book) -> None:
     """Room for all that one instruction or one bar can add. Nothing else allocates, so no record ever moves."""
-    spare = book.position_count + 3 * book.pending_count + 3
+    spare = (book.position_count + book.pending_count + 2) * book.rows_each
     if (
         book.position_count + book.pending_count >= min(len(book.positions), len(book.pending))
         or book.order_count + spare > len(book.orders)
@@ -142,13 +169,13 @@ def make_room(book: Book) -> None:
 @inner_kernel
 def reserve(book: Book, spare: int) -> None:
     held = book.position_count + book.pending_count + 1
-    book.positions, book.pending = _at_least(book.positions, held), _at_least(book.pending, held)
-    book.orders = _at_least(book.orders, book.order_count + spare)
-    book.deals = _at_least(book.deals, book.deal_count + spare)
+    book.positions, book.pending = at_least(book.positions, held), at_least(book.pending, held)
+    book.orders = at_least(book.orders, book.order_count + spare)
+    book.deals = at_least(book.deals, book.deal_count + spare)
 
 
 @inner_kernel
-def _at_least(records: Array, size: int) -> Array:
+def at_least(records: Array, size: int) -> Array:
     if len(records) >= size:
         return records
     larger = np.zeros(max(size, 3 * len(records)), records.dtype)
@@ -179,16 +206,20 @@ def send(book: Book, instructions: Array) -> None:
 
 
 @kernel
-def logs(book: Book) -> tuple[Array, Array, Array, int, int]:
-    """The orders and deals so far; the marks; the first bar, and the next to open."""
-    return book.orders[: book.order_count], book.deals[: book.deal_count], book.marks, book.first, book.bar
+def logs(book: Book) -> tuple[Array, Array, Array, int, int, Array]:
+    """The orders and deals so far; the marks; the first bar, and the next to open; the limits reached."""
+    orders, deals = book.orders[: book.order_count], book.deals[: book.deal_count]
+    return orders, deals, book.marks, book.first, book.bar, book.reached[: book.reached_count]
 
 
 @kernel
-def holdings(book: Book, symbol: int) -> tuple[Array, Array, Array]:
-    """Copies of a symbol's open positions and pending orders; and every symbol's exposure."""
+def holdings(book: Book, symbol: int) -> tuple[Array, Array, Array, Array]:
+    """Copies of a symbol's open positions and pending orders; every symbol's exposure; and the last label."""
     positions, pending = book.positions[: book.position_count], book.pending[: book.pending_count]
-    return _of_symbol(positions, symbol), _of_symbol(pending, symbol), book.exposures
+    pending = _of_symbol(pending, symbol)
+    for order in pending:
+        order.ticket = book.orders[order.ticket].label
+    return _of_symbol(positions, symbol), pending, book.exposures, book.issued
 
 
 @inner_kernel

@@ -2,9 +2,8 @@
 
 from backtest.broker.book import Book
 from backtest.broker.market import after_waiting, bar_at
-from backtest.broker.records import NEVER, Reason, Record
+from backtest.broker.records import JOIN, NEVER, Reason, Record
 from backtest.broker.valuation import (
-    add_position,
     cents,
     closing_price,
     equity,
@@ -35,6 +34,7 @@ def _new_deal(book: Book, position: Record, volume: int, price: int, slippage: i
     book.deal_count += 1
     per_point = volume * point_value(book.contracts[position.symbol], exposure.rate, price)
     deal.bar, deal.symbol, deal.side, deal.ticket = book.bar, position.symbol, position.side, position.ticket
+    deal.label, deal.tag = position.label, position.tag
     deal.volume, deal.price, deal.sl, deal.tp = volume, price, position.sl, position.tp
     deal.spread, deal.slippage = exposure.spread * per_point / 2, slippage * per_point
     deal.commission = commission(book, position.symbol, volume, price)
@@ -52,17 +52,22 @@ def first_position(book: Book, symbol: int) -> int:
 
 @lean_kernel
 def open_position(
-    book: Book, order: Record, side: int, volume: int, price: int, slippage: int, sl: int, tp: int
+    book: Book, order: Record, side: int, volume: int, price: int, slippage: int, max_bars: int
 ) -> Record:
-    """A new position; or, when netting, more of the one that is open, which takes the order's stops."""
+    """A new position; or, when netting, more of the one that is open, which takes the order's stops.
+
+    The caller brings the symbol's exposure up to date.
+    """
     symbol = wide(order.symbol)
     hand_out_extremes(book, symbol)
-    slot = first_position(book, symbol) if book.netting else -1
-    position = book.positions[slot] if slot >= 0 else _new_position(book, symbol, side)
+    slot = first_position(book, symbol) if book.netting or order.group == JOIN else -1
+    joins = slot >= 0 and book.positions[slot].side == side
+    position = book.positions[slot] if joins else _new_position(book, order, side)
+    book.entered = True
     position.price += (price - position.price) * volume / (position.volume + volume)
     position.volume += volume
-    position.sl, position.tp, position.trail_points = sl, tp, order.trail_points
-    position.expires, position.born = _time_exit(book, symbol, order.max_bars), -1
+    position.sl, position.tp, position.trail_points = order.sl, order.tp, order.trail_points
+    position.expires, position.born = _time_exit(book, symbol, max_bars), -1
     deal, value = _new_deal(book, position, volume, price, slippage), deal_value(book, symbol, volume, price)
     deal.entry_value = value
     position.commission += deal.commission
@@ -70,17 +75,14 @@ def open_position(
     position.slippage += deal.slippage
     position.value += value
     position.margin += value / book.contracts[symbol].leverage
-    if slot >= 0:
-        sum_exposure(book, symbol)
-    else:
-        add_position(book.exposures[symbol], position)
     return position
 
 
 @lean_kernel
-def _new_position(book: Book, symbol: int, side: int) -> Record:
-    position = book.positions[book.position_count]
+def _new_position(book: Book, order: Record, side: int) -> Record:
+    position, symbol = book.positions[book.position_count], wide(order.symbol)
     book.position_count += 1
+    position.label, position.tag = order.label, order.tag
     position.ticket, position.symbol, position.side, position.ambiguous = book.deal_count, symbol, side, False
     position.volume = position.swap = position.commission = 0
     position.price = position.margin = position.spread = position.slippage = position.value = 0.0

@@ -4,28 +4,31 @@ import numpy as np
 
 from backtest.broker.book import Book
 from backtest.broker.dealing import close_position, commission, deal_value, first_position, open_position
-from backtest.broker.records import FARTHEST, Reason, Record, Status
-from backtest.broker.valuation import closing_price, equity, margin, point_value
+from backtest.broker.managing import log_order, offset_by, start_managing
+from backtest.broker.records import Kind, Reason, Record, Status
+from backtest.broker.valuation import add_position, closing_price, equity, margin, point_value, sum_exposure
 from backtest.jit import lean_kernel, wide
 
 
 @lean_kernel
-def log_order(book: Book, symbol: int, kind: int, lots: float, ticket: int) -> Record:
-    order = book.orders[book.order_count]
-    book.order_count += 1
-    order.bar, order.settled, order.symbol, order.kind = book.bar, book.bar, symbol, kind
-    order.lots, order.ticket = lots, ticket
+def log_entry(book: Book, instruction: Record) -> Record:
+    """An order to buy or sell."""
+    book.latest = book.order_count
+    order = log_order(book, wide(instruction.symbol), Kind.OPEN.value, instruction.lots)
+    book.issued[0] += instruction.ticket <= 0
+    order.label = instruction.ticket if instruction.ticket > 0 else book.issued[0]
+    order.risk = 0.0 if instruction.kind == Kind.TOP_UP else instruction.risk
+    order.tag, order.group, order.break_even = instruction.tag, instruction.group, instruction.break_even
     return order
 
 
 @lean_kernel
 def reject(book: Book, instruction: Record, status: Status) -> None:
-    symbol, kind, ticket = (
-        wide(instruction.symbol),
-        wide(instruction.kind),
-        wide(instruction.ticket),
-    )
-    log_order(book, symbol, kind, instruction.lots, ticket).status = status.value
+    book.latest = -1
+    if instruction.kind != Kind.TAKE:
+        order = log_order(book, wide(instruction.symbol), wide(instruction.kind), instruction.lots)
+        order.status, order.label, order.tag = status.value, instruction.ticket, instruction.tag
+        order.risk = instruction.risk
 
 
 @lean_kernel
@@ -46,14 +49,9 @@ def _on_tick(points: int, tick: int) -> int:
 def stop_levels(instruction: Record, side: int, price: int) -> tuple[int, int]:
     """The stop and target as prices, for a fill at `price`. A trailing stop starts at its own distance."""
     sl_points = instruction.sl_points or (0 if instruction.sl else instruction.trail_points)
-    sl = _offset(price, -side * sl_points) if sl_points else wide(instruction.sl)
-    tp = _offset(price, side * instruction.tp_points) if instruction.tp_points else wide(instruction.tp)
+    sl = offset_by(price, -side * sl_points) if sl_points else wide(instruction.sl)
+    tp = offset_by(price, side * instruction.tp_points) if instruction.tp_points else wide(instruction.tp)
     return sl, tp
-
-
-@lean_kernel
-def _offset(price: int, points: int) -> int:
-    return min(max(price + points, 1), FARTHEST)
 
 
 @lean_kernel
@@ -72,7 +70,7 @@ def volume_is_valid(steps: float, least: int, most: int) -> bool:
 def rules_allow(book: Book, symbol: int) -> Status:
     """Whether the symbol may take on anything new."""
     if book.halted:
-        return Status.LOSS_LIMIT
+        return Status.LOSS_LIMIT if book.halted == Status.LOSS_LIMIT else Status.TARGET_REACHED
     return Status.FLAT_WINDOW if book.exposures[symbol].barred else Status.DONE
 
 
@@ -94,23 +92,37 @@ def may_open(book: Book, symbol: int, side: int, volume: int, price: int) -> Sta
 
 
 @lean_kernel
+def _affordable(book: Book, symbol: int, side: int, too_much: int, price: int) -> int:
+    enough = 0
+    while too_much - enough > 1:
+        middle = (enough + too_much) // 2
+        fits = may_open(book, symbol, side, middle, price) == Status.DONE
+        enough, too_much = (middle, too_much) if fits else (enough, middle)
+    return enough
+
+
+@lean_kernel
 def fill(
-    book: Book, instruction: Record, order: Record, steps: float, quote: int, slippage: int, travel: int
+    book: Book, instruction: Record, row: int, steps: float, quote: int, slippage: int, travel: int
 ) -> Status:
-    """Trade `steps`, signed, at `quote`. `travel` is the way that the price is moving, or 0 at a bar's open."""
+    """Trade `steps`, signed, at `quote`, for the order in `row`.
+
+    `travel` is the way that the price is moving, or 0 at a bar's open.
+    """
     symbol, side = wide(instruction.symbol), (1 if steps > 0 else -1)
-    contract, exposure = book.contracts[symbol], book.exposures[symbol]
+    contract, exposure, order = book.contracts[symbol], book.exposures[symbol], book.orders[row]
     price = quote + side * slippage
     sl, tp = stop_levels(instruction, side, price)
-    if instruction.risk > 0:
+    if order.risk > 0:
         loss = max(side * (price - sl), 1) * point_value(contract, exposure.rate, max(sl, 1))
-        steps = side * np.floor(instruction.risk * max(equity(book), 0.0) / loss + 1e-9)
+        steps = side * np.floor(order.risk * max(equity(book), 0.0) / loss + 1e-9)
     order.lots, order.sl, order.tp, order.settled = steps * contract.lot_step, sl, tp, book.bar
     order.trail_points = instruction.trail_points
     # A pending order's stops were checked against its own price; a gap may since have passed them.
-    was_pending = order.status == Status.PENDING and instruction.risk == 0
+    was_pending = order.status == Status.PENDING and order.risk == 0
     valid_stops = was_pending or stops_are_valid(contract, side, closing_price(exposure, side), sl, tp)
-    if instruction.risk > 0 and (sl == 0 or not valid_stops):
+    valid_stops &= not 0 < order.break_even < contract.stops_level
+    if order.risk > 0 and (sl == 0 or not valid_stops):
         return Status.INVALID_STOPS
     if not volume_is_valid(abs(steps), contract.min_volume, contract.max_volume):
         return Status.INVALID_VOLUME
@@ -120,6 +132,10 @@ def fill(
     if opened and not valid_stops:
         return Status.INVALID_STOPS
     status = may_open(book, symbol, side, opened, price) if opened else Status.DONE
+    if status == Status.NO_MONEY and instruction.kind == Kind.TOP_UP:  # costs can tip a full portfolio over
+        opened = _affordable(book, symbol, side, opened, price)
+        if opened >= contract.min_volume:
+            status, order.lots = Status.DONE, side * opened * contract.lot_step
     if status != Status.DONE:
         return status
     if closed:
@@ -127,6 +143,12 @@ def fill(
         order.ticket = book.positions[slot].ticket
         close_position(book, slot, closed, quote, slippage, Reason.SIGNAL)
     if opened:
-        position = open_position(book, instruction, side, opened, price, slippage, sl, tp)
+        position = open_position(book, order, side, opened, price, slippage, wide(instruction.max_bars))
         position.born, position.rising, order.ticket = book.bar if travel else -1, travel > 0, position.ticket
+        position.ambiguous |= exposure.contested and travel != 0 and order.group > 0
+        start_managing(book, position, row, price)
+        if position.volume > opened:
+            sum_exposure(book, symbol)
+        else:
+            add_position(exposure, position)
     return Status.DONE

@@ -1,6 +1,6 @@
 """A book's logs as tables in prices, lots, money and time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -13,8 +13,9 @@ from pandas.api.internals import create_dataframe_from_blocks
 
 from backtest.broker.advance import Curve
 from backtest.broker.market import Market
-from backtest.broker.records import Kind, Reason, Status
-from backtest.data.clock import stamps
+from backtest.broker.names import NAMES
+from backtest.broker.records import Kind, Limit, Reason, Status
+from backtest.data.clock import stamp, stamps
 from backtest.jit import Array
 
 _TEXT = pd.StringDtype("pyarrow", np.nan)
@@ -26,14 +27,17 @@ class Logs(NamedTuple):
     marks: Array
     first: int  # the bar of the first mark
     last: int  # the bar after the last
+    reached: Array  # the limits
 
 
 class Ledger:
     """Tables are built when first asked for, so a caller that wants only figures pays for none."""
 
+    notes: Sequence[Callable[[], pd.DataFrame]] = ()  # each makes some rows of `log`
+
     def __init__(self, market: Market, logs: Logs, curve: Curve, symbols: Sequence[str]) -> None:
-        self.logs, self.curve = logs, curve
-        self._orders, self._deals, marks, first, last = logs
+        self.logs, self.curve, self._names = logs, curve, NAMES  # they go along if it is pickled
+        self._orders, self._deals, marks, first, last, _ = logs
         self._clock, self._contracts, self._symbols = market.time, market.contracts, tuple(symbols)
         self._time, self._marks = market.time[first:last], marks[:, : last - first]
         self._exits = self._deals.take(np.flatnonzero(self._deals["exit"]))
@@ -88,7 +92,8 @@ class Ledger:
             "mfe": _money(exits["mfe"]),
             "mae": _money(exits["mae"]),
             "ambiguous": exits["ambiguous"],
-            "ticket": exits["ticket"],
+            "ticket": exits["label"],
+            "tag": self._tags(exits),
         }
         return _table(columns)
 
@@ -110,31 +115,80 @@ class Ledger:
         columns = {
             "time": self._times(deals["bar"]),
             "symbol": _named(deals["symbol"], self._symbols),
-            "ticket": deals["ticket"],
+            "ticket": deals["label"],
             "action": _named((deals["side"] > 0) == deals["exit"], ("buy", "sell")),
             "direction": _named(deals["exit"], ("in", "out")),
             "lots": self._lots(deals),
             **{name: self._prices(deals, name) for name in ("price", "sl", "tp")},
             "reason": _named(deals["reason"], Reason),
             **{name: _money(deals[name]) for name in ("profit", "commission", "swap", "spread", "slippage")},
+            "tag": self._tags(deals),
         }
         return _table(columns)
 
     @cached_property
     def orders(self) -> pd.DataFrame:
-        orders = self._orders
+        orders = self._orders[self._orders["kind"] < Kind.TAKE]
+        filled = (orders["kind"] == Kind.OPEN) & (orders["status"] == Status.DONE)
+        unsized = (orders["kind"] >= Kind.TRIM) | ((orders["risk"] > 0) & ~filled)
         columns = {
             "time": self._times(orders["bar"]),
             "symbol": _named(orders["symbol"], self._symbols),
             "kind": _named(orders["kind"], Kind),
-            "lots": orders["lots"].round(8),
-            "ticket": pd.arrays.IntegerArray(orders["ticket"].copy(), orders["ticket"] < 0),
+            "lots": np.where(unsized, np.nan, orders["lots"].round(8)),
+            "ticket": pd.arrays.IntegerArray(orders["label"].copy(), orders["label"] <= 0),
             **{name: self._prices(orders, name) for name in ("limit", "stop", "sl", "tp")},
             "status": _named(orders["status"], Status),
             "rejected": orders["status"] >= Status.MARKET_CLOSED,
             "settled": self._times(orders["settled"]),
+            "tag": self._tags(orders),
         }
         return _table(columns)
+
+    @cached_property
+    def stops(self) -> pd.DataFrame:
+        """Each position's stop-loss and take-profit, from its entry and from each bar in which one moved."""
+        orders = self._orders
+        orders = orders[
+            np.isin(orders["kind"], [Kind.OPEN, Kind.MODIFY, Kind.MOVE]) & (orders["status"] == Status.DONE)
+        ]
+        # When netting, an order that only reduces a position leaves its stops alone.
+        first = self._deals[orders["ticket"]]
+        kept = (orders["kind"] != Kind.OPEN) | (orders["lots"] * first["side"] > 0)
+        rows = np.flatnonzero(kept)[np.argsort(orders["settled"][kept], kind="stable")]
+        columns = {
+            "time": self._times(orders["settled"][rows]),
+            "symbol": _named(orders["symbol"][rows], self._symbols),
+            "ticket": first["label"][rows],
+            **{name: self._prices(orders[rows], name) for name in ("sl", "tp")},
+        }
+        return _table(columns)
+
+    @cached_property
+    def breaches(self) -> pd.DataFrame:
+        """Each time that `equity` fell to the `level` at which a `rule` with this `limit` stood."""
+        reached = self.logs.reached[self.logs.reached["limit"] != Limit.PROFIT_TARGET]
+        columns = {
+            "time": self._times(reached["bar"]),
+            "rule": _named(reached["limit"], Limit),
+            "limit": _money(reached["amount"]),
+            **{name: _money(reached[name]) for name in ("level", "equity")},
+        }
+        return _table(columns)
+
+    @property
+    def target_reached(self) -> pd.Timestamp | None:
+        """The opening of the bar at whose close the profit target was reached."""
+        bars = self.logs.reached["bar"][self.logs.reached["limit"] == Limit.PROFIT_TARGET]
+        return stamp(self._clock[bars[0]]) if len(bars) else None
+
+    @cached_property
+    def log(self) -> pd.DataFrame:
+        """What the strategies logged, plotted and prepared, by the opening of the bar that had just closed."""
+        tables = [table for note in self.notes if len(table := note())]
+        if not tables:
+            return log_table(np.zeros(0, np.int64), "", "", np.zeros(0))
+        return pd.concat(tables).sort_values("time", kind="stable", ignore_index=True)
 
     @cached_property
     def equity(self) -> pd.DataFrame:
@@ -144,6 +198,12 @@ class Ledger:
     def _by_position(self, values: Array) -> Array:
         tickets = self._exits["ticket"]
         return np.bincount(tickets, values)[tickets[self.last_exits]].astype(np.float64)
+
+    def _tags(self, records: Array) -> ExtensionArray:
+        if not records["tag"].any():
+            return _named(records["tag"], ("",))
+        numbers, codes = np.unique(records["tag"], return_inverse=True)
+        return pd.array([self._names[number] for number in numbers], _TEXT).take(codes)
 
     def _times(self, bars: Array) -> ExtensionArray:
         return stamps(self._clock.take(bars)).array
@@ -157,6 +217,13 @@ class Ledger:
         return np.where(records[field] > 0, records[field] / points_per_unit, np.nan)
 
 
+def log_table(times: Array, symbol: str, names: str | Sequence[str], values: Array) -> pd.DataFrame:
+    """Missing values are left out. `value` is of floats, or of objects if any is text."""
+    table = pd.DataFrame({"time": stamps(times), "symbol": symbol, "name": names})
+    table["value"] = pd.Series(values, dtype=values.dtype)
+    return table.dropna(subset="value")
+
+
 def net_profit(exits: Array) -> Array:
     return (exits["profit"] + exits["swap"] - exits["commission"] - exits["entry_commission"]) / 100
 
@@ -167,7 +234,7 @@ def _table(columns: dict[str, Any]) -> pd.DataFrame:
         (values[None] if isinstance(values, np.ndarray) else values, np.array([place]))
         for place, values in enumerate(columns.values())
     ]
-    rows = pd.RangeIndex(len(columns["symbol"]))
+    rows = pd.RangeIndex(len(next(iter(columns.values()))))
     return create_dataframe_from_blocks(blocks, rows, _labels(tuple(columns)).view())
 
 

@@ -3,21 +3,83 @@
 import numpy as np
 
 from backtest.broker.book import Book
-from backtest.broker.dealing import close_at_market, first_position
+from backtest.broker.dealing import close_at_market, commission, first_position
 from backtest.broker.orders import cancel_all
-from backtest.broker.records import Reason
-from backtest.broker.valuation import equity, is_active, is_exposed, position_profit, stop_out_equity
-from backtest.jit import lean_kernel
+from backtest.broker.records import Limit, Reason, Status
+from backtest.broker.valuation import (
+    closing_price,
+    equity,
+    is_active,
+    is_exposed,
+    point_value,
+    position_profit,
+    stop_out_equity,
+)
+from backtest.jit import lean_kernel, wide
+
+DAILY, TOTAL, TRAILING, TARGET = map(int, Limit)
 
 
 @lean_kernel
 def start_day(book: Book) -> None:
     opening = float(book.balance) if book.daily_from_balance else equity(book)
-    book.floor, book.halted = max(opening - book.daily_loss, book.total_floor) + 1e-6, book.failed
+    book.days_left, book.entered = book.days_left - book.entered, False
+    if not book.halted_for_good:
+        book.levels[DAILY], book.halted = opening - book.amounts[DAILY], 0
+        _set_floor(book)
     for start in book.market.day_starts:
         if start > book.bar:
             book.next_day = start
             return
+
+
+@lean_kernel
+def _set_floor(book: Book) -> None:
+    book.floor = max(book.levels[DAILY], book.levels[TOTAL], book.levels[TRAILING]) + 1e-6
+
+
+@lean_kernel
+def _reach(book: Book, limit: int, worth: float) -> None:
+    reached = book.reached[book.reached_count]
+    book.reached_count += 1
+    reached.bar, reached.limit, reached.equity = book.bar, limit, worth
+    reached.amount, reached.level = book.amounts[limit], book.levels[limit]
+    book.halted = Status.TARGET_REACHED.value if limit == TARGET else Status.LOSS_LIMIT.value
+    book.levels[limit] = -np.inf
+    if limit != DAILY:
+        book.halted_for_good, book.levels[TARGET], book.amounts[TRAILING] = True, np.inf, np.inf
+    if book.ends_at_limit:
+        book.last = book.bar + 1
+
+
+@lean_kernel
+def _note_breaches(book: Book, worth: float) -> None:
+    for limit in range(TRAILING, -1, -1):
+        if worth <= book.levels[limit] + 1e-6:
+            _reach(book, limit, worth)
+    _set_floor(book)
+
+
+@lean_kernel
+def target_level(book: Book) -> float:
+    """The equity at which the profit target is reached, once enough days have been traded."""
+    return book.levels[TARGET] - 1e-6 if book.days_left <= book.entered and not book.halted else np.inf
+
+
+@lean_kernel
+def note_target(book: Book) -> bool:
+    """Whether closing everything now would leave the profit target in the balance."""
+    if target_level(book) == np.inf:
+        return False
+    worth = equity(book)
+    for position in book.positions[: book.position_count]:
+        contract, exposure = book.contracts[position.symbol], book.exposures[position.symbol]
+        price = closing_price(exposure, position.side)
+        worth -= position.volume * contract.slippage * point_value(contract, exposure.rate, price)
+        worth -= commission(book, position.symbol, position.volume, price)
+    if worth >= target_level(book):
+        _reach(book, wide(TARGET), worth)
+    return book.halted != 0
 
 
 @lean_kernel
@@ -32,14 +94,18 @@ def flatten(book: Book, symbol: int, reason: Reason) -> None:
 def enforce_limits(book: Book) -> None:
     """A market that is closed keeps its positions until it opens."""
     worth = equity(book)
-    book.halted |= worth <= book.floor
+    if worth - book.amounts[TRAILING] > book.levels[TRAILING]:
+        book.levels[TRAILING] = worth - book.amounts[TRAILING]
+        _set_floor(book)
+    if worth <= book.floor:
+        _note_breaches(book, worth)
     if book.halted:
         for symbol, exposure in enumerate(book.exposures):
             if exposure.awake and is_active(exposure):
                 flatten(book, symbol, Reason.RULE)
             exposure.owed = is_active(exposure)
         worth = equity(book)
-        book.failed |= worth <= book.total_floor + 1e-6
+        _note_breaches(book, worth)
     while book.position_count and worth <= stop_out_equity(book):
         slot = _worst_position(book)
         if slot < 0:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from backtest.broker.book import Book
-from backtest.broker.dealing import close_at_market
+from backtest.broker.dealing import close_at_market, deal_value
 from backtest.broker.filling import (
     fill,
-    log_order,
+    log_entry,
     reject,
     round_to_ticks,
     rules_allow,
@@ -14,11 +14,13 @@ from backtest.broker.filling import (
     stops_are_valid,
     volume_is_valid,
 )
+from backtest.broker.managing import add_take, log_change, log_order
 from backtest.broker.market import bar_at
-from backtest.broker.records import ALL, BY_ORDER, KEEP, Fills, Kind, Reason, Record, Status
+from backtest.broker.records import ALL, KEEP, Fills, Kind, Reason, Record, Status
 from backtest.broker.valuation import (
     add_pending,
     closing_price,
+    equity,
     is_exposed,
     opening_price,
     pending_level,
@@ -33,12 +35,18 @@ def execute(book: Book, instruction: Record) -> None:
     steps = instruction.lots / book.contracts[symbol].lot_step
     if book.contracts[symbol].tick > 1:
         round_to_ticks(instruction, book.contracts[symbol].tick)
+    if kind == Kind.TAKE:
+        add_take(book, instruction)
+        return
+    book.latest, weighted = -1, kind == Kind.TRIM or kind == Kind.TOP_UP
     if instruction.bar < 0:
         reject(book, instruction, Status.BEFORE_FIRST_BAR)
-    elif not book.exposures[symbol].live:
+    elif not (book.exposures[symbol].awake if instruction.legs else book.exposures[symbol].live):
         reject(book, instruction, Status.MARKET_CLOSED)
-    elif kind == Kind.TARGET or kind == Kind.FOLLOW:
-        _reconcile(book, instruction, steps)
+    elif instruction.group > 0 and _group_has_filled(book, instruction):
+        reject(book, instruction, Status.CANCELLED)
+    elif kind == Kind.TARGET or kind == Kind.FOLLOW or weighted:
+        _reconcile(book, instruction, _steps_to_hold(book, instruction) if weighted else steps)
     elif kind == Kind.ENTRY:
         if not is_exposed(book.exposures[symbol]):
             _open(book, instruction, np.rint(steps) or steps)
@@ -53,13 +61,58 @@ def execute(book: Book, instruction: Record) -> None:
     elif instruction.ticket == ALL:
         _reduce(book, instruction, abs(steps))
     else:
-        slot = _find(book, instruction.ticket)
+        slot = _find(book, instruction)
         if slot < 0:
             reject(book, instruction, Status.NO_POSITION)
         elif kind == Kind.CLOSE:
             close(book, slot, abs(steps) or float(book.positions[slot].volume))
         else:
             _change_stops(book, book.positions[slot], instruction)
+
+
+@lean_kernel
+def _steps_to_hold(book: Book, instruction: Record) -> float:
+    """For a share of equity, at this price. All the symbols of one rebalancing share out the same equity."""
+    if book.sized_at != book.bar:
+        book.sized_at, book.sized_on = book.bar, max(equity(book), 0.0)
+    symbol, side = wide(instruction.symbol), (1 if instruction.lots > 0 else -1)
+    exposure, least = book.exposures[symbol], book.contracts[symbol].min_volume
+    held = float(exposure.long_volume if side > 0 else exposure.short_volume)
+    whole = book.sized_on / deal_value(book, symbol, wide(1), opening_price(exposure, side))
+    exact = abs(instruction.lots) * whole
+    wanted = np.floor(exact + 1e-9)
+    if held and wanted and (abs(wanted - held) < least or abs(exact - held) <= instruction.risk * whole):
+        wanted = held
+    if instruction.kind == Kind.TRIM:
+        return side * min(wanted, held)
+    return side * (max(wanted, held) or min(exact, 0.49))
+
+
+@lean_kernel
+def _group_has_filled(book: Book, instruction: Record) -> bool:
+    """By an order that was sent with this one."""
+    for row in range(book.order_count - 1, -1, -1):
+        order = book.orders[row]
+        if order.bar < book.bar:
+            break
+        if order.status == Status.DONE and _in_group(book, instruction, order.group, order.symbol):
+            return True
+    return False
+
+
+@lean_kernel
+def _in_group(book: Book, instruction: Record, group: int, symbol: int) -> bool:
+    return (
+        instruction.group == group
+        and book.contracts[instruction.symbol].owner == book.contracts[symbol].owner
+    )
+
+
+@lean_kernel
+def _cancel_group(book: Book, filled: Record) -> None:
+    for slot in range(book.pending_count - 1 if filled.group > 0 else -1, -1, -1):
+        if _in_group(book, book.pending[slot], filled.group, filled.symbol):
+            withdraw(book, slot, Status.CANCELLED)
 
 
 @lean_kernel
@@ -111,10 +164,10 @@ def _close_oldest(book: Book, symbol: int, side: int, volume: int) -> None:
 def _open(book: Book, instruction: Record, steps: float) -> None:
     symbol = wide(instruction.symbol)
     quote = opening_price(book.exposures[symbol], 1 if steps > 0 else -1)
-    order = log_order(book, symbol, Kind.OPEN.value, 0.0, -1)
-    order.status = fill(
-        book, instruction, order, steps, quote, book.contracts[symbol].slippage, wide(0)
-    ).value
+    order, slippage = log_entry(book, instruction), book.contracts[symbol].slippage
+    order.status = fill(book, instruction, book.latest, steps, quote, slippage, wide(0)).value
+    if order.status == Status.DONE:
+        _cancel_group(book, order)
 
 
 @lean_kernel
@@ -122,7 +175,7 @@ def close(book: Book, slot: int, steps: float) -> None:
     position = book.positions[slot]
     contract = book.contracts[position.symbol]
     lots = -position.side * steps * contract.lot_step
-    order = log_order(book, position.symbol, Kind.CLOSE.value, lots, position.ticket)
+    order = log_change(book, position, Kind.CLOSE.value, lots)
     if volume_is_valid(steps, min(contract.min_volume, position.volume), position.volume):
         close_at_market(book, slot, round(steps), Reason.SIGNAL)
     else:
@@ -156,7 +209,7 @@ def _change_stops(book: Book, position: Record, instruction: Record) -> None:
 
 @lean_kernel
 def _modify(book: Book, position: Record, sl: int, tp: int) -> bool:
-    order = log_order(book, position.symbol, Kind.MODIFY.value, 0.0, position.ticket)
+    order = log_change(book, position, Kind.MODIFY.value, 0.0)
     order.sl, order.tp, order.trail_points = sl, tp, position.trail_points
     # A level that stays where it is need not keep its distance.
     moved_sl, moved_tp = (0 if sl == position.sl else sl), (0 if tp == position.tp else tp)
@@ -169,10 +222,9 @@ def _modify(book: Book, position: Record, sl: int, tp: int) -> bool:
 
 
 @lean_kernel
-def _find(book: Book, ticket: int) -> int:
-    wanted = book.orders[BY_ORDER - ticket].ticket if 0 <= BY_ORDER - ticket < book.order_count else ticket
+def _find(book: Book, instruction: Record) -> int:
     for slot in range(book.position_count):
-        if book.positions[slot].ticket == wanted:
+        if book.positions[slot].label == instruction.ticket:
             return slot
     return -1
 
@@ -184,7 +236,7 @@ def place(book: Book, instruction: Record) -> None:
     book.pending[book.pending_count] = instruction
     waiting = book.pending[book.pending_count]
     waiting.ticket = book.order_count
-    order = log_order(book, symbol, Kind.OPEN.value, instruction.lots, -1)
+    order = log_entry(book, instruction)
     status = _check(book, waiting, order, True)
     steps = abs(instruction.lots) / contract.lot_step
     if instruction.risk == 0 and not volume_is_valid(steps, contract.min_volume, contract.max_volume):
@@ -214,6 +266,7 @@ def _check(book: Book, waiting: Record, order: Record, moved: bool) -> Status:
     if price == 0 or (moved and ahead < contract.stops_level):
         return Status.INVALID_PRICE
     valid = stops_are_valid(contract, side, price, sl, tp) and (sl > 0 or waiting.risk == 0)
+    valid &= not 0 < waiting.break_even < contract.stops_level
     return Status.DONE if valid else Status.INVALID_STOPS
 
 
@@ -231,7 +284,8 @@ def amend(book: Book, instruction: Record) -> None:
         draft.sl, draft.sl_points = instruction.sl, 0
     if instruction.tp != KEEP:
         draft.tp, draft.tp_points = instruction.tp, 0
-    order = log_order(book, symbol, Kind.AMEND.value, draft.lots, wide(instruction.ticket))
+    order = log_order(book, symbol, Kind.AMEND.value, draft.lots)
+    order.ticket, order.label, order.tag, order.risk = draft.ticket, instruction.ticket, draft.tag, draft.risk
     order.status = _check(book, draft, order, instruction.limit != KEEP or instruction.stop != KEEP).value
     if order.status == Status.DONE:
         book.pending[slot] = draft
@@ -278,12 +332,15 @@ def set_off(book: Book, slot: int, quote: int, past: int, travel: int) -> None:
         sum_exposure(book, symbol)
         return
     steps, slippage = waiting.lots / contract.lot_step, past + (0 if waiting.limit else contract.slippage)
-    withdraw(book, slot, fill(book, waiting, book.orders[waiting.ticket], steps, quote, slippage, travel))
+    row = wide(waiting.ticket)
+    withdraw(book, slot, fill(book, waiting, row, steps, quote, slippage, travel))
+    if book.orders[row].status == Status.DONE:
+        _cancel_group(book, book.orders[row])
 
 
 @lean_kernel
 def _find_pending(book: Book, ticket: int) -> int:
     for slot in range(book.pending_count):
-        if book.pending[slot].ticket == ticket:
+        if book.orders[book.pending[slot].ticket].label == ticket:
             return slot
     return -1

@@ -3,6 +3,7 @@
 import numpy as np
 
 from backtest.broker.book import BALANCE, EQUITY, EQUITY_LOW, Book
+from backtest.broker.limits import TRAILING, target_level
 from backtest.broker.market import BARRED, CLOSE, EVENTS, HIGH, LOW, SPREAD, bar_at
 from backtest.broker.records import NEVER, Record
 from backtest.broker.valuation import (
@@ -35,7 +36,33 @@ def mark_quiet_bars(book: Book, until: int, opened: bool) -> int:
         if is_active(exposure):
             until = min(until, exposure.expires, book.contracts[symbol].last_bar)
             until = _first_eventful(book.market.bars[symbol], exposure, start, until, opened)
-    return start + _mark(book, until - start) if until > start else start
+    count = _mark(book, until - start) if until > start else 0
+    if book.amounts[TRAILING] < np.inf or target_level(book) < np.inf:
+        count = _before_new_heights(book, count)
+    return start + count
+
+
+@lean_kernel
+def _before_new_heights(book: Book, count: int) -> int:
+    """Of `count` marked bars, those before the profit target or a peak that lifts the trailing loss limit."""
+    closes, target = book.marks[EQUITY][book.bar - book.first :], (target_level(book) - 1) / 100
+    for row in range(count):
+        if closes[row] >= target:
+            count = row
+            break
+    if book.amounts[TRAILING] == np.inf or not book.position_count:
+        return count
+    for bar in range(book.bar, book.bar + count):
+        best = float(book.balance)
+        for symbol, exposure in enumerate(book.exposures):
+            if is_exposed(exposure):
+                contract, quote = book.contracts[symbol], bar_at(book.market.bars, symbol, bar)
+                held = holding(contract, exposure)
+                bid = quote.high if held[0] >= 0 else quote.low
+                best += floating(held, bid, quote.spread, rate_at(book, contract, bar))
+        if best - book.amounts[TRAILING] > book.levels[TRAILING]:
+            return bar - book.bar
+    return count
 
 
 @lean_kernel

@@ -15,7 +15,7 @@ NEVER = 2**31 - 1  # as a bar, a time that does not come; as a price, a level th
 FARTHEST = NEVER // 2  # the largest price or distance, so that their sum still fits
 KEEP = -1  # in a change, a level that stays as it is
 ALL = -1  # as a ticket, every position or pending order of the symbol
-BY_ORDER = -2  # the ticket BY_ORDER - n is whichever position the book's order n opened
+JOIN = -1  # as a group: the order adds to the symbol's position, as if the account were netting
 
 
 class Kind(IntEnum):
@@ -27,6 +27,10 @@ class Kind(IntEnum):
     TARGET = 5  # hold `lots` in the symbol; stops go on what is opened
     FOLLOW = 6  # the same, and held positions follow: the stop only tightens, the target moves either way
     ENTRY = 7  # OPEN, but only while the symbol is flat
+    TRIM = 8  # hold at most the signed share `lots` of equity, unless it is within `risk` of that
+    TOP_UP = 9  # the same, at least
+    TAKE = 10  # for the order before it: `tp_points` from the fill, the share `lots` should have been closed
+    MOVE = 11  # only in the log: the broker moved a stop-loss
 
 
 class Status(IntEnum):
@@ -46,6 +50,15 @@ class Status(IntEnum):
     SPREAD_TOO_WIDE = 13
     AFTER_LAST_BAR = 14
     BEFORE_FIRST_BAR = 15
+    OTHER_LEG = 16
+    TARGET_REACHED = 17
+
+
+class Limit(IntEnum):
+    DAILY_LOSS = 0
+    TOTAL_LOSS = 1
+    TRAILING_LOSS = 2
+    PROFIT_TARGET = 3
 
 
 class Reason(IntEnum):
@@ -115,7 +128,7 @@ class Instruction(NamedTuple):
     kind: int
     lots: float = 0.0
     risk: float = 0.0  # size so that the stop loses this share of equity; `lots` then gives the side
-    ticket: int = 0
+    ticket: int = 0  # the label of what it opens or concerns; the broker labels an order that has none
     limit: int = 0
     stop: int = 0
     expires: int = 0  # the bar at whose open a pending order lapses
@@ -125,6 +138,10 @@ class Instruction(NamedTuple):
     tp_points: int = 0
     trail_points: int = 0
     max_bars: int = 0  # decision bars after which the position is closed
+    break_even: int = 0  # points of profit at which the stop-loss moves to the entry
+    tag: int = 0  # the number of a name
+    group: int = 0  # likewise. The first of a strategy's group to fill cancels the rest.
+    legs: int = 0  # of instructions that are carried out all or none, how many are left, with this one
 
 
 # An instruction for a symbol, to be carried out as `bar` opens.
@@ -138,6 +155,8 @@ INSTRUCTION = _record(
 
 POSITION = _record(
     ticket="i8",  # the row of its first deal
+    label="i8",  # the ticket that users see: that of the order which opened it
+    tag="i8",
     symbol="i8",
     side="i8",  # +1 long, -1 short
     volume="i8",
@@ -155,6 +174,16 @@ POSITION = _record(
     lowest="i8",  # of the price at which it would close
     highest="i8",
     born="i8",  # the bar inside which a pending order opened it, or -1
+    filled_at="i8",  # the price from which its partial take-profits are measured
+    untaken="i8",  # the volume that they are shares of
+    taken="i8",
+    take_row="i8",  # the next of them among the orders
+    take_at="i8",
+    even_at="i8",  # the price at which its stop-loss moves to the entry
+    next_level="i8",  # the nearer of those two
+    managed="i8",  # the last bar inside which it reached one, or -1
+    evened="i8",  # the same for the break-even alone
+    former_sl="i8",  # until then
     rising="?",  # whether the price rose to that order
     ambiguous="?",
 )
@@ -167,6 +196,7 @@ EXPOSURE = _record(
     barred="?",
     low_first="?",  # the order in which this bar's extremes are visited
     trailing="?",
+    contested="?",  # this bar reaches more than one order of a group
     bid="i8",
     spread="i8",
     least_ask="i8",  # inside a bar whose low may be the rollover's dip; else 0
@@ -196,7 +226,12 @@ ORDER = _record(
     kind="u1",
     status="u1",
     lots="f8",
-    ticket="i4",  # of the position or pending order that it opened or concerns
+    risk="f8",
+    ticket="i4",  # the row of the position's first deal; for an amendment, that of the pending order
+    label="i4",
+    tag="i4",
+    group="i4",
+    break_even="i4",
     settled="i4",  # the bar in which it got its status
     limit="i4",
     stop="i4",
@@ -211,6 +246,8 @@ DEAL = _record(
     side="i1",  # of the position
     reason="u1",
     ticket="i4",
+    label="i4",
+    tag="i4",
     exit="?",
     ambiguous="?",
     volume="i8",
@@ -230,6 +267,9 @@ DEAL = _record(
     mfe="f8",
     mae="f8",
 )
+
+# Equity has reached the `level` that a limit of `amount` stood at.
+REACHED = _record(bar="i8", limit="i8", amount="f8", level="f8", equity="f8")
 
 
 def new_instructions(count: int, **fields: Any) -> Array:

@@ -1,11 +1,11 @@
 """The `rules` section: limits that the broker enforces on any strategy, as a prop firm would."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BeforeValidator, NonNegativeInt, field_validator
+from pydantic import BeforeValidator, NonNegativeInt, field_validator, model_validator
 
 from backtest.data.clock import DAY, HOUR, MINUTE, check_zone, local_to_utc
 from backtest.jit import Array
@@ -35,6 +35,9 @@ Loss = Annotated[float | str | None, BeforeValidator(_check_loss)]
 class Rules(Section):
     daily_loss: Loss = None
     total_loss: Loss = None
+    trailing_loss: Loss = None  # from the highest that equity has been
+    profit_target: Loss = None  # reaching it ends the trading
+    min_days: NonNegativeInt = 0  # on which a position is opened, before the target counts
     daily_from: Literal["equity", "balance"] = "equity"  # as the day starts
     timezone: str = "UTC"  # of the day's start and of the windows
     flat: tuple[str, ...] = ()  # such as "Fri 16:55 - Sun 17:05", or "23:50 - 00:10" for every day
@@ -51,9 +54,17 @@ class Rules(Section):
             _parse_window(str(window))
         return windows
 
+    @model_validator(mode="after")
+    def _days_need_a_target(self) -> Self:
+        if self.min_days and self.profit_target is None:
+            raise ValueError(
+                "`min_days` are the days to trade before `profit_target` counts, so give that too."
+            )
+        return self
+
     def day_starts(self, times: Array) -> Array:
         """The rows of `times` that open a day."""
-        if self.daily_loss is None:
+        if self.daily_loss is None and not self.min_days:
             return np.zeros(0, np.int64)
         return np.unique(np.searchsorted(times, local_to_utc(_midnights(times), self.timezone)))
 

@@ -2,11 +2,12 @@
 
 from backtest.broker.book import Book
 from backtest.broker.dealing import close_position
-from backtest.broker.limits import enforce_limits
+from backtest.broker.limits import TRAILING, enforce_limits
+from backtest.broker.managing import manage, move_stop
 from backtest.broker.market import AT_LOW, bar_at, widened_spread
 from backtest.broker.orders import close, set_off, withdraw
 from backtest.broker.overshoot import overshoot
-from backtest.broker.records import Fills, Reason, Record, Status
+from backtest.broker.records import NEVER, Fills, Reason, Record, Status
 from backtest.broker.valuation import (
     can_trigger,
     closing_price,
@@ -14,6 +15,7 @@ from backtest.broker.valuation import (
     is_active,
     is_exposed,
     least_equity,
+    next_target,
     note_quote,
     pending_level,
     sum_exposure,
@@ -55,8 +57,14 @@ def trigger_at_open(book: Book, symbol: int) -> None:
 
 @lean_kernel
 def walk_bar(book: Book) -> None:
-    """Move each price from its open through both extremes to its close."""
-    for leg in range(3):
+    """Move each price from its open through both extremes to its close.
+
+    A peak that lifts the trailing loss limit may have come first, so at worst the first extreme is visited again.
+    """
+    floor = book.levels[TRAILING]
+    for leg in range(4):
+        if leg == 2 and not (book.levels[TRAILING] > floor and book.fills == Fills.WORST):
+            continue
         for symbol, exposure in enumerate(book.exposures):
             bar = bar_at(book.market.bars, symbol, book.bar)
             if leg == 0:
@@ -65,20 +73,25 @@ def walk_bar(book: Book) -> None:
                     ask = bar.low + widened_spread(book.market, symbol, book.bar, wide(AT_LOW))
                     exposure.least_ask = min(ask, bar.open + exposure.spread, bar.close + bar.spread)
                     exposure.spread = bar.spread
-            goal = bar.close if leg == 2 else bar.low if exposure.low_first == (leg == 0) else bar.high
+            goal = bar.close if leg == 3 else bar.low if exposure.low_first == (leg != 1) else bar.high
+            if leg == 2 and goal == bar.open:
+                continue
             if exposure.live and is_active(exposure):
                 _move(book, symbol, wide(goal))
                 if leg == 1:
-                    _settle_newborn(book, symbol)
+                    _settle_changed(book, symbol)
             exposure.bid = goal
-            if leg == 2 and exposure.trailing and exposure.live:
+            if leg == 3 and exposure.trailing and exposure.live:
                 _trail_stops(book, symbol)
 
 
 @lean_kernel
 def _low_comes_first(book: Book, symbol: int) -> bool:
+    exposure = book.exposures[symbol]
+    first = _first_of_a_group(book, symbol) if exposure.pending_count else -1
     if book.fills != Fills.MT5:
-        exposure = book.exposures[symbol]
+        if first >= 0:
+            return not pending_level(book.pending[first])[1]
         lean = exposure.long_volume - exposure.short_volume or -exposure.pending_lean
         return (lean >= 0) == (book.fills == Fills.WORST)
     bar, previous = (
@@ -86,6 +99,24 @@ def _low_comes_first(book: Book, symbol: int) -> bool:
         bar_at(book.market.bars, symbol, max(book.bar - 1, 0)),
     )
     return bar.close > bar.open if bar.close != bar.open else previous.close < previous.open
+
+
+@lean_kernel
+def _first_of_a_group(book: Book, symbol: int) -> int:
+    """Of the grouped orders that this bar reaches, the slot of the worst or the best by its close; or -1."""
+    bar, sign = bar_at(book.market.bars, symbol, book.bar), (1 if book.fills == Fills.WORST else -1)
+    first, least, above, below = -1, NEVER, False, False
+    for slot in range(book.pending_count):
+        order = book.pending[slot]
+        price, rising = pending_level(order)
+        level = price - (bar.spread if order.lots > 0 else 0)
+        if order.group > 0 and order.symbol == symbol and bar.low <= level <= bar.high:
+            above, below = above or rising, below or not rising
+            gain = sign * (bar.close - price if order.lots > 0 else price - bar.close - bar.spread)
+            if gain < least:
+                first, least = slot, gain
+    book.exposures[symbol].contested = above and below
+    return first
 
 
 @lean_kernel
@@ -141,6 +172,9 @@ def _fire(book: Book, event: int, slot: int, bid: int, past: int, travel: int) -
         return
     position = book.positions[slot]
     quote = bid + (0 if position.side > 0 else book.exposures[position.symbol].spread)
+    if event == _TARGET and next_target(position) != position.tp:
+        manage(book, slot, quote, travel != 0 or position.born == book.bar)
+        return
     slippage = past + book.contracts[position.symbol].slippage if event == _STOP else 0
     close_position(book, slot, position.volume, quote, slippage, Reason.SL if event == _STOP else Reason.TP)
 
@@ -174,7 +208,7 @@ def _next_trigger(book: Book, symbol: int, goal: int, at_open: bool) -> tuple[in
             event = event if on_the_way else _NOTHING
         if event == _NOTHING:
             continue
-        level = (position.sl if event == _STOP else position.tp) - offset
+        level = (position.sl if event == _STOP else next_target(position)) - offset
         distance = (level - bid) * (position.side if event == _TARGET else -position.side)
         if distance < nearest:
             first, first_slot, first_level, nearest = event, slot, level, distance
@@ -209,14 +243,14 @@ def _stopped(position: Record, low: int, high: int) -> bool:
 
 @lean_kernel
 def _taken(position: Record, low: int, high: int) -> bool:
-    return 0 < position.tp <= high if position.side > 0 else low <= position.tp
+    return 0 < next_target(position) <= high if position.side > 0 else low <= next_target(position)
 
 
 @lean_kernel
 def _stillborn(book: Book, position: Record) -> bool:
     """Whether a pending order has just filled with its stop inside the spread."""
     price = int(position.price) - position.side * book.exposures[position.symbol].spread
-    return position.born == book.bar and _stopped(position, price, price)
+    return position.born == book.bar != position.evened and _stopped(position, price, price)
 
 
 @lean_kernel
@@ -224,6 +258,7 @@ def _outcome(book: Book, position: Record, worst: bool) -> int:
     """The worst or best that can happen to a position in this bar.
 
     One that was opened inside the bar is sure to see only the extreme that lay beyond its price, and the close.
+    One whose stop-loss has moved to the entry inside the bar may have seen the other extreme before that.
     """
     bar = bar_at(book.market.bars, position.symbol, book.bar)
     offset = 0 if position.side > 0 else bar.spread
@@ -233,6 +268,10 @@ def _outcome(book: Book, position: Record, worst: bool) -> int:
     sure_low, sure_high = low, high
     if position.born == book.bar:
         sure_low, sure_high = (bar.close + offset, high) if position.rising else (low, bar.close + offset)
+    if position.evened == book.bar:
+        former, close = position.former_sl, bar.close + offset
+        if not (sure_low <= former if position.side > 0 else 0 < former <= sure_high):
+            sure_low, sure_high = (close, sure_high) if position.side > 0 else (sure_low, close)
     if worst:
         return _STOP if _stopped(position, low, high) else _reached(position, sure_low, sure_high)
     return _TARGET if _taken(position, low, high) else _reached(position, sure_low, sure_high)
@@ -244,23 +283,23 @@ def _judge(book: Book, position: Record, in_doubt: bool) -> None:
 
 
 @lean_kernel
-def _settle_newborn(book: Book, symbol: int) -> None:
-    """A position opened on the way may have seen the first extreme after all."""
+def _settle_changed(book: Book, symbol: int) -> None:
+    """A position that was opened or managed on the way may have seen the first extreme after all."""
     slot = 0
     while slot < book.position_count:
-        position, count = book.positions[slot], book.position_count
-        if position.symbol == symbol and position.born == book.bar:
+        position, event = book.positions[slot], _NOTHING
+        if position.symbol == symbol and book.bar in (position.born, position.managed):
             _judge(book, position, True)
-            event = _outcome(book, position, book.fills == Fills.WORST)
-            if event != _NOTHING and book.fills != Fills.MT5:
+            event = _outcome(book, position, book.fills == Fills.WORST) if book.fills != Fills.MT5 else event
+            if event != _NOTHING:
                 offset = 0 if position.side > 0 else book.exposures[symbol].spread
-                level, past = (position.sl if event == _STOP else position.tp) - offset, 0
+                level, past = (position.sl if event == _STOP else next_target(position)) - offset, 0
                 if event == _STOP:
                     close = bar_at(book.market.bars, symbol, book.bar).close
                     past = overshoot(book, symbol, level, wide(close), wide(-position.side))
                 _fire(book, event, slot, level, past, wide(0))
                 enforce_limits(book)
-        slot += book.position_count == count
+        slot += event == _NOTHING
 
 
 @lean_kernel
@@ -274,7 +313,7 @@ def _trail_stops(book: Book, symbol: int) -> None:
             best = price if position.born == book.bar else bar.high if side > 0 else bar.low + bar.spread
             level = side * min(side * best - position.trail_points, side * price - least)
             if side * (level - position.sl) > 0:
-                position.sl = level
+                move_stop(book, position, level)
     sum_exposure(book, symbol)
 
 

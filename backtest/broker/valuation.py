@@ -138,6 +138,17 @@ def hand_out_extremes(book: Book, symbol: int) -> None:
 
 
 @lean_kernel
+def nearer(side: int, level: int, other: int) -> int:
+    """Of two prices, the one that a position of this side reaches first as it gains. 0 is none."""
+    return other if level == 0 or (other != 0 and side * (other - level) < 0) else level
+
+
+@lean_kernel
+def next_target(position: Record) -> int:
+    return nearer(position.side, position.tp, position.next_level)
+
+
+@lean_kernel
 def pending_level(order: Record) -> tuple[int, bool]:
     """The price that a pending order waits for, and whether the market must rise to it."""
     return order.stop or order.limit, (order.lots > 0) == (order.stop > 0)
@@ -173,7 +184,7 @@ def add_position(total: Record, position: Record) -> None:
         total.short_volume += position.volume
         total.short_margin += position.margin
     _watch(total, not long, position.sl, not long)
-    _watch(total, not long, position.tp, long)
+    _watch(total, not long, next_target(position), long)
     if position.trail_points:  # beyond this price, its stop moves
         total.trailing = True
         _watch(total, not long, position.sl + position.side * (position.trail_points + 1), long)

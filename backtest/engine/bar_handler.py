@@ -1,5 +1,7 @@
 """Call `on_bar` at the close of every bar of one symbol."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import pandas as pd
@@ -9,6 +11,7 @@ from backtest.engine.columns import as_columns, bar_by_bar
 from backtest.engine.context import Context
 from backtest.engine.drive import Turn
 from backtest.engine.history import end_at_cursor
+from backtest.engine.notes import Logged, column_notes, logged_notes
 from backtest.engine.simulator import Sent, SimulatedVenue, Simulator
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy, has_own
@@ -45,11 +48,18 @@ class BarHandler:
         self._prepared, self.stage, self._symbol, self._sent = prepared, stage, symbol, sent
         times = micros(stage.bars[symbol].index)[stage.first_row(symbol) :]
         self.bars = stage.openings(symbol)[1:][: None if until is None else times.searchsorted(until)]
+        self._logged: Logged | None = None
+
+    def keep_notes(self) -> list[Callable[[], pd.DataFrame]]:
+        """Until this is called, `ctx.log` keeps nothing."""
+        self._logged, indicators = [], self._prepared.indicators
+        prepared = [partial(column_notes, indicators, self.stage, self._symbol)] if indicators else []
+        return [*prepared, partial(logged_notes, self._logged, self.stage, self._symbol)]
 
     def join(self, simulator: Simulator) -> Turn:
         strategy, indicators, kept = self._prepared
         venue = SimulatedVenue(simulator, self.stage, self._symbol, self._sent)
-        ctx = Context(venue, self.stage, self._symbol, indicators)
+        ctx = Context(venue, self.stage, self._symbol, indicators, self._logged)
         on_bar, hears, unheard = strategy.on_bar, has_own(strategy, "on_fill"), list[Fill]()
         bars, first = self.bars.data, self.stage.first_row(self._symbol)
         end_at_cursor(strategy, kept, ctx)

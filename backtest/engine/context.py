@@ -1,20 +1,47 @@
 """What `on_bar` may see and do."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from numbers import Real
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
 
+from backtest.broker.names import number_of
 from backtest.broker.records import ALL, Instruction, Kind
 from backtest.data.clock import micros, stamp
-from backtest.engine.history import Cursor, history
+from backtest.data.instruments import Instrument
+from backtest.engine.history import Cursor, History, history
+from backtest.engine.notes import Logged
+from backtest.engine.signals import check_shares, take_pairs
 from backtest.engine.stage import Stage
 from backtest.engine.venue import Order, Position, Venue, positive, whole
 from backtest.errors import InputError, suggest
 from backtest.jit import Array
 
-_OF_A_TARGET = {"sl", "tp", "sl_points", "tp_points", "trail_points", "max_bars", "symbol"}
+
+class PositionOptions(TypedDict, total=False):
+    sl: float | None
+    tp: float | None
+    sl_points: float | None
+    tp_points: float | None
+    trail_points: float | None
+    max_bars: int | None
+    take: Sequence[tuple[float, float]] | None  # points from the fill, and the share to close there
+    break_even: float | None  # points of profit at which the stop-loss moves to the entry
+    tag: str | None
+    symbol: str | None
+
+
+class OrderOptions(PositionOptions, total=False):
+    risk: float | None
+    limit: float | None
+    stop: float | None
+    expires: datetime | np.datetime64 | str | None
+    good_for: int | None
+    oco: str | None
 
 
 def _value_of(name: str) -> Any:
@@ -24,11 +51,35 @@ def _value_of(name: str) -> Any:
 class Context(Cursor):
     """One symbol at the close of a bar. Orders are carried out as its next bar opens, in the order given."""
 
-    __slots__ = ("_others", "_stage", "_times", "_values", "_venue", "bars", "point", "position", "symbol")
+    __slots__ = (
+        "_in_legs",
+        "_logged",
+        "_others",
+        "_stage",
+        "_times",
+        "_values",
+        "_venue",
+        "bars",
+        "point",
+        "position",
+        "symbol",
+    )
 
-    open, high, low, close, volume = map(_value_of, ("open", "high", "low", "close", "volume"))
+    open: float = _value_of("open")
+    high: float = _value_of("high")
+    low: float = _value_of("low")
+    close: float = _value_of("close")
+    volume: float = _value_of("volume")
 
-    def __init__(self, venue: Venue, stage: Stage, symbol: str, indicators: dict[str, Array]) -> None:
+    def __init__(
+        self,
+        venue: Venue,
+        stage: Stage,
+        symbol: str,
+        indicators: dict[str, Array],
+        logged: Logged | None = None,
+    ) -> None:
+        self._logged, self._in_legs = logged, False
         bars = stage.bars[symbol]
         self.symbol, self.point = symbol, venue.instrument.point
         self.position = 0.0  # lots held, long less short
@@ -37,12 +88,17 @@ class Context(Cursor):
         self._values = {
             name: bars[name].to_numpy().data for name in ("open", "high", "low", "close", "volume")
         }
-        self._others: dict[tuple[str | None, str | None], Any] = {}
+        self._others: dict[tuple[str | None, str | None], History] = {}
 
     @property
     def time(self) -> pd.Timestamp:
         """When the bar that just closed opened, in UTC."""
         return stamp(self._times[self.index])
+
+    @property
+    def instrument(self) -> Instrument:
+        """The symbol's terms, such as its `contract`, `lot_step` and `min_lots`."""
+        return self._venue.instrument
 
     @property
     def spread(self) -> float:
@@ -67,7 +123,7 @@ class Context(Cursor):
         """The symbol's pending orders, oldest first."""
         return self._venue.orders()
 
-    def other(self, symbol: str | None = None, timeframe: str | None = None) -> Any:
+    def other(self, symbol: str | None = None, timeframe: str | None = None) -> History:
         """The closed bars of another symbol or timeframe."""
         if (symbol, timeframe) not in self._others:
             times = np.asarray(self._times)
@@ -75,22 +131,43 @@ class Context(Cursor):
             self._others[symbol, timeframe] = history(bars, {}, self, closed)
         return self._others[symbol, timeframe]
 
-    def buy(self, lots: float | None = None, **options: Any) -> None:
+    def log(self, /, **values: object) -> None:
+        """Keep numbers or text for this bar, in the run's `log`."""
+        if self._logged is not None:
+            self._logged += [
+                (self.index, name, value if isinstance(value, float | Real | np.bool_) else str(value))
+                for name, value in values.items()
+                if value is not None
+            ]
+
+    def buy(self, lots: float | None = None, **options: Unpack[OrderOptions]) -> int:
         """Size by `lots` or `risk`. With `limit`, `stop` or both it is pending, until `expires` or for `good_for` bars.
 
-        `sl`, `tp`, `sl_points`, `tp_points`, `trail_points` and `max_bars` go on the position.
+        Returns the ticket of the order, which is also that of the position that it opens.
         """
-        self._order(Kind.OPEN, 1.0, lots, **options)
+        return self._order(Kind.OPEN, 1.0, lots, **options)
 
-    def sell(self, lots: float | None = None, **options: Any) -> None:
+    def sell(self, lots: float | None = None, **options: Unpack[OrderOptions]) -> int:
         """The mirror of `buy`. When hedging, it opens a short beside any long."""
-        self._order(Kind.OPEN, -1.0, lots, **options)
+        return self._order(Kind.OPEN, -1.0, lots, **options)
 
-    def target(self, lots: float, **stops: Any) -> None:
+    def target(self, lots: float, **stops: Unpack[PositionOptions]) -> None:
         """Hold `lots`, signed, closing or opening whatever that takes."""
-        if unknown := stops.keys() - _OF_A_TARGET:
+        if unknown := stops.keys() - PositionOptions.__optional_keys__:
             raise InputError(f"`target` trades at the market, and takes no `{unknown.pop()}`.")
         self._order(Kind.TARGET, -1.0 if lots < 0 else float(lots != 0), abs(lots) or 1.0, **stops)
+
+    @contextmanager
+    def all_or_none(self) -> Iterator[None]:
+        """The market orders given inside it are all carried out at one moment, or else none is."""
+        if self._in_legs:
+            raise InputError("One `all_or_none` cannot be inside another.")
+        self._in_legs = True
+        try:
+            with self._venue.all_or_none():
+                yield
+        finally:
+            self._in_legs = False
 
     def close_all(self) -> None:
         """Close the symbol's positions. Its pending orders stay."""
@@ -116,9 +193,13 @@ class Context(Cursor):
         tp_points: float | None = None,
         trail_points: float | None = None,
         max_bars: int | None = None,
+        take: Sequence[tuple[float, float]] | None = None,
+        break_even: float | None = None,
+        tag: str | None = None,
+        oco: str | None = None,
         symbol: str | None = None,
         **unknown: Any,
-    ) -> None:
+    ) -> int:
         if unknown:
             name = next(iter(unknown))
             raise InputError(
@@ -128,11 +209,15 @@ class Context(Cursor):
             raise InputError("An order needs either `lots` or `risk`.")
         if (sl and sl_points) or (tp and tp_points):
             raise InputError("An order takes a stop or target as a price or in points, not both.")
+        if self._in_legs and (limit, stop, oco) != (None, None, None):
+            raise InputError("`all_or_none` is for market orders, so they take no `limit`, `stop` or `oco`.")
+        takes = () if take is None else _takes(take)
         point = self._stage.instruments[symbol].point if symbol in self._stage.numbers else self.point
         instruction = Instruction(
             kind,
             side * (positive("lots", lots) or 1.0),
             positive("risk", risk),
+            self._venue.new_ticket() if kind is Kind.OPEN else 0,
             limit=0 if limit is None else whole("limit", positive("limit", limit), point),
             stop=0 if stop is None else whole("stop", positive("stop", stop), point),
             expires=0 if expires is None and good_for is None else self._expiry(expires, good_for),
@@ -142,8 +227,15 @@ class Context(Cursor):
             tp_points=whole("tp_points", tp_points),
             trail_points=whole("trail_points", trail_points),
             max_bars=whole("max_bars", max_bars),
+            break_even=0 if break_even is None else whole("break_even", break_even),
+            tag=0 if tag is None else number_of(str(tag)),
+            # Each symbol's copy of a strategy has its own groups.
+            group=0 if oco is None else number_of(f"{self.symbol} {oco}"),
         )
         self._venue.send(instruction, symbol)
+        for one in takes:
+            self._venue.send(one, symbol)
+        return instruction.ticket
 
     def _expiry(self, expires: Any, good_for: int | None) -> int:
         if expires is None:
@@ -151,3 +243,16 @@ class Context(Cursor):
         if isinstance(expires, int | float):
             raise InputError("`expires` is a time. For a number of bars, use `good_for`.")
         return self._venue.expiry(pd.to_datetime([expires], utc=True)[0])
+
+
+def _takes(take: object) -> list[Instruction]:
+    pairs = take_pairs(take)
+    levels = sorted(
+        (whole("take", positive("take", points)), positive("take", share)) for points, share in pairs
+    )
+    totals = np.cumsum([share for _, share in levels])
+    check_shares(totals)
+    return [
+        Instruction(Kind.TAKE, total, tp_points=points)
+        for (points, _), total in zip(levels, totals, strict=True)
+    ]

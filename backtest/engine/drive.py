@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
 
 from backtest.broker.ledger import Ledger
 from backtest.broker.records import in_order
@@ -35,6 +36,9 @@ class Decisions(NamedTuple):
     deciders: Sequence[Decider] = ()
     checks: Sequence[Callable[[], None]] = ()  # for look-ahead; they are called once every decision is made
     report_late: bool = False  # whether an instruction after the last bar counts as rejected
+    notes: Sequence[Callable[[], pd.DataFrame]] = ()  # each makes some rows of the ledger's `log`
+    # For an account that starts at a later time, each gives what takes up the positions that are wanted then.
+    openers: Sequence[Callable[[int], Array]] = ()
 
 
 class Trader(Protocol):
@@ -67,7 +71,9 @@ def drive(strategies: Sequence[Decisions], stage: Stage, whole_curve: bool = Tru
             finish = stack.enter_context(ThreadPoolExecutor(1)).submit(finish).result
         for check in checks:
             check()
-    return finish()
+    ledger = finish()
+    ledger.notes = [note for one in strategies for note in one.notes]
+    return ledger
 
 
 def _in_order_of_time(bars: Sequence[Array]) -> Iterator[tuple[int, int, int]]:

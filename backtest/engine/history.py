@@ -1,7 +1,7 @@
 """Bars as `on_bar` sees them: arrays that end at the bar that just closed."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,10 @@ class History:
     __slots__ = ()
     columns: tuple[str, ...]
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Array: ...
+
     def __getitem__(self, name: str) -> Array:
         if not isinstance(name, str):
             raise InputError(
@@ -41,7 +45,7 @@ class History:
 
 def history(
     bars: pd.DataFrame, indicators: Mapping[str, Array], cursor: Cursor, closed: Array | None = None
-) -> Any:
+) -> History:
     """`closed[row]` of the bars are visible at each row of the cursor; by default, up to that row."""
     columns = {
         "time": micros(bars.index).view("datetime64[us]"),

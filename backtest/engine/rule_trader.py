@@ -1,5 +1,8 @@
 """A strategy without a stored model, ready to trade."""
 
+from copy import copy
+from typing import Self
+
 import pandas as pd
 
 from backtest.broker.records import in_order
@@ -7,7 +10,7 @@ from backtest.engine.drive import Decisions
 from backtest.engine.lookahead.check import Outputs, call_to_check
 from backtest.engine.lookahead.prepared import bar_handlers
 from backtest.engine.runtime import Runtime
-from backtest.engine.signals import signal_columns, signal_instructions
+from backtest.engine.signals import signal_columns, signal_decisions
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import ScriptedStrategy, Strategy, enter, has_own, own_copy
 from backtest.errors import InputError
@@ -21,6 +24,12 @@ class RuleTrader:
             if training:
                 enter(own, training, symbol).fit(training.bars[symbol].copy(deep=False))
 
+    def fresh(self) -> Self:
+        """With copies of its own, since `on_bar` leaves its state in them."""
+        trader = copy(self)
+        trader._copies = {symbol: own_copy(own) for symbol, own in self._copies.items()}
+        return trader
+
     def decisions(self, stage: Stage, runtime: Runtime) -> Decisions:
         strategy = self._strategy
         if isinstance(strategy, ScriptedStrategy):
@@ -33,7 +42,9 @@ class RuleTrader:
             return _signals(copies, stage, runtime.check)
         if has_own(strategy, "signals"):
             raise InputError(f"{type(strategy).__name__} has both `signals` and `on_bar`. Keep one.")
-        return bar_handlers(copies, stage, runtime.check and has_own(strategy, "prepare"))
+        return bar_handlers(
+            copies, stage, runtime.check and has_own(strategy, "prepare"), runtime.whole_curve
+        )
 
 
 def _signals(copies: dict[str, Strategy], stage: Stage, check: bool) -> Decisions:
@@ -46,8 +57,11 @@ def _signals(copies: dict[str, Strategy], stage: Stage, check: bool) -> Decision
             checks.append(verify)
         else:
             columns = _columns(own, stage.bars[symbol])
-        parts.append(signal_instructions(columns, stage, symbol))
-    return Decisions(in_order(parts), checks=checks)
+        parts.append(signal_decisions(columns, stage, symbol))
+    notes, openers = [note for one in parts for note in one.notes], [o for one in parts for o in one.openers]
+    return Decisions(
+        in_order([one.instructions for one in parts]), checks=checks, notes=notes, openers=openers
+    )
 
 
 def _columns(strategy: Strategy, bars: pd.DataFrame) -> Outputs:

@@ -1,16 +1,22 @@
 """A vectorised strategy's wishes, and the instructions that they amount to."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from backtest.broker.names import number_of
 from backtest.broker.records import Kind, new_instructions, whole_points
+from backtest.data.clock import micros
 from backtest.engine.columns import on_rows
+from backtest.engine.drive import Decisions
+from backtest.engine.notes import column_notes
 from backtest.engine.stage import Stage
 from backtest.errors import InputError
-from backtest.jit import Array, frozen, kernel
+from backtest.jit import Array, frozen, kernel, lean_kernel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +37,10 @@ class Signals:
     tp: Any = None
     trail_points: Any = None
     max_bars: Any = None
+    take: Any = None  # pairs of points from the fill, and the share to close there
+    break_even: Any = None  # points of profit at which the stop-loss moves to the entry
+    tag: Any = None  # text that names the entry
+    plot: Any = None  # by name, numbers or text for the chart and the log
 
     def __post_init__(self) -> None:
         if self.entries is None and (self.lots is None or self.risk is not None):
@@ -44,24 +54,63 @@ class Signals:
                 raise InputError(f"Signals takes `{level}` or `{level}_points`, not both.")
 
 
+class Columns(dict[str, Array]):
+    """What is traded. `plot` is only shown, so it is left as it was given and is not checked for look-ahead."""
+
+    plot: Any = None
+
+
+def take_pairs(take: Any) -> list[tuple[Any, Any]]:
+    try:
+        return [(points, share) for points, share in take]
+    except (TypeError, ValueError):
+        raise InputError(
+            "`take` should be a list of (points, share), such as [(100, 0.5), (200, 0.25)]."
+        ) from None
+
+
+def check_shares(totals: Array) -> None:
+    if (most := totals.max(initial=0)) > 1 + 1e-9:
+        raise InputError(
+            f"The shares in `take` come to {most:g}. They are of the whole position, so at most 1."
+        )
+
+
 def signal_columns(signals: object, bars: pd.DataFrame) -> dict[str, Array]:
     """The fields that were given, each as one float for each bar."""
     if not isinstance(signals, Signals):
         raise InputError(f"The strategy should return Signals(...), not {type(signals).__name__}.")
-    return {
-        name: _column(name, given, bars.index) for name, given in vars(signals).items() if given is not None
-    }
+    fields = {name: given for name, given in vars(signals).items() if given is not None}
+    columns = Columns()
+    columns.plot = fields.pop("plot", None)
+    for number, (points, share) in enumerate(take_pairs(fields.pop("take", ()))):
+        fields |= {f"take[{number}].points": points, f"take[{number}].share": share}
+    if "tag" in fields:
+        fields["tag"] = _tag_numbers(fields["tag"])
+    columns.update({name: _column(name, given, bars.index) for name, given in fields.items()})
+    return columns
 
 
-def _column(name: str, values: Any, index: pd.Index) -> Array:
+def _tag_numbers(tags: Any) -> Any:
+    if not np.ndim(tags):
+        return number_of(str(tags))
+    codes, names = pd.factorize(tags if isinstance(tags, pd.Series) else np.ravel(tags))
+    numbers = np.array([*(number_of(str(name)) for name in names), 0])[codes]
+    return pd.Series(numbers, tags.index) if isinstance(tags, pd.Series) else numbers
+
+
+def _plotted(name: str, values: Any, index: pd.Index) -> Array:
+    is_text = np.asarray(values).dtype.kind in "OU" and any(isinstance(one, str) for one in np.ravel(values))
+    return _column(f"plot[{name!r}]", values, index, object if is_text else np.float64)
+
+
+def _column(name: str, values: Any, index: pd.Index, kind: Any = np.float64) -> Array:
     if type(values) in (int, float):
         return np.ndarray(len(index), np.float64, np.float64(values).tobytes(), strides=(0,))
     if isinstance(values, pd.Series | pd.DataFrame) and isinstance(values.index, pd.DatetimeIndex):
         values = values if values.index.equals(index) else _on_the_bars(name, values, index)
     try:
-        column = (
-            values.to_numpy(np.float64) if isinstance(values, pd.Series) else np.asarray(values, np.float64)
-        )
+        column = values.to_numpy(kind) if isinstance(values, pd.Series) else np.asarray(values, kind)
     except (TypeError, ValueError) as error:
         raise InputError(f"Signals.{name} should hold numbers ({error}).") from None
     if column.shape not in ((), (len(index),), (len(index), 1)):
@@ -75,15 +124,36 @@ def _on_the_bars(name: str, values: Any, index: pd.Index) -> Any:
     return on_rows(values, index, f"Signals.{name}")
 
 
-def signal_instructions(columns: dict[str, Array], stage: Stage, symbol: str) -> Array:
-    first = stage.first_row(symbol)
+def signal_decisions(columns: dict[str, Array], stage: Stage, symbol: str) -> Decisions:
+    notes, plot = [], getattr(columns, "plot", None)
+    if not isinstance(plot, Mapping | pd.DataFrame | None):
+        raise InputError("Signals.plot should be a dict of names and their values.")
+    if plot is not None and len(plot):
+        shown = {str(name): _plotted(name, values, stage.bars[symbol].index) for name, values in plot.items()}
+        notes.append(partial(column_notes, shown, stage, symbol))
+    openers = [] if "entries" in columns else [partial(_opening, columns, stage, symbol)]
+    return Decisions(signal_instructions(columns, stage, symbol), notes=notes, openers=openers)
+
+
+def _opening(columns: dict[str, Array], stage: Stage, symbol: str, time: int) -> Array:
+    times = micros(stage.bars[symbol].index)
+    row = min(int(times.searchsorted(time)), len(times) - 1)
+    return signal_instructions(
+        {name: values[: row + 1] for name, values in columns.items()}, stage, symbol, row
+    )
+
+
+def signal_instructions(
+    columns: dict[str, Array], stage: Stage, symbol: str, first: int | None = None
+) -> Array:
+    first = stage.first_row(symbol) if first is None else first
     if "entries" in columns:
         rows = first + np.flatnonzero(np.abs(columns["entries"][first:]) > 0)
         fields = {"kind": Kind.ENTRY, "lots": np.sign(columns["entries"][rows])}
     else:
-        rows, lots = _changes(frozen(columns["lots"], np.float64), first)
+        rows, lots = _changes(frozen(columns["lots"], np.float64), first, stage.instruments[symbol].lot_step)
         fields = {"kind": Kind.TARGET, "lots": lots}
-    wanted = np.ones(len(rows), bool)
+    wanted, takes = np.ones(len(rows), bool), []
     for name, column in columns.items():
         if name == "entries" or (name == "lots" and "entries" not in columns):
             continue
@@ -94,26 +164,53 @@ def signal_instructions(columns: dict[str, Array], stage: Stage, symbol: str) ->
         if name in ("lots", "risk"):
             wanted &= values > 0
             fields[name] = values * fields.get(name, 1)
+        elif name.startswith("take"):
+            takes.append(np.broadcast_to(np.nan_to_num(values), len(rows)))
         else:
             fields[name] = whole_points(
                 values / stage.instruments[symbol].point if name in ("sl", "tp") else values
             )
     bars, number = stage.fill_bars(symbol, rows), stage.numbers[symbol]
     instructions = new_instructions(len(rows), bar=bars, symbol=number, **fields)
+    if takes:
+        return _with_takes(instructions[wanted], np.transpose(takes)[wanted])
     return instructions if wanted.all() else instructions[wanted]
 
 
+def _with_takes(orders: Array, takes: Array) -> Array:
+    """`takes` has a row for each order, of points and shares by turns."""
+    nearest_first = np.argsort(takes[:, ::2], axis=1)
+    points, shares = (np.take_along_axis(takes[:, start::2], nearest_first, 1) for start in (0, 1))
+    given = (points > 0) & (shares > 0)
+    check_shares(totals := np.cumsum(shares * given, axis=1))
+    table = new_instructions(len(orders) * (1 + points.shape[1]), kind=Kind.TAKE).reshape(
+        -1, 1 + points.shape[1]
+    )
+    table["bar"], table["symbol"] = orders["bar"][:, None], orders["symbol"][:, None]
+    table[:, 0], table["tp_points"][:, 1:], table["lots"][:, 1:] = orders, whole_points(points), totals
+    return table[np.column_stack([np.ones(len(orders), bool), given])]
+
+
 @kernel
-def _changes(lots: Array, first: int) -> tuple[Array, Array]:
-    """The rows from `first` at which the wanted position changes, and what it becomes."""
+def _changes(lots: Array, first: int, step: float) -> tuple[Array, Array]:
+    """The rows from `first` at which the wanted position changes by a lot `step`, and what it becomes."""
     rows, targets = np.empty(len(lots), np.int64), np.empty(len(lots))
-    count, wanted = 0, 0.0
+    count, wanted, size = 0, 0.0, 0.0
     for row in range(first, -1, -1):  # a position wanted during the warm-up is opened at the start
         if row < len(lots) and not np.isnan(lots[row]):
-            rows[0], targets[0], wanted, count = first, lots[row], lots[row], int(lots[row] != 0)
+            wanted, size = lots[row], _size(lots[row], step)
+            rows[0], targets[0], count = first, wanted, int(size != 0)
             break
     for row in range(first + 1, len(lots)):
         if lots[row] < wanted or lots[row] > wanted:  # NaN is neither
             rows[count], targets[count], wanted = row, lots[row], lots[row]
-            count += 1
+            count += _size(wanted, step) != size
+            size = _size(wanted, step)
     return rows[:count], targets[:count]
+
+
+@lean_kernel
+def _size(lots: float, step: float) -> float:
+    """In steps. What is too small to trade is not nothing, since its refusal should be on record."""
+    steps = np.rint(lots / step * 1e4) / 1e4
+    return np.rint(steps) or np.sign(steps) / 4

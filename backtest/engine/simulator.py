@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections import UserList
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from operator import itemgetter
 from typing import Any, cast
@@ -14,7 +15,8 @@ from backtest.broker.advance import advance_and_peek
 from backtest.broker.book import BALANCE, EQUITY, Book, holdings, logs, send
 from backtest.broker.ledger import net_profit
 from backtest.broker.market import SPREAD
-from backtest.broker.records import INSTRUCTION, POSITION, Instruction, Reason, Record
+from backtest.broker.names import NAMES
+from backtest.broker.records import INSTRUCTION, POSITION, Instruction, Kind, Reason, Record
 from backtest.broker.statement import position_profits
 from backtest.data.clock import stamp
 from backtest.engine.stage import Stage
@@ -25,6 +27,7 @@ from backtest.jit import Array, direct
 NO_INSTRUCTIONS = np.zeros(0, INSTRUCTION)
 Sent = list[tuple[Any, ...]]  # rows of INSTRUCTION
 _BY_BAR = itemgetter(0)
+_KIND = (INSTRUCTION.names or ()).index("kind")
 _FEW = 8  # positions, for which a plain list is quicker than a lazy one
 
 
@@ -68,7 +71,8 @@ class SimulatedVenue:
         self.instrument, self._symbol, self._number = stage.instruments[symbol], symbol, stage.numbers[symbol]
         self._scale = round(1 / self.instrument.point, 6)  # dividing by it gives the nearest float to a price
         self._marks, self._holdings = logs(simulator.book)[2], direct(holdings, simulator.book, 0)
-        exposures = self._holdings(simulator.book, 0)[2]
+        exposures, issued = self._holdings(simulator.book, 0)[2:]
+        self._issued = issued.data
         self._longs, self._shorts = exposures["long_volume"].data, exposures["short_volume"].data
         self._heard, self._read_at = 0, -1
         self._profits: tuple[Array | None, int, Array] = None, 0, np.zeros(0)
@@ -82,6 +86,23 @@ class SimulatedVenue:
             simulator.quiet = bar
         if self._sent is not None:
             self._sent.append(row)
+
+    def new_ticket(self) -> int:
+        self._issued[0] += 1
+        return self._issued[0]
+
+    @contextmanager
+    def all_or_none(self) -> Iterator[None]:
+        """The legs wait for the last of their symbols to open."""
+        unsent, start = self.simulator.unsent, len(self.simulator.unsent)
+        try:
+            yield
+        finally:
+            rows, unsent[start:] = unsent[start:], []
+        unsent += [row for row in rows if row[_KIND] in (Kind.AMEND, Kind.CANCEL)]
+        legs = [row for row in rows if row[_KIND] not in (Kind.AMEND, Kind.CANCEL)]
+        bar = max(map(_BY_BAR, legs), default=0)
+        unsent += [(bar, *row[1:-1], len(legs) - done) for done, row in enumerate(legs)]
 
     def expiry(self, when: pd.Timestamp | int) -> int:
         if isinstance(when, pd.Timestamp):
@@ -100,12 +121,14 @@ class SimulatedVenue:
     def orders(self) -> list[Order]:
         if self._read_at != self.simulator.changes:
             self._read()
-        rows = (
-            self._pending[["ticket", "lots", "risk", "limit", "stop"]].tolist() if len(self._pending) else ()
-        )
+        if not len(self._pending):
+            return []
+        price, rows = self.price, self._pending[["ticket", "lots", "risk", "limit", "stop", "tag"]].tolist()
         return [
-            Order(ticket, _side(lots), None if risk else abs(lots), self.price(limit), self.price(stop), self)
-            for ticket, lots, risk, limit, stop in rows
+            Order(
+                ticket, _side(lots), None if risk else abs(lots), price(limit), price(stop), NAMES[tag], self
+            )
+            for ticket, lots, risk, limit, stop, tag in rows
         ]
 
     def fills(self) -> list[Fill]:
@@ -141,7 +164,7 @@ class SimulatedVenue:
 
     def _read(self) -> None:
         self._read_at = self.simulator.changes
-        self._positions, self._pending, _ = self._holdings(self.simulator.book, self._number)
+        self._positions, self._pending, _, _ = self._holdings(self.simulator.book, self._number)
         self._rows = self._positions.tolist() if len(self._positions) <= _FEW else None
 
     def _route(self, symbol: str) -> tuple[int, int]:
@@ -155,13 +178,14 @@ class SimulatedVenue:
     def _fill(self, deal: Record) -> Fill:
         return Fill(
             stamp(self.stage.market.time[deal["bar"]]),
-            int(deal["ticket"]),
+            int(deal["label"]),
             _side(deal["side"]),
             self.in_lots(int(deal["volume"])),
             self.price(int(deal["price"])),
             bool(deal["exit"]),
             Reason(deal["reason"]).name.lower(),
             float(net_profit(deal)) if deal["exit"] else 0.0,
+            NAMES[deal["tag"]],
         )
 
 
@@ -179,12 +203,13 @@ class _Held(Position):
     def __init__(self, venue: SimulatedVenue, row: tuple[Any, ...], held: Array, bar: int) -> None:
         self._venue, self._row, self._held, self._bar = venue, row, held, bar
 
-    ticket = _field("ticket", lambda _, ticket: ticket)
+    ticket, _first_deal = (_field(name, lambda _, number: number) for name in ("label", "ticket"))
+    tag = _field("tag", lambda _, tag: NAMES[tag])
     side = _field("side", lambda _, side: _side(side))
     lots = _field("volume", SimulatedVenue.in_lots)
     entry_time = _field("ticket", SimulatedVenue.opened)
     entry_price, sl, tp = (_field(name, SimulatedVenue.price) for name in ("price", "sl", "tp"))
-    profit = cast(Any, property(lambda self: self._venue.profit(self._held, self.ticket, self._bar)))
+    profit = cast(Any, property(lambda self: self._venue.profit(self._held, self._first_deal, self._bar)))
 
 
 class _LazyList(UserList[Position]):

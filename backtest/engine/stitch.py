@@ -18,7 +18,7 @@ class Stitched(Ledger):
 
 def stitch(parts: Sequence[tuple[Stage, Ledger]], whole: Stage) -> Ledger:
     """`parts` divide the bars of `whole` between them, and each starts with the balance that the last left."""
-    orders, deals, bar, order_count, deal_count = [], [], 0, 0, 0
+    orders, deals, reached, bar, order_count, deal_count, label = [], [], [], 0, 0, 0, 0
     for stage, ledger in parts:
         own_orders, own_deals = ledger.logs.orders.copy(), ledger.logs.deals.copy()
         of_pending = np.isin(own_orders["kind"], [Kind.AMEND, Kind.CANCEL])
@@ -29,16 +29,21 @@ def stitch(parts: Sequence[tuple[Stage, Ledger]], whole: Stage) -> Ledger:
         numbers = np.array([whole.symbols.index(symbol) for symbol in stage.symbols])
         for records in (own_orders, own_deals):
             records["bar"] += bar
+            records["label"][records["label"] > 0] += label
             records["symbol"] = numbers[records["symbol"]]
         orders.append(own_orders)
         deals.append(own_deals)
+        reached.append(ledger.logs.reached.copy())
+        reached[-1]["bar"] += bar
+        label = own_orders["label"].max(initial=label)
         bar += len(stage.market.time)
         order_count, deal_count = order_count + len(own_orders), deal_count + len(own_deals)
     marks, deposit = np.hstack([ledger.logs.marks for _, ledger in parts]), whole.terms.account.deposit
     day_ends = np.union1d(whole.day_ends[whole.day_ends > 0], [bar])
     deepest = float(underwater(marks[EQUITY], deposit, marks[EQUITY_LOW]).max())
     curve = Curve(np.append(deposit, marks[EQUITY, day_ends - 1]), deepest)
-    joined = (np.concatenate(records, dtype=records[0].dtype) for records in (orders, deals))
-    stitched = Stitched(whole.market, Logs(next(joined), next(joined), marks, 0, bar), curve, whole.symbols)
-    stitched.parts = parts
+    joined = (np.concatenate(records, dtype=records[0].dtype) for records in (orders, deals, reached))
+    logs = Logs(next(joined), next(joined), marks, 0, bar, next(joined))
+    stitched = Stitched(whole.market, logs, curve, whole.symbols)
+    stitched.parts, stitched.notes = parts, [note for _, ledger in parts for note in ledger.notes]
     return stitched

@@ -37,9 +37,9 @@ class Scope:
 
 @dataclass_transform(kw_only_default=True)
 class Strategy:
-    """Annotated fields are the parameters. Define `signals` or `on_bar`, and `fit` if there is something to learn.
+    """Annotated fields are the parameters. Define `signals`, `on_bar` or `weights`, and `fit` if it learns.
 
-    Each symbol is traded by its own copy, on one shared account.
+    Each symbol is traded by its own copy, on one shared account; `weights` has one copy for them all.
     """
 
     if TYPE_CHECKING:  # `enter` sets them
@@ -62,7 +62,8 @@ class Strategy:
 
     def signals(self, bars: pd.DataFrame) -> Signals:
         raise InputError(
-            f"{type(self).__name__} needs a method `signals(self, bars)` or `on_bar(self, ctx)`."
+            f"{type(self).__name__} needs a method `signals(self, bars)` or `on_bar(self, ctx)`, "
+            "or for a portfolio `weights(self, panel)`."
         )
 
     def prepare(self, bars: pd.DataFrame) -> Any:
@@ -116,6 +117,12 @@ class ScriptedStrategy(Strategy):
 def has_own(strategy: Strategy, hook: str) -> bool:
     """Whether the user has replaced one of our hooks."""
     return not getattr(getattr(type(strategy), hook), "__module__", "").startswith("backtest.")
+
+
+def has_weights(strategy: Strategy) -> bool:
+    """Beside `signals` or `on_bar`, `weights` is just a name of the user's."""
+    method = getattr(strategy, "weights", None)
+    return callable(method) and not has_own(strategy, "signals") and not has_own(strategy, "on_bar")
 
 
 def enter(

@@ -1,6 +1,7 @@
 """What `ctx` talks to. The simulator is one venue, and a broker's terminal could be another."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -21,6 +22,7 @@ class Fill(NamedTuple):
     exit: bool
     reason: str
     profit: float  # of an exit, net of all costs
+    tag: str = ""  # of the position
 
 
 class Venue(Protocol):
@@ -29,7 +31,16 @@ class Venue(Protocol):
     instrument: Instrument
 
     def send(self, instruction: Instruction, symbol: str | None = None) -> None:
-        """It is carried out as the next bar opens. `symbol` is another that the strategy trades."""
+        """It is carried out as the next bar opens. `symbol` is another that the strategy trades.
+
+        Instructions of kind TAKE belong to the order sent just before them. Names are in `broker.names`.
+        """
+
+    def new_ticket(self) -> int:
+        """For an order to buy or sell. The pending order, its position and their fills all report it."""
+
+    def all_or_none(self) -> AbstractContextManager[None]:
+        """The trades that are sent inside it are made together, or none is."""
 
     def expiry(self, when: pd.Timestamp | int) -> int:
         """`Instruction.expires` for a time, or for a number of bars from now."""
@@ -64,8 +75,18 @@ class Position:
     sl: float | None
     tp: float | None
     profit: float  # floating, with swap
+    tag: str
 
-    def close(self, lots: float | None = None) -> None:
+    def close(self, lots: float | None = None, *, share: float | None = None) -> None:
+        """All of it, some `lots`, or a `share` rounded down to the lot step."""
+        if share is not None:
+            if lots is not None or not 0 < share <= 1:
+                raise InputError(
+                    f"`share` should be above 0 and at most 1, and given without `lots`; not {share}."
+                )
+            step = self._venue.instrument.lot_step
+            # Less than a step is sent as it is, so that its refusal is on record.
+            lots = int(share * self.lots / step + 1e-6) * step or share * self.lots
         self._venue.send(Instruction(Kind.CLOSE, positive("lots", lots), ticket=self.ticket))
 
     def modify(
@@ -100,6 +121,7 @@ class Order:
     lots: float | None  # None when it is sized by risk
     limit: float | None
     stop: float | None
+    tag: str
     _venue: Venue = field(repr=False)
 
     def cancel(self) -> None:

@@ -19,6 +19,8 @@ _REJECTIONS = {
     "loss_limit": "A loss limit had been reached",
     "flat_window": "The rules wanted the account flat",
     "spread_too_wide": "The spread was over the rules' limit",
+    "other_leg": "Another leg was refused, and they fill all or none",
+    "target_reached": "The profit target had been reached",
     "before_first_bar": "It came before the first bar",
     "after_last_bar": "It came after the last bar",
 }

@@ -71,7 +71,8 @@ def _pack_trades(trades: pd.DataFrame, deals: pd.DataFrame) -> str:
     listed = trades.head(LISTED_TRADES)
     columns = {name: listed[name] for name in _COLUMNS}
     exits = deals[deals["direction"] == "out"].head(len(listed))
-    for end, own in {"entry": deals.iloc[listed["ticket"]], "exit": exits}.items():
+    entries = deals.drop_duplicates("ticket").set_index("ticket").loc[listed["ticket"]]
+    for end, own in {"entry": entries, "exit": exits}.items():
         columns[f"{end}_time"] = micros(pd.DatetimeIndex(own["time"])) // SECOND
         columns |= {f"{end}_{level}": own[level].fillna(0) for level in ("sl", "tp")}
     columns["costs"] = (listed[["spread", "slippage", "commission"]].sum(axis=1) - listed["swap"]).round(2)

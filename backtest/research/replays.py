@@ -10,7 +10,7 @@ from backtest.broker.advance import finish
 from backtest.broker.book import logs, open_book
 from backtest.broker.ledger import Ledger, Logs
 from backtest.broker.market import CLOSE, SPREAD, Market, live_bars
-from backtest.broker.records import BY_ORDER, Fills, Kind, Reason, Status, new_instructions
+from backtest.broker.records import Fills, Kind, Reason, Status, new_instructions
 from backtest.engine.stage import Stage
 from backtest.engine.stitch import Stitched
 from backtest.jit import Array
@@ -111,25 +111,23 @@ def _break_even(curve: list[dict[str, float]]) -> float | None:
 
 
 def recorded_instructions(market: Market, logs: Logs) -> Array:
-    """Tickets differ from one replay to the next, so each position is named by the order that opens it.
-
-    That works because every instruction made here logs exactly one order.
-    """
+    """The orders that were carried out, under their own labels."""
     orders = _as_last_amended(logs.orders)
-    orders = orders[(orders["status"] == Status.DONE) & (orders["kind"] != Kind.AMEND)]
-    copied = ("bar", "symbol", "kind", "lots", "ticket", "limit", "stop", "sl", "tp", "trail_points")
-    fields = {name: orders[name] for name in copied}
-    sent = new_instructions(len(orders), expires=orders["settled"] + 1, **fields)
+    owners = orders[order_of_each(orders)]
+    kept = (owners["status"] == Status.DONE) & ~np.isin(orders["kind"], [Kind.AMEND, Kind.MOVE])
+    orders, takes = orders[kept], orders["kind"][kept] == Kind.TAKE
+    copied = ("symbol", "kind", "lots", "limit", "stop", "sl", "tp", "trail_points", "break_even", "group")
+    fields = {name: orders[name] for name in copied} | {"bar": owners["bar"][kept], "ticket": orders["label"]}
+    sent = new_instructions(
+        len(orders), expires=orders["settled"] + 1, tp_points=orders["tp"] * takes, **fields
+    )
     instructions = np.concatenate([_late_closes(market, logs.deals), sent], dtype=sent.dtype)
-    instructions = instructions[np.argsort(instructions["bar"], kind="stable")]
-    opens = np.flatnonzero(instructions["kind"] == Kind.OPEN)
-    # Netting has several to a position.
-    opens = opens[np.argsort(instructions["expires"][opens], kind="stable")]
-    tickets, firsts = np.unique(instructions["ticket"][opens], return_index=True)
-    opener = np.full(len(logs.deals), len(instructions))
-    opener[tickets] = opens[firsts]
-    instructions["ticket"] = BY_ORDER - opener[instructions["ticket"]]
-    return instructions
+    return instructions[np.argsort(instructions["bar"], kind="stable")]
+
+
+def order_of_each(orders: Array) -> Array:
+    """Each row's own number; for a partial take-profit, that of the order which it belongs to."""
+    return np.maximum.accumulate(np.arange(len(orders)) * (orders["kind"] != Kind.TAKE))
 
 
 def _as_last_amended(orders: Array) -> Array:
@@ -144,8 +142,9 @@ def _as_last_amended(orders: Array) -> Array:
 
 def _late_closes(market: Market, deals: Array) -> Array:
     """No order closed a position that its stop took. If it survives a replay, it is closed at the next open."""
-    exits = deals[deals["exit"] & (deals["reason"] != Reason.SIGNAL)]
-    closes = new_instructions(len(exits), kind=Kind.CLOSE, symbol=exits["symbol"], ticket=exits["ticket"])
+    lasts = len(deals) - 1 - np.unique(deals["ticket"][::-1], return_index=True)[1]
+    exits = deals[np.sort(lasts[deals["reason"][lasts] != Reason.SIGNAL])]
+    closes = new_instructions(len(exits), kind=Kind.CLOSE, symbol=exits["symbol"], ticket=exits["label"])
     for symbol in np.unique(exits["symbol"]):
         own, opens = exits["symbol"] == symbol, np.append(live_bars(market, symbol), len(market.time))
         closes["bar"][own] = opens[opens.searchsorted(exits["bar"][own], "right")]

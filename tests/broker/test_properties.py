@@ -15,12 +15,17 @@ markets = st.integers(0, len(WEEK) - LENGTH).map(lambda start: WEEK.iloc[start :
 distances = st.none() | st.integers(1, 120)
 orders = st.fixed_dictionaries(
     {
-        "action": st.sampled_from(["buy", "sell", "buy", "sell", "part", "close", "cancel", "move"]),
+        "action": st.sampled_from(["buy", "sell", "buy", "sell", "part", "close", "cancel", "move", "legs"]),
         "lots": st.sampled_from([0.01, 0.37, 1, 4]),
         "limit": st.none() | st.integers(-60, 60),
         "stop": st.none() | st.integers(-60, 60),
         "options": st.fixed_dictionaries(
             dict.fromkeys(["sl_points", "tp_points", "trail_points", "max_bars", "good_for"], distances)
+            | {
+                "break_even": distances,
+                "take": st.lists(st.tuples(st.integers(1, 120), st.sampled_from([0.1, 1 / 3])), max_size=3),
+                "oco": st.sampled_from([None, "a", "b"]),
+            }
         ),
     }
 )
@@ -57,6 +62,10 @@ def trade(bars, script, costs, terms):
         }
         if order["action"] in ("buy", "sell"):
             getattr(ctx, order["action"])(order["lots"], **prices, **order["options"])
+        elif order["action"] == "legs":
+            with ctx.all_or_none():
+                ctx.buy(order["lots"], take=order["options"]["take"])
+                ctx.sell(1, sl_points=order["options"]["sl_points"])
         elif order["action"] == "close":
             ctx.close_all()
         elif order["action"] == "cancel":

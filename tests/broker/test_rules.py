@@ -109,3 +109,45 @@ def test_a_market_that_was_shut_at_the_breach_is_closed_when_it_opens():
     trades = play(bars, script, instruments=UNIT | {"Y": UNIT["X"]}, rules={"daily_loss": 500}).trades
     assert trades[["symbol", "exit_reason"]].to_numpy().tolist() == [["Y", "rule"], ["X", "rule"]]
     assert trades["exit_time"][1] == shut.index[2]
+
+
+def breaches(result):
+    table = result.run.ledger.breaches
+    return list(zip(table["time"].dt.hour, table["rule"], table["limit"], table["level"], strict=True))
+
+
+def test_every_breach_is_on_record():
+    bars = candles(100, (100, 100, 90, 100), 100, 100, (100, 100, 90, 100), 100, times=TIMES)
+    result = play(bars, {0: buy, 3: buy}, rules={"daily_loss": "5%", "total_loss": 800})
+    assert breaches(result) == [(21, "daily_loss", 500, 9500), (0, "total_loss", 800, 9200)]
+
+
+@pytest.mark.parametrize("fills", ["worst", "best", "mt5"])
+def test_the_trailing_limit_follows_the_peak_inside_a_bar_and_is_for_good(fills):
+    bars = candles(100, 100, (106, 108, 106, 106), (106, 106, 101, 101), 101, 101, times=TIMES)
+    result = play(bars, {0: buy, 4: buy}, rules={"trailing_loss": "5%"}, fills=fills)
+    assert (outcomes(result), statuses(result)) == ([(100, 103, "rule")], ["done", "loss_limit"])
+    assert breaches(result) == [(23, "trailing_loss", 500, 10_300)]
+
+
+def test_at_worst_the_peak_came_before_the_low():
+    bars = candles(100, 100, (100, 104, 98, 103), 103)
+    assert outcomes(play(bars, buy, rules={"trailing_loss": 500})) == [(100, 99, "rule")]
+
+
+@pytest.mark.parametrize("fills", ["worst", "best", "mt5"])
+def test_the_profit_target_is_taken_at_a_close_net_of_costs_and_ends_the_trading(fills):
+    bars = candles(100, (100, 120, 100, 104), 106, 107, 90, 90, times=TIMES)
+    result = play(bars, {0: buy, 4: buy}, costs={"commission": 1}, rules={"profit_target": "5%"}, fills=fills)
+    assert (outcomes(result), statuses(result)) == ([(100, 107, "rule")], ["done", "target_reached"])
+    assert (result.run.ledger.target_reached, breaches(result)) == (bars.index[3], [])
+
+
+def test_the_target_waits_for_the_days_of_trading():
+    bars = candles(100, 100, 110, 110, 110, 110, times=TIMES)
+    script = {0: lambda ctx: ctx.buy(100, tp=110), 2: lambda ctx: ctx.buy(1), 4: lambda ctx: ctx.buy(1)}
+    reached = [
+        play(bars, script, rules={"profit_target": 500, "min_days": days}).run.ledger.target_reached
+        for days in (1, 2, 3)
+    ]
+    assert reached == [bars.index[2], bars.index[5], None]

@@ -23,6 +23,7 @@ _SMALLER = {
     "pva": small.PVA,
     "stockformer": small.STOCKFORMER | _BRIEFLY,
     "stockformer-stocks": small.STOCKFORMER | _BRIEFLY | {"top_k": 3, "drop": 1},
+    "momentum": {"top": 3},
     "lstm": _BRIEFLY | {"epochs": 8, "learning_rate": 0.01},
     **dict.fromkeys(("duet-forecast", "gru", "recurrent"), _BRIEFLY),
 }

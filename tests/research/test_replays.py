@@ -18,7 +18,7 @@ class Restless(Strategy):
         if ctx.index % 20:
             return
         random = np.random.default_rng([self.seed, ctx.index])
-        side, choice = random.choice([-1, 1]), random.integers(8)
+        side, choice = random.choice([-1, 1]), random.integers(10)
         order = ctx.buy if side > 0 else ctx.sell
         if choice == 0:
             order(0.2, sl_points=150, tp_points=150)
@@ -36,6 +36,12 @@ class Restless(Strategy):
             waiting = ctx.orders[-1]
             level = "limit" if waiting.limit else "stop"
             waiting.modify(**{level: getattr(waiting, level) + side * 0.0001})
+        elif choice == 8:
+            order(0.2, sl_points=150, take=[(30, 0.5), (80, 0.25)], break_even=40)
+        elif choice == 9:
+            plan = {"oco": ctx.index, "sl_points": 90, "take": [(20, 0.5)], "break_even": 20, "good_for": 50}
+            ctx.buy(0.2, stop=ctx.close + 0.0003, **plan)
+            ctx.sell(0.2, stop=ctx.close - 0.0002, **plan)
         elif ctx.index % 100 == 0:
             ctx.close_all()
 

@@ -24,15 +24,17 @@ from backtest.jit import Array
 
 _ORDER_TRIALS = 8  # each steps through thousands of bars in Python
 _TERMS = [
-    name for name in INSTRUCTION.names or () if name not in ("bar", "lots", "risk", "ticket", "expires")
+    name
+    for name in INSTRUCTION.names or ()
+    if name not in ("bar", "lots", "risk", "ticket", "expires", "tag", "group")
 ]
 
 
-def bar_handlers(copies: Mapping[str, Strategy], stage: Stage, check: bool) -> Decisions:
+def bar_handlers(copies: Mapping[str, Strategy], stage: Stage, check: bool, logs: bool) -> Decisions:
     """The real run comes first, so that no probe can leave anything in a module for it to read."""
     if not check:
-        return Decisions(
-            deciders=[BarHandler(prepare(own, stage.bars[name]), stage, name) for name, own in copies.items()]
+        return _decisions(
+            [BarHandler(prepare(own, stage.bars[name]), stage, name) for name, own in copies.items()], logs
         )
     snapshots, prepared, columns, states, stateless = {}, {}, {}, {}, True
     outside, what = Outside(first := next(iter(copies.values()))), f"{type(first).__name__}.prepare"
@@ -62,9 +64,12 @@ def bar_handlers(copies: Mapping[str, Strategy], stage: Stage, check: bool) -> D
                 )
 
     noted = sent if keeps_outside or not stateless else None
-    return Decisions(
-        deciders=[BarHandler(prepared[name], stage, name, noted) for name in copies], checks=[verify]
-    )
+    handlers = [BarHandler(prepared[name], stage, name, noted) for name in copies]
+    return _decisions(handlers, logs)._replace(checks=[verify])
+
+
+def _decisions(handlers: list[BarHandler], logs: bool) -> Decisions:
+    return Decisions(deciders=handlers, notes=[note for one in handlers if logs for note in one.keep_notes()])
 
 
 def _columns(prepared: Prepared, bars: pd.DataFrame) -> dict[str, Array]:

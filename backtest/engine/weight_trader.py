@@ -1,0 +1,37 @@
+"""A strategy with `weights`, ready to trade. One copy of it sees every symbol."""
+
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from backtest.engine.drive import Decisions
+from backtest.engine.lookahead.check import Outputs, call_to_check
+from backtest.engine.runtime import Runtime
+from backtest.engine.stage import Stage
+from backtest.engine.strategy import Strategy, enter, own_copy, scope_of
+from backtest.engine.weights import Universe, weight_decisions, weight_table
+
+
+class WeightTrader:
+    def __init__(self, strategy: Strategy, training: Stage | None) -> None:
+        self._own = own_copy(strategy)
+        if training:
+            enter(self._own, training, training.symbols[0]).fit(cast(Any, Universe(training).panel()))
+
+    def decisions(self, stage: Stage, runtime: Runtime) -> Decisions:
+        own = enter(self._own, stage, stage.symbols[0], None, runtime.indicators)
+        universe, what = Universe(stage), f"{type(own).__name__}.weights"
+        rebalance = getattr(own, "rebalance", None)
+
+        def table(strategy: Any) -> Any:
+            panel = universe.panel(scope_of(strategy).probe)
+            return weight_table(strategy.weights(panel), panel, what)
+
+        def columns(strategy: Strategy, _: pd.DataFrame) -> Outputs:
+            return dict(zip(stage.symbols, table(strategy).T, strict=True))
+
+        if not runtime.check:
+            return weight_decisions(table(own), universe, rebalance)
+        whole, verify = call_to_check(own, columns, universe.average(), "weights", universe.first)
+        return weight_decisions(np.array([*whole.values()]).T, universe, rebalance)._replace(checks=[verify])

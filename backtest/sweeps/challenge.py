@@ -1,0 +1,174 @@
+"""Start a fresh account at many dates, and see how many pass a prop firm's rules."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.api.job import Job
+from backtest.api.periods import Span
+from backtest.api.run import Backtest, load_job_bars, make_job
+from backtest.broker.advance import advance
+from backtest.broker.book import open_book, send
+from backtest.broker.ledger import Ledger
+from backtest.broker.records import Limit, in_order
+from backtest.data.clock import DAY, WEEK, bar_length
+from backtest.data.sources import Dataset
+from backtest.engine.drive import Decisions, Trader, drive
+from backtest.engine.rule_trader import RuleTrader
+from backtest.engine.runtime import Runtime
+from backtest.engine.stage import Stage
+from backtest.engine.strategy import Strategy
+from backtest.engine.weights import Rebalance, Universe
+from backtest.errors import InputError
+from backtest.jit import Array
+from backtest.research.challenges import (
+    PASSED,
+    TIME_LIMIT,
+    UNFINISHED,
+    Attempts,
+    attempts_table,
+    random_copies,
+)
+
+_RANDOM_COPIES = 20
+_NO_LIMITS = {
+    "daily_loss": None,
+    "total_loss": None,
+    "trailing_loss": None,
+    "profit_target": None,
+    "min_days": 0,
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Challenge(Attempts):
+    job: Job
+    _at_random: Callable[[], Attempts]
+
+    @cached_property
+    def random(self) -> Attempts:
+        """The same starts, for the strategy's positions moved to random times."""
+        return self._at_random()
+
+
+def challenge(
+    strategy: Strategy | type[Strategy] | str,
+    bars: Mapping[str, pd.DataFrame] | None = None,
+    every: str | int = "1W",
+    *,
+    days: float | None = None,
+    **sections: Any,
+) -> Challenge:
+    """An account opens `every` period of the test, and trades until it passes or fails, for at most `days`.
+
+    The rest is as for `run`, and `rules` gives the terms.
+    """
+    instance, job = make_job(strategy, sections)
+    return attempt_challenge(job, instance, load_job_bars(job, bars), every, days)
+
+
+def attempt_challenge(
+    job: Job, strategy: Strategy, dataset: Dataset, every: str | int = "1W", days: float | None = None
+) -> Challenge:
+    if job.rules.profit_target is None:
+        raise InputError(
+            "A challenge needs a target to pass, as in `rules: {profit_target: 10%, total_loss: 10%}`."
+        )
+    if days is not None and not 0 < days < np.inf:
+        raise InputError(f"days: should be above zero, not {days}.")
+    if (period := Rebalance.period(every)) is None:
+        raise InputError(f"every: should be a period such as 1D, 1W or 1M, not {every!r}.")
+    backtest = Backtest(job, strategy, dataset)
+    stage, traders = backtest.testing, backtest.fit(strategy).traders
+    universe, end = Universe(stage), int(stage.market.time[-1]) + bar_length(stage.market.time)
+    starts = universe.times[period.starts(universe)].tolist()
+    spans = [Span(start, end if days is None else min(start + round(days * DAY), end)) for start in starts]
+    # One run without limits checks for look-ahead, and has the positions that random entries copy.
+    free = copy(stage)
+    free.terms = replace(stage.terms, rules=job.rules.model_copy(update=_NO_LIMITS))
+    runtime = replace(backtest.runtime, whole_curve=False)
+    decisions = _decisions(traders, free, runtime)
+    unlimited = drive(decisions, free, whole_curve=False)
+    if any(one.deciders for one in decisions):
+        trade = _Stepping(backtest, traders, replace(runtime, check=False)).trade
+    else:
+        openers = [opener for one in decisions for opener in one.openers]
+        trade = partial(_trade, stage, in_order([one.instructions for one in decisions]), openers)
+    rows = []
+    with runtime.progress.task("Starts", len(spans)) as report:
+        for span in spans:
+            rows.append(_row(*trade(span), span, end))
+            report(1)
+    return Challenge(attempts_table(rows), job, partial(_at_random, unlimited, stage, spans, end, job.seed))
+
+
+def _decisions(traders: list[Trader], stage: Stage, runtime: Runtime) -> list[Decisions]:
+    return [
+        (one.fresh() if isinstance(one, RuleTrader) else one).decisions(stage, runtime) for one in traders
+    ]
+
+
+def _trade(
+    stage: Stage, instructions: Array, openers: Sequence[Callable[[int], Array]], span: Span
+) -> tuple[Ledger, Stage]:
+    """Decisions that do not depend on the account serve every start."""
+    first, last = stage.market.time.searchsorted(span).tolist()
+    book = open_book(stage.market, stage.terms, first, max(last, first + 1), False, ends_at_limit=True)
+    opening = [opener(span.start) for opener in openers]
+    opened = max((int(own["bar"][-1]) for own in opening if len(own)), default=first)
+    start, later = (bisect_right(instructions["bar"], bar) for bar in (first, opened))
+    send(book, in_order([*opening, instructions[start:later]]))
+    advance(book, opened + 1)
+    return stage.finish(book, instructions[later:]), stage
+
+
+@dataclass
+class _Stepping:
+    """A strategy that reads its account decides anew for each start, on as few bars as may settle it."""
+
+    backtest: Backtest
+    traders: list[Trader]
+    runtime: Runtime
+    length: int = WEEK
+
+    def trade(self, span: Span) -> tuple[Ledger, Stage]:
+        while True:
+            end = min(span.start + max(self.length, 8 * self.backtest.timeframe), span.end)
+            stage = self.backtest.stage(Span(span.start, end).with_warm_up(), span.start)
+            ledger = drive(_decisions(self.traders, stage, self.runtime), stage)
+            if len(reached := ledger.logs.reached):
+                self.length = round(1.25 * (stage.market.time[reached["bar"][0]] - span.start)) + WEEK
+            if len(reached) or end == span.end:
+                return ledger, stage
+            self.length *= 3
+
+
+def _row(ledger: Ledger, stage: Stage, span: Span, end: int) -> tuple[int, int, str, float, int]:
+    """The first limit that is reached settles it."""
+    reached, deals, times = ledger.logs.reached, ledger.logs.deals, stage.market.time
+    outcome, until, last = UNFINISHED if span.end == end else TIME_LIMIT, span.end, len(times)
+    if len(reached):
+        limit, last = Limit(reached["limit"][0]), reached["bar"][0]
+        outcome = PASSED if limit == Limit.PROFIT_TARGET else limit.name.lower()
+        until = int(times[last]) + bar_length(times[max(last - 100, 0) : last + 2])
+    trades = int(np.count_nonzero(deals["bar"][deals["exit"]] <= last))
+    profit = (
+        reached["equity"][0] / 100 - stage.terms.account.deposit if len(reached) else ledger.profits.sum()
+    )
+    return span.start, until, outcome, round(float(profit), 2), trades
+
+
+def _at_random(unlimited: Ledger, stage: Stage, spans: list[Span], end: int, seed: int) -> Attempts:
+    """Moved positions may overlap, so they are kept apart as when hedging."""
+    stage, copies = copy(stage), cycle(random_copies(unlimited, stage.market, _RANDOM_COPIES, seed))
+    stage.terms = replace(stage.terms, account=stage.terms.account.model_copy(update={"mode": "hedging"}))
+    return Attempts(
+        attempts_table([_row(*_trade(stage, next(copies), (), span), span, end) for span in spans])
+    )

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+
+from backtest import InputError, Signals, Strategy, challenge, run, simulate_bars
+from backtest.data.clock import DAY
+from backtest.data.resample import resample
+from backtest.research.challenges import Attempts, attempts_table
+from tests.engine.test_weights import WHOLE, Strongest, walks
+from tests.scenes import FREE
+
+RULES = {"profit_target": "4%", "min_days": 2, "daily_loss": "3%", "total_loss": "5%", "trailing_loss": "6%"}
+
+
+class Trend(Strategy):
+    def signals(self, bars):
+        return Signals(lots=np.sign(bars.close.diff(20)) * 0.5, sl_points=300, take=[(100, 0.5)])
+
+
+class Stepped(Strategy):
+    side: float = 0.0
+
+    def on_bar(self, ctx):
+        if ctx.index >= 20 and (side := np.sign(ctx.close - ctx.bars.close[-21])) != self.side:
+            ctx.target(side * 0.5, sl_points=300, take=[(100, 0.5)])
+            self.side = side
+
+
+@pytest.fixture(scope="module")
+def hours():
+    return {"EURUSD": resample(simulate_bars(start="2024-01-01", end="2024-04-01"), DAY // 24, "fx")}
+
+
+def settled(result):
+    ledger = result.run.ledger
+    if not len(reached := ledger.logs.reached):
+        return "unfinished", result.metrics["net_profit"]
+    outcome = "passed" if reached["limit"][0] == 3 else ledger.breaches["rule"][0]
+    return outcome, round(reached["equity"][0] / 100 - 10_000, 2)
+
+
+@pytest.mark.parametrize("strategy", [Trend, Stepped, Strongest])
+def test_each_start_is_a_run_from_that_date(strategy, hours):
+    bars, every = (walks(), "2M") if strategy is Strongest else (hours, "1W")
+    sections = {"rules": RULES, "instruments": WHOLE, "costs": {"slippage": 1}}
+    table = challenge(strategy, bars, every, **sections).table
+    assert len(table) > 8 and table["outcome"].nunique() > 1
+    for row in table.itertuples():
+        outcome, profit = settled(run(strategy, bars, test={"start": row.start}, check=False, **sections))
+        assert (row.outcome, row.profit) == (outcome, pytest.approx(profit, abs=0.011))
+
+
+def test_an_edge_passes_more_often_than_random_entries():
+    class Knowing(Strategy):
+        def signals(self, bars):
+            return Signals(lots=np.sign(bars.close.diff(20)) * 0.5)
+
+    bars = {"SYNTH": simulate_bars(start="2024-01-01", end="2024-04-01", edge=0.4, edge_bars=20)}
+    found = challenge(Knowing, bars, "1D", costs=FREE, rules={"profit_target": "3%", "total_loss": "3%"})
+    assert found.interval[0] > 0.7 > found.random.pass_rate > 0.2
+    assert found.days_to_pass < found.random.days_to_pass
+
+
+def test_a_time_limit_fails_the_slow(hours):
+    found = challenge(Trend, hours, days=3, rules={"profit_target": "90%"})
+    assert (found.pass_rate, found.days_to_pass, list(found.causes)) == (0, None, ["time_limit"])
+
+
+def test_starts_that_overlap_count_as_fewer():
+    def lasting(days):
+        rows = [(n * DAY, (n + days) * DAY, "passed" if n % 2 else "total_loss", 0, 1) for n in range(100)]
+        return Attempts(attempts_table(rows))
+
+    assert lasting(1).interval == pytest.approx((0.404, 0.596), abs=0.001)
+    assert lasting(11).independent_starts == pytest.approx(10)
+
+
+def test_only_starts_that_were_cut_short_are_left_out():
+    rows = [(0, 30, "unfinished"), (10, 15, "passed"), (28, 30, "unfinished")]
+    table = attempts_table([(start * DAY, end * DAY, outcome, 0, 1) for start, end, outcome in rows])
+    assert Attempts(table).pass_rate == 0.5
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({}, "needs a target"),
+        ({"rules": RULES, "every": "5%"}, "every:"),
+        ({"rules": {"min_days": 3}}, "min_days"),
+    ],
+)
+def test_an_impossible_challenge_gets_one_message(hours, given, message):
+    with pytest.raises(InputError, match=message):
+        challenge(Trend, hours, **given)
