@@ -19,7 +19,7 @@ from pydantic_core import to_jsonable_python
 from backtest.api.job import Job
 from backtest.api.run_folder import FORMAT, check_page, write_page, write_run_folder
 from backtest.broker.ledger import Ledger
-from backtest.broker.market import SPREAD, live_bars
+from backtest.broker.market import SPREAD, live_bars, openings_of
 from backtest.broker.records import Reason
 from backtest.data.clock import micros, stamp, timeframe_name
 from backtest.data.identify import Identified
@@ -165,6 +165,7 @@ class Result:
             "test_sha256": _digest(self._candles()),
             "rejections": self.orders["status"][self.orders["rejected"]].value_counts().to_dict(),
             "stop_outs": int(np.count_nonzero(self.run.ledger.logs.deals["reason"] == Reason.STOP_OUT)),
+            "breaches": self.run.ledger.breaches.to_dict("records"),
             "ruined": is_ruined(self.run.ledger, testing),
             "test_precedes_training": training is not None and testing.start < training.start,
             "data": {symbol: self._describe_bars(symbol) for symbol in self.run.dataset.bars},
@@ -189,22 +190,21 @@ class Result:
 
     def save(self, folder: str | Path, arguments: Sequence[str] = ()) -> Path:
         """Write the run folder, with its report. `arguments` are those of the command that made the run."""
-        tables = {name: getattr(self, name) for name in ("trades", "positions", "orders", "deals", "equity")}
-        tables |= {} if self.trials is None else {"trials": self.trials}
-        tables |= {} if self.run.predictions is None else {"predictions": self.run.predictions}
         description = self.description.copy()
         if arguments:
             join = subprocess.list2cmdline if os.name == "nt" else shlex.join
             description["command"] = join(["python", "-m", "backtest", *arguments])
-        record = replace(self.record(), description=description, tables=tables, candles=self._candles())
+        record = replace(
+            self.record(), description=description, tables=self._tables(), candles=self._candles()
+        )
         write_run_folder(Path(folder), record)
         return Path(folder)
 
     def plot(self) -> "Figure":
-        """Equity, balance and drawdown, as a matplotlib figure."""
-        from backtest.reports.charts import titled_equity_chart  # matplotlib is slow to import
+        """Equity and drawdown as a matplotlib figure, which a notebook shows as the report's interactive chart."""
+        from backtest.reports.notebook import figure_of  # matplotlib is slow to import
 
-        return titled_equity_chart(self.equity, self.description)
+        return figure_of(self.description, self._tables(), self._candles())
 
     def tear_sheet(self, file: str | Path) -> Path:
         """Write the quantstats tear sheet of the daily returns."""
@@ -250,12 +250,22 @@ class Result:
         closed = deals[at_last_bar & (deals["reason"] == Reason.END)][["symbol", "bar"]].tolist()
         return {testing.listed[number]: stamp(testing.market.time[bar]).isoformat() for number, bar in closed}
 
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        tables = {name: getattr(self, name) for name in ("trades", "positions", "orders", "deals", "equity")}
+        tables |= {"log": self.run.ledger.log, "stops": self.run.ledger.stops}
+        tables |= {} if self.trials is None else {"trials": self.trials}
+        return tables | ({} if self.run.predictions is None else {"predictions": self.run.predictions})
+
     def _candles(self) -> dict[str, Candles]:
         market, candles = self.run.testing.market, {}
         for number, symbol in enumerate(self.run.testing.symbols):
             rows, point = live_bars(market, number), self.run.testing.instruments[symbol].point
             prices = market.bars[number, :SPREAD].take(rows, axis=1)
-            candles[symbol] = Candles(market.time[rows], prices, point)
+            spreads, decisions = (
+                market.bars[number, SPREAD, rows],
+                rows.searchsorted(openings_of(market, number)[:-1]),
+            )
+            candles[symbol] = Candles(market.time[rows], prices, point, spreads, decisions)
         return candles
 
 

@@ -3,7 +3,7 @@
 import json
 import shutil
 import uuid
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,11 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
+from backtest.api.csv_file import write_csv
 from backtest.errors import InputError
 from backtest.folders import check_writable, draft_folder, move, publish, safe_name
 from backtest.metrics.record import RunRecord
-from backtest.reports.html import SIGNATURE
+from backtest.reports.html import SIGNATURE, TEAR_SHEET_PLACE
 from backtest.reports.wording import UNCHECKED
 from backtest.research.ruin import RUINOUS_DRAWDOWN
 
@@ -71,7 +72,7 @@ def _holds_run(folder: Path) -> bool:
 
 
 def write_run_folder(folder: Path, run: RunRecord) -> None:
-    from backtest.reports.page import render_report  # matplotlib and Bokeh are slow to import
+    from backtest.reports.page import render_report  # a run that is not saved needs none of it
 
     check_destination(folder)
     luck = {"verdict": run.verdict, **run.evidence}
@@ -81,7 +82,7 @@ def write_run_folder(folder: Path, run: RunRecord) -> None:
         for name, values in texts.items():
             (draft / f"{name}.json").write_text(json.dumps(values, indent=2), encoding="utf-8")
         for name in run.tables.keys() & {"trades", "trials"}:
-            _as_text(run.tables[name]).to_csv(draft / f"{name}.csv", index=False)
+            write_csv(run.tables[name], draft / f"{name}.csv")
         for name, table in {"equity": run.tables["equity"], "daily": run.daily}.items():
             table.reset_index().to_parquet(draft / f"{name}.parquet", index=False)
         for name in run.tables.keys() & {"orders", "deals", "predictions"}:
@@ -125,6 +126,7 @@ def _upgrade(description: dict[str, Any], metrics: dict[str, Any], luck: dict[st
         )
     short_of_money = profit < 0 and "no_money" in description["rejections"]
     description.setdefault("ruined", short_of_money or metrics["max_drawdown"] >= RUINOUS_DRAWDOWN)
+    description.setdefault("breaches", [])
     description.setdefault("planted", None)
     description |= {"terms": {}, "ended_early": {}, "without_bars": [], "untrained": []} | description
     description["settings"].setdefault("trust_data", False)
@@ -174,13 +176,6 @@ def _set_aside(folder: Path, aside: Path) -> Path | None:
     return None
 
 
-def _as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """A spreadsheet would run a symbol or a setting that starts like a formula."""
-    texts = table.select_dtypes(["str", "object"])
-    quoted = {name: column.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name, column in texts.items()}
-    return table.assign(**quoted)
-
-
 def check_page(file: Path) -> None:
     """A comparison or a tear sheet may replace an earlier one, and nothing else."""
     if file.exists() and not is_own_page(file):
@@ -195,7 +190,18 @@ def write_page(file: Path, page: str) -> Path:
     with draft_folder(file.parent) as draft:
         (draft / "page").write_text(page, encoding="utf-8")
         move(draft / "page", file)
+        if file.name == TEAR_SHEET and _holds_run(file.parent):
+            _link_tear_sheet(file.parent / "report.html", draft)
     return file
+
+
+def _link_tear_sheet(report: Path, draft: Path) -> None:
+    link = f'<a href="{TEAR_SHEET}">Tear sheet</a>'
+    with suppress(OSError):  # the report may have been deleted, or be held open
+        (draft / "report").write_bytes(
+            report.read_bytes().replace(TEAR_SHEET_PLACE.encode(), link.encode(), 1)
+        )
+        move(draft / "report", report)
 
 
 def is_own_page(file: Path) -> bool:

@@ -8,6 +8,7 @@ from backtest.api.job import Job
 from backtest.api.result import Result
 from backtest.reports.labels import labelled_metrics
 from backtest.reports.search import fold_rows, sweep_sentences
+from backtest.reports.summary import alarms
 from backtest.reports.terms import term_lines
 from backtest.reports.wording import (
     cautions,
@@ -44,8 +45,9 @@ def print_summary(result: Result, folder: Path | None) -> None:
         lines += [*table_lines(fold_rows(description["folds"])), ""]
     lines += [f"  {row.label:<22}{row.text:>16}" for row in rows]
     lines += ["", *term_lines(description), "", *model_sentences(description, result.metrics)]
+    lines += alarms(description, result.equity, result.orders)
     lines += [f"Verdict: {run.verdict['title']}. {run.verdict['reason']}"]
-    lines += cautions(run)
+    lines += cautions(run, with_ruin=False)
     lines += [f"Report: {folder / 'report.html'}"] if folder else []
     print("\n".join(lines))
 

@@ -66,6 +66,7 @@ class Description(Split):
     test_sha256: str
     rejections: dict[str, int]
     stop_outs: int
+    breaches: list[dict[str, Any]]  # each with its time, rule and limit
     ruined: bool
     test_precedes_training: bool
     data: dict[str, Any]
@@ -93,6 +94,8 @@ class Candles(NamedTuple):
     times: Array
     prices: Array  # [open, high, low, close; bars], in points
     point: float
+    spreads: Array  # in points
+    decisions: Array  # the rows at which the strategy's own bars open
 
 
 @dataclass(frozen=True)

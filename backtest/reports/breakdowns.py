@@ -4,15 +4,17 @@ import calendar
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from backtest.metrics.trading import position_figures
+from backtest.reports.labels import EXIT_REASONS
 
 _REJECTIONS = {
     "market_closed": "The symbol had no bar then",
     "invalid_volume": "The lots were outside the instrument's limits or step",
     "invalid_price": "A pending order's price was on the wrong side, or too near",
-    "invalid_stops": "The stop or target was on the wrong side, or too near",
+    "invalid_stops": "The stop-loss or take-profit was on the wrong side, or too near",
     "no_money": "There was not enough free margin",
     "no_position": "The position was already closed",
     "no_order": "The pending order was already gone",
@@ -35,16 +37,19 @@ def costs(trades: pd.DataFrame) -> dict[str, float]:
 
 
 def breakdowns(positions: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
-    """Months and exits go by a position's last exit; weekdays and hours by its entry."""
-    entry, left, profits = positions["entry_time"].dt, positions["exit_time"].dt, positions["profit"]
-    return {
+    """Exits go by a position's last one; weekdays and hours by its entry. One that tells nothing apart is left out."""
+    entry, profits = positions["entry_time"].dt, positions["profit"]
+    splits = {
         "Side": _split(profits, positions["side"], str.capitalize),
+        "Exit": _split(profits, positions["exit_reason"], EXIT_REASONS.__getitem__),
+        "Tag": _split(profits, positions["tag"], lambda tag: tag or "No tag") if "tag" in positions else [],
         "Symbol": _split(profits, positions["symbol"], str),
-        "Exit": _split(profits, positions["exit_reason"], str),
-        "Month": _split(profits, left.year * 100 + left.month, lambda key: f"{key // 100}-{key % 100:02}"),
         "Weekday": _split(profits, entry.day_of_week, calendar.day_name.__getitem__),
         "Hour": _split(profits, entry.hour, "{:02}:00".format),
     }
+    # Daily bars open at one hour, or at two when the clocks change.
+    fewest = {"Side": 1, "Exit": 1, "Hour": 3}
+    return {name: rows for name, rows in splits.items() if len(rows) >= fewest.get(name, 2)}
 
 
 def _split(profits: pd.Series, keys: pd.Series, name: Callable[[Any], Any]) -> list[dict[str, Any]]:
@@ -52,6 +57,17 @@ def _split(profits: pd.Series, keys: pd.Series, name: Callable[[Any], Any]) -> l
         {"name": name(key), "net_profit": round(float(own.sum()), 2), **position_figures(own.to_numpy())}
         for key, own in profits.groupby(keys)
     ]
+
+
+def monthly_returns(equity: pd.Series, deposit: float) -> dict[int, list[float | None]]:
+    """For each year, the return of each month and then of the year, from each day's closing `equity`."""
+    dates, years = pd.DatetimeIndex(equity.index), dict[int, list[float | None]]()
+    for places in (dates.month - 1, np.full(len(dates), 12)):
+        before = deposit
+        for (year, place), after in equity.groupby([dates.year, places]).last().items():
+            years.setdefault(year, [None] * 13)[place] = after / before - 1 if before > 0 else None
+            before = after
+    return years
 
 
 def rejections(orders: pd.DataFrame) -> list[dict[str, Any]]:

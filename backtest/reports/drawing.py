@@ -5,13 +5,10 @@ import uuid
 from collections.abc import Callable
 from typing import Any, cast
 
-import numpy as np
 from markupsafe import Markup
 from matplotlib import rc_context, style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-from backtest.jit import Array
 
 INK, GRID, BLUE, GREEN, RED, GREY = "#4b5563", "#e5e7eb", "#1f5fbf", "#15803d", "#c2362b", "#9ca3af"
 SMALL, WIDE = (4.4, 2.7), (11.5, 3.9)  # inches; a small chart is legible on a phone
@@ -63,11 +60,3 @@ def wide_and_narrow(draw: Callable[[tuple[float, float]], Axes]) -> Markup:
     """A chart in two shapes, of which the page shows the one that fits."""
     both = Markup('<div class="when-wide">{}</div><div class="when-narrow">{}</div>')
     return both.format(svg(draw(WIDE)), svg(draw((SMALL[0], 3.6))))
-
-
-def extreme_rows(values: Array, buckets: int = 1000) -> Array:
-    """A few thousand rows that keep the ends, and each bucket's low and high."""
-    size = -(-len(values) // buckets)
-    table = np.pad(values, (0, -len(values) % size), "edge").reshape(-1, size)
-    starts = np.arange(len(table)) * size
-    return np.unique([0, len(values) - 1, *(starts + table.argmin(1)), *(starts + table.argmax(1))])

@@ -9,6 +9,7 @@ from markupsafe import Markup
 from backtest.reports import labels, wording
 
 SIGNATURE = '<meta name="generator" content="neural-backtest">'  # marks a page as ours to replace
+TEAR_SHEET_PLACE = "<!--tear sheet-->"  # in a report, where its link goes once there is one
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("backtest.reports"),
     autoescape=True,
@@ -16,13 +17,14 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.policies["json.dumps_kwargs"] = {}  # Bokeh needs its keys in order, and the default sorts them
-_TEMPLATES.globals["signature"] = Markup(SIGNATURE)
+_TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # the default sorts keys
+_TEMPLATES.globals |= {"signature": Markup(SIGNATURE), "tear_sheet_place": Markup(TEAR_SHEET_PLACE)}
 _TEMPLATES.tests["contains"] = operator.contains
 _TEMPLATES.filters |= {
     "show": lambda value, form: labels.fill_in(f"{{:{form}}}", value),
     "figure": labels.text_of,
     "label": labels.label_of,
+    "words": labels.in_words,
     "dates": wording.dates,
     "symbols": wording.some_symbols,
 }

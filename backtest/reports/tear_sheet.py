@@ -3,8 +3,12 @@
 import logging
 import re
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
 
 import pandas as pd
 from markupsafe import escape
@@ -14,6 +18,10 @@ from backtest.errors import InputError
 from backtest.reports.html import SIGNATURE
 
 _FEWEST_DAYS = 5
+_NOTE = (
+    "<p>This sheet knows only daily returns. Its profit factor, payoff ratio and win rate count days, where the "
+    "report's count positions, and its drawdowns miss what happened within a day.</p>"
+)
 
 
 def render_tear_sheet(returns: pd.Series, title: str, days_a_year: int) -> str:
@@ -29,10 +37,20 @@ def render_tear_sheet(returns: pd.Series, title: str, days_a_year: int) -> str:
             import quantstats
 
             file = Path(folder, "sheet.html")
-            quantstats.reports.html(returns, output=str(file), title="@TITLE@", periods_per_year=days_a_year)
+            details = partial(_from_the_deposit, quantstats.stats.drawdown_details)
+            with patch.object(quantstats.stats, "drawdown_details", details):
+                quantstats.reports.html(
+                    returns, output=str(file), title="@TITLE@", periods_per_year=days_a_year
+                )
             page = file.read_text("utf-8")
     finally:
         fonts.setLevel(level)
     # Its template links a remote icon, and calls a script that it does not have.
     offline = re.sub(r'<link rel="shortcut icon"[^>]*>| onload="save\(\)"', "", page)
-    return offline.replace("<head>", f"<head>{SIGNATURE}", 1).replace("@TITLE@", escape(title))
+    offline = offline.replace("<head>", f"<head>{SIGNATURE}", 1).replace("<hr>", f"{_NOTE}<hr>", 1)
+    return offline.replace("@TITLE@", escape(title))
+
+
+def _from_the_deposit(details: Callable[[Any], pd.DataFrame], drawdowns: Any) -> pd.DataFrame:
+    """quantstats overlooks a drawdown that begins on the first day, so a day without one goes before it."""
+    return details(pd.concat([0 * drawdowns.iloc[:1].shift(-1, freq="D"), drawdowns]))

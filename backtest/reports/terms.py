@@ -39,6 +39,22 @@ def term_lines(description: Description) -> list[str]:
     return lines + ["The report lists the other symbols' terms."] * (len(groups) > _PRINTED)
 
 
+def size_unit(description: Description) -> str:
+    values = [terms["values"] for terms in description["terms"].values()]
+    return "Shares" if all(own["calendar"] == "stocks" and own["contract"] == 1 for own in values) else "Lots"
+
+
+def assumed_terms(description: Description) -> str:
+    """The symbols whose contract or costs the user did not give."""
+    kinds: dict[str, list[str]] = {}
+    for symbols, taken_for, by_source in term_groups(description):
+        if "built-in" in by_source:
+            kinds.setdefault(taken_for, []).extend(symbols)
+    phrases = [f"{some_of(symbols)}: {taken_for}" for taken_for, symbols in kinds.items()]
+    more = f"; and {len(phrases) - 2} more kinds" * (len(phrases) > 2)
+    return f"{'; '.join(phrases[:2])}{more}. Built-in terms may differ from your broker's." if phrases else ""
+
+
 def some_of(names: list[str]) -> str:
     return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
 

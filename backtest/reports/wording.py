@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from backtest.metrics.record import Description, Extent, RunRecord, Split
+from backtest.reports.labels import in_words
 from backtest.reports.terms import some_of
 
 SIMULATED = "SYNTH is a simulated market. This result says nothing about a real one."
@@ -12,10 +13,18 @@ UNCHECKED = "The look-ahead check was off."
 _THIN_MARGIN = 1.5  # times the spread
 _HARDLY_ANY = 0.02  # as a share of the forecasts
 _HELD_BACK = {
-    "no_features": "had no whole window of features",
+    "no_features": "lacked a full window of features",
     "threshold": "fell short of the threshold",
     "veto": "were vetoed by the direction model",
-    "too_small": "had too small a size or target",
+    "too_small": "had too small a size or take-profit",
+}
+
+_RULE = {
+    "threshold": "enter when the expected move is over {} times the cost of a trade",
+    "entry": "enter when the direction model leads by {}",
+    "exit": "exit when the other side reaches {} of that threshold",
+    "floor": "stop-loss and take-profit at least {} ATRs away",
+    "max_lots": "at most {} lots",
 }
 
 
@@ -45,8 +54,8 @@ def periods(description: Description) -> list[str]:
     return [*lines, f"Walk-forward in {len(folds)} folds"] if folds else lines
 
 
-def cautions(run: RunRecord) -> list[str]:
-    """What a reader must know before believing the figures."""
+def cautions(run: RunRecord, with_ruin: bool = True) -> list[str]:
+    """What a reader must know before believing the metrics."""
     description, metrics, evidence = run.description, run.metrics, run.evidence
     settings, spread = description["settings"], evidence["spread"] or {}
     margin = spread.get("break_even_multiple") or 0
@@ -69,10 +78,11 @@ def cautions(run: RunRecord) -> list[str]:
         "Its size grows with losses, as in a grid or a martingale. One long losing run can take the account.": (
             grows and "size grows" not in " ".join(run.verdict["causes"])
         ),
-        f"A replay of its orders misses its profit by {missed:+,.2f}, so the figures for other spreads "
+        f"A replay of its orders misses its profit by {missed:+,.2f}, so the results for other spreads "
         "and fills are rough.": abs(missed) > 0.01 * abs(metrics["net_profit"]),
-        "The account lost all its money.": wiped_out,
-        "The account was ruined or reached its loss limit, which flatters its Sharpe ratio.": ruined,
+        "The account lost all its money.": wiped_out and with_ruin,
+        "The account was ruined or reached its loss limit, which flatters its Sharpe ratio.": ruined
+        and with_ruin,
         f"Positions closed for lack of margin: {description['stop_outs']:,}.": description["stop_outs"],
         f"Closed at their last bar, since their bars end before the test does: {some_of(ended)}.": ended,
         f"Not traded, since they have no bars in the test: {some_of(absent)}.": absent,
@@ -96,6 +106,7 @@ def model_sentences(description: Description, metrics: Mapping[str, Any]) -> lis
         metrics.get("rank_ic") is not None and _skill(metrics),
         wishes and _wishes(wishes, metrics),
         wishes and beat_cost and _cost(sum(beat_cost) / len(beat_cost), wishes),
+        *list(dict.fromkeys(own["gaps"] for own in symbols if own.get("gaps")))[:2],
     ]
     return [sentence for sentence in sentences if isinstance(sentence, str)]
 
@@ -141,6 +152,20 @@ def _cost(beaten: float, wishes: Counter[str]) -> str | None:
 
 def _listed(parts: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def rule_in_words(model: Mapping[str, Any]) -> str:
+    """How a model's forecasts become orders."""
+    rule = model["rule"] if isinstance(model.get("rule"), Mapping) else model
+    phrases = [
+        form.format(in_words(float(f"{rule[key]:.3g}"))) for key, form in _RULE.items() if rule.get(key)
+    ]
+    if not rule.get("threshold"):
+        phrases.insert(
+            0, "enter on every forecast" if rule.get("threshold") == 0 else "the strategy's own rule"
+        )
+    sentence = "; ".join(phrases)
+    return sentence[0].upper() + sentence[1:]
 
 
 def planted_sentences(description: Description, metrics: Mapping[str, Any]) -> list[str]:

@@ -36,7 +36,18 @@ def trade_intervals(profits: Array, overlap: float) -> dict[str, Interval]:
     columns = np.column_stack([np.maximum(profits, 0), -np.minimum(profits, 0), profits > 0])
     gains, losses, wins = resampled_means(columns, round(2 * overlap)).T
     factors = np.divide(gains, losses, out=np.where(gains > 0, np.inf, 1.0), where=losses > 0)
-    return {"profit_factor": _interval(factors), "win_rate": _interval(wins)}
+    return {"profit_factor": _interval(factors), "win_rate": _win_rate_interval(wins, profits > 0)}
+
+
+def _win_rate_interval(draws: Array, won: Array) -> Interval:
+    """Resampling cannot draw a loss that never happened, so it is at least as wide as Wilson's interval."""
+    rate, spread = float(won.mean()), 1.96**2 / len(won)
+    middle, half = rate + spread / 2, (spread * rate * (1 - rate) + spread**2 / 4) ** 0.5
+    ends = [
+        *np.quantile(draws, [0.025, 0.975], method="nearest"),
+        *(middle + np.array([-half, half])) / (1 + spread),
+    ]
+    return [max(float(min(ends)), 0.0), min(float(max(ends)), 1.0)]
 
 
 def sharpe_interval(returns: Array, days_a_year: int) -> Interval:

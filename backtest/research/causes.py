@@ -65,7 +65,7 @@ def _kind_fills(metrics: Mapping[str, Any], evidence: Mapping[str, Any]) -> str 
     if default >= own or not (default < own / 2 or default < evidence["hidden_risk"]["least_profit"] <= own):
         return None
     return (
-        "its fills are kinder than ticks would give, as when a stop is filled at its own price inside a jump: "
+        "its fills are better than ticks would give, as when a stop order is filled at its own price inside a jump: "
         f"with `fills: worst` and `slippage: null`, the same orders make {default:+,.2f}"
     )
 

@@ -43,6 +43,7 @@ def assess_luck(
         "hidden_risk": hidden_risk(ledger, hurdle * max(len(returns) - 1, 0) ** 0.5),
         "buy_and_hold": buy_and_hold(ledger, stage),
         "rollover_cost": rollover_cost_note(ledger, stage),
+        "costs": _costs(ledger),
         "replay_error": replay.error if replay else 0.0,
         "default_fills": replay and replay.under_default_fills(),
         "fills": replay and replay.under_fills(),
@@ -51,6 +52,15 @@ def assess_luck(
     }
     causes = find_causes(ledger, stage, metrics, evidence, trust_data)
     return {"verdict": judge(metrics, evidence, causes), **evidence}
+
+
+def _costs(ledger: Ledger) -> dict[str, float]:
+    """As paid. A swap that was earned is negative."""
+    deals = ledger.logs.deals
+    cents = {name: deals[name].sum() for name in ("spread", "commission", "slippage")}
+    return {
+        name: round(float(paid) / 100, 2) for name, paid in (cents | {"swap": -deals["swap"].sum()}).items()
+    }
 
 
 def _overlap(ledger: Ledger) -> float:

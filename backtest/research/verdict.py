@@ -11,7 +11,7 @@ _TITLES = {
     "loss": "No profit",
     "too_few": "Too few trades or days to tell",
     "luck": "Could be luck",
-    "fragile": "Depends on kind fills",
+    "fragile": "Depends on optimistic fills",
     "withheld": "Verdict withheld",
     "edge": "Unlikely to be luck",
 }
@@ -38,7 +38,7 @@ def judge(metrics: Mapping[str, Any], evidence: Mapping[str, Any], causes: Seque
         grade, reason = "luck", f"It made a profit, but {', and '.join(told)}."
     elif not checks["worst_fills"]:
         grade = "fragile"
-        reason = "The profit is gone if the stop comes first whenever a bar holds both stop and target."
+        reason = "The profit is gone if the stop-loss comes first whenever a bar reaches both it and the take-profit."
     elif causes:
         grade, reason = "withheld", "The profit passes the tests of luck, but it may not come from skill."
     else:
@@ -72,6 +72,10 @@ def _checks(evidence: Mapping[str, Any]) -> dict[str, bool]:
 
 def _why_no_profit(metrics: Mapping[str, Any], evidence: Mapping[str, Any]) -> str:
     outcome = "It lost money" if metrics["net_profit"] else "It only broke even"
+    costs = evidence["costs"]
+    before, largest = metrics["net_profit"] + sum(costs.values()), max(costs, key=costs.__getitem__)
+    if before > 0 and largest != "spread":
+        return f"{outcome}. Before costs it made {before:+,.2f}, and {largest} took {costs[largest]:,.2f}."
     if not evidence["spread"]["paid"]:
         return f"{outcome}, though it paid no spread."
     if evidence["spread"]["curve"][0]["profit"] > 0:

@@ -1,15 +1,17 @@
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from backtest import run, simulate_bars
+from backtest import Signals, Strategy, run, simulate_bars
 from backtest.comparison.compare import compare
-from backtest.reports import trade_chart
+from backtest.reports import chart_data, indicators
 from tests.reports.runs import CoinFlip, as_walk_forward_of_a_model
 from tests.reports.tester import report_rows, write_report
-from tests.scenes import UNIT, candles, play
+from tests.scenes import FREE, UNIT, candles, play
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -59,62 +61,276 @@ def folder(result, tmp_path_factory):
         return result.save("run").resolve()
 
 
+def view(page):
+    """What the candle chart shows, once it has drawn what was asked of it."""
+    return page.evaluate("new Promise(done => requestAnimationFrame(() => done(chart.view)))")
+
+
 def drawn(page, name):
-    return page.evaluate("name => Bokeh.documents[0].get_model_by_name(name).data", name)
+    return [candle[name] for candle in view(page)["candles"]]
 
 
-def test_the_first_screen_has_the_verdict_the_figures_and_the_curve(show, folder, result):
-    page = show(folder)
-    assert f"{result.metrics['net_profit']:+,.2f} USD" in page.inner_text("#summary")
+def column(page, name):
+    return page.locator(f"#trade-table td.{name}").all_inner_texts()
+
+
+def choose(page, place=1):
+    page.click(f"#trade-table tbody tr:nth-child({place})")
+    page.wait_for_selector("#why h3")
+    return page.inner_text("#why")
+
+
+def point_at(page, row):
+    """Puts the mouse on a bar, and returns the legends."""
+    page.locator(".price .picture").scroll_into_view_if_needed()
+    shown, box = view(page), page.locator(".price .picture").bounding_box()
+    page.mouse.move(box["x"] + (row - shown["start"]) / shown["span"] * shown["width"], box["y"] + 100)
+    return " ".join(" ".join(page.locator("#chart .keys").all_inner_texts()).split())
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_first_screen_says_what_ran_at_what_cost_and_what_it_earned(show, folder, result, width):
+    page = show(folder, width)
+    text = page.inner_text("#summary")
+    assert f"{result.metrics['net_profit']:+,.2f} USD" in text
     assert result.luck()["verdict"]["title"] in page.inner_text(".verdict")
-    curve = page.locator("#summary svg:visible").bounding_box()
-    assert curve["y"] + curve["height"] < 800
+    for words in ("every 60, stop 80", "0.1 lots a position", f"spread {result.trades['spread'].sum():,.2f}"):
+        assert words in text
+    assert "Built-in terms may differ" in text
+    assert "Daily drawdown" not in text
+    assert page.inner_text("#months tbody").split()[:2] == [
+        "2024",
+        f"{result.metrics['net_profit'] / 1e4:+.2%}",
+    ]
+    seen = page.locator("#overview" if width > 1000 else "aside .facts").bounding_box()
+    assert seen["y"] + seen["height"] < 800
+    assert not re.search(r"\b(sl|tp|null)\b|\{\}|\de-\d", page.inner_text("main"))
+
+
+def test_the_equity_chart_has_values_and_leads_to_the_candles(show, folder, result):
+    page = show(folder)
+    page.hover("#overview .equity .picture")
+    time = page.text_content("#overview > .picture .cross text")
+    assert f"{result.equity['equity'][time]:,.2f}" in page.inner_text("#overview .equity .keys")
+    page.click("#overview .equity .picture")
+    assert view(page)["from"] < pd.Timestamp(time).value // 1000 < view(page)["until"]
 
 
 def test_a_sorted_trade_leads_to_its_own_bars(show, folder, result, fortnight):
     page, worst = show(folder), result.trades.loc[result.trades["profit"].idxmin()]
     page.click("#trade-table th:has-text('Net profit')")
-    profits = page.locator("#trade-table td:nth-child(5)").all_inner_texts()
-    assert profits == [f"{profit:.2f}" for profit in sorted(result.trades["profit"])[:15]]
-    before = page.inner_text("#view")
-    page.click("#trade-table tbody tr")
-    expect(page.locator("#view")).not_to_have_text(before)
-    shown, marks = drawn(page, "candles"), drawn(page, "trades")
-    rows = np.array(shown["x"], int)
+    assert column(page, "profit") == [f"{profit:.2f}" for profit in sorted(result.trades["profit"])[:15]]
+    assert {len(price) for price in column(page, "entry_price")} == {7}
+    stop = worst["entry_price"] + (0.0008 if worst["side"] == "short" else -0.0008)
+    assert f"Stop-loss\n{stop:.5f}" in choose(page)
     for name in ("open", "high", "low", "close"):
-        assert shown[name] == pytest.approx(fortnight[name].iloc[rows].tolist(), abs=1e-9)
-    chosen = marks["width"].index(4)
-    assert fortnight.index[marks["x0"][chosen]] == worst["entry_time"]
-    assert (marks["y0"][chosen], marks["y1"][chosen]) == (worst["entry_price"], worst["exit_price"])
-    assert abs(drawn(page, "sl")["y0"][chosen] - worst["entry_price"]) == pytest.approx(0.0008)
+        assert drawn(page, name) == pytest.approx(
+            fortnight[name].iloc[drawn(page, "start")].tolist(), abs=1e-9
+        )
+    (chosen,) = [trade for trade in view(page)["trades"] if trade["row"] == worst.name]
+    assert fortnight.index[chosen["x0"]] == worst["entry_time"]
+    bar, equity = fortnight.iloc[chosen["x1"]], result.equity.iloc[chosen["x1"]]
+    legends = point_at(page, chosen["x1"])
+    assert f"H {bar['high']:.5f} L {bar['low']:.5f}" in legends
+    assert f"Balance {equity['balance']:,.2f} Equity, USD {equity['equity']:,.2f}" in legends
+    assert page.text_content("#chart > .picture .cross text") == f"{bar.name:%Y-%m-%d %H:%M}"
 
 
-def test_the_chart_zooms_by_button_and_by_wheel(show, folder, fortnight):
+def test_zooming_out_and_in_returns_to_the_trade_and_the_wheel_scrolls_the_page(show, folder, fortnight):
     page = show(folder)
+    choose(page, 3)
+    for button in ["out"] * 6 + ["in"] * 5:
+        page.evaluate(f"document.getElementById('zoom-{button}').click()")
+    assert view(page)["frame"] == "M1"
+    assert 2 in [trade["row"] for trade in view(page)["trades"]]
     page.click("#zoom-all")
-    expect(page.locator("#view")).to_contain_text("H4 candles, 2024-03-04 00:00 to 2024-03-15")
-    assert max(drawn(page, "candles")["high"]) == pytest.approx(fortnight["high"].max())
-    page.hover("#chart")
+    expect(page.locator("#view")).to_contain_text("H1 candles, 2024-03-04 00:00 to 2024-03-15")
+    assert max(drawn(page, "high")) == pytest.approx(fortnight["high"].max())
+    page.hover(".price .picture")
+    whole, scrolled = view(page)["span"], page.evaluate("scrollY")
+    page.mouse.wheel(0, 40)
+    page.wait_for_function(f"() => scrollY > {scrolled}")
+    assert view(page)["span"] == whole
+    assert page.evaluate("getComputedStyle(document.querySelector('.picture')).touchAction") == "pan-y"
+    page.keyboard.down("Control")
     page.mouse.wheel(0, -400)
-    expect(page.locator("#view")).not_to_contain_text("2024-03-04 00:00")
-    for _ in range(5):
-        page.click("#zoom-in")
-    expect(page.locator("#view")).to_contain_text("M1 candles")
+    page.wait_for_function(f"() => chart.view.span < {whole}")
+
+
+def test_the_page_works_by_keyboard(show, folder):
+    page = show(folder)
+    page.focus("#trade-table tbody tr")
+    for key in ["ArrowDown"] * 16 + ["Enter"]:
+        page.keyboard.press(key)
+    expect(page.locator("#why h3")).to_contain_text("#17 ")
+    find = "new KeyboardEvent('keydown', {key: 'f', ctrlKey: true, cancelable: true})"
+    assert page.evaluate(f"document.activeElement.dispatchEvent({find})")
+    page.keyboard.press("Tab")
+    expect(page.locator("#previous")).to_be_focused()
+    page.focus("#chart")
+    span = view(page)["span"]
+    for key in ("+", "Home", "ArrowRight"):
+        page.keyboard.press(key)
+        view(page)
+    assert view(page)["span"] == span / 2
+    assert page.text_content("#chart > .picture .cross text") == "2024-03-04 00:01"
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(show, folder):
+    page, paper = show(folder), "getComputedStyle(document.body).backgroundColor"
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate(paper) == "rgb(19, 23, 31)"
+    page.click("#theme")
+    assert page.evaluate(paper) == "rgb(255, 255, 255)"
+
+
+def test_a_print_is_legible_and_has_every_trade(show, folder, result):
+    page = show(folder, 718)
+    page.emulate_media(media="print", color_scheme="dark")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert len(column(page, "profit")) == result.metrics["trades"] > 100
+    assert page.evaluate("document.documentElement.scrollWidth") <= 718
+    scale = "Math.hypot(one.getScreenCTM?.().a ?? 1, one.getScreenCTM?.().b ?? 0)"
+    pixels = f"all => all.map(one => parseFloat(getComputedStyle(one).fontSize) * {scale})"
+    assert min(page.eval_on_selector_all("td, dd, p, svg text", pixels)) > 10.5
+    assert page.eval_on_selector(".bar span", "bar => getComputedStyle(bar).printColorAdjust") == "exact"
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
+
+
+class Explained(Strategy):
+    def prepare(self, bars):
+        return {"average": bars.close.rolling(2).mean(), "strength": 1000 * bars.close.diff()}
+
+    def on_bar(self, ctx):
+        ctx.log(mood="calm" if ctx.index < 3 else _TAG)
+        if ctx.index == 1:
+            ctx.buy(1, stop=103, sl=90, tp=120, tag=_TAG)
+        elif ctx.index in (4, 6):
+            ctx.positions[0].modify(sl=90 + ctx.index)
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_chart_says_why_it_traded(show, workspace, width):
+    bars = candles(100, 101, 102, (102, 104, 102, 104), 105, 106, 107, 108, (108, 108, 95, 95), 95)
+    result = run(Explained, {"X": bars}, instruments=UNIT, costs=FREE | {"spread": 2})
+    page = show(result.save(workspace / "run"), width)
+    why = choose(page)
+    assert "by a buy stop order at 103.00 from 2024-03-04 12:02" in why
+    assert "average 100.50 · mood calm · strength 1,000" in why
+    assert "90.00 → 94.00 (2024-03-04 12:05) → 96.00 (2024-03-04 12:07)" in why
+    assert "Buy stop 103.00" in point_at(page, 2)
+    legends = point_at(page, 5)
+    for words in (
+        "Ask 106.02 (spread 2)",
+        "average 105.50",
+        f"mood {_TAG}",
+        "Stop-loss 94.00",
+        "Take-profit 120.00",
+    ):
+        assert words in legends
+    steps = re.findall(r"[ML]([\d.]+) [\d.]+H([\d.]+)", page.get_attribute("path.sl", "d"))
+    assert [start for start, _ in steps[1:]] == [end for _, end in steps[:2]]
+    assert "strength" in page.inner_text(".indicator .keys")
+    page.click(".indicator .keys button")
+    expect(page.locator(".indicator .picture")).to_be_hidden()
+    assert column(page, "tag") == [_TAG]
+    assert page.evaluate("window.ran") is None
+
+
+def test_a_forecast_keeps_its_value_at_each_order_when_the_rest_are_thinned(
+    show, fortnight, workspace, monkeypatch
+):
+    monkeypatch.setattr(indicators, "_MOST_VALUES", 500)
+    result = run(CoinFlip(every=7), {"EURUSD": fortnight[:3000]}, data={"timeframe": "M2"})
+    moves = np.arange(1500) / 100
+    table = pd.DataFrame({"time": fortnight.index[:3000:2], "symbol": "EURUSD", "score": -moves})
+    told = replace(result.run, predictions=table.assign(expected_move=moves, threshold=1.5))
+    page = show(replace(result, run=told).save(workspace / "run"))
+    assert "Forecast, in trade costs -0.07 · Threshold 1.5" in choose(page, 2)
+    assert view(page)["frame"] == "M2"
+    assert "±1.5" in page.inner_text(".indicator .keys")
+
+
+def test_filters_apply_to_the_table_and_the_chart(show, fortnight, workspace):
+    class Tagged(Strategy):
+        def on_bar(self, ctx):
+            if ctx.index % 20 == 0:
+                order = ctx.buy if ctx.index % 40 else ctx.sell
+                order(0.1, sl_points=30, max_bars=15, tag="third" if ctx.index % 60 == 0 else "other")
+
+    result = run(Tagged, {"EURUSD": fortnight[:2000], "GBPUSD": fortnight[:2000]})
+    page, trades = show(result.save(workspace / "run"), 390), result.trades
+    for name, value in {"symbol": "GBPUSD", "side": "long", "tag": "other", "exit_reason": "sl"}.items():
+        page.select_option(f"#{name}", value)
+        trades = trades[trades[name] == value]
+        assert f"of {len(trades)} trades, net profit {trades['profit'].sum():+.2f}" in page.inner_text(
+            "#page"
+        )
+    expect(page.locator(".price .keys")).to_contain_text("GBPUSD")
+    page.click("#zoom-all")
+    assert [trade["row"] for trade in view(page)["trades"]] == trades.index.tolist()
+
+
+def test_marks_are_on_their_own_ticks(show, workspace):
+    times, bids = (
+        pd.date_range("2024-03-04 12:00", periods=2000, freq="250ms", tz="UTC"),
+        np.arange(2000) / 100 + 100,
+    )
+    ticks = pd.DataFrame({"bid": bids, "ask": bids + 0.02}, times)
+    result = play(ticks, lambda ctx: ctx.buy(1, tp=103.03), costs={"spread": None})
+    page = show(result.save(workspace / "run"))
+    assert column(page, "exit_time") == ["2024-03-04 12:01:15.750"]
+    assert [(trade["x0"], trade["x1"]) for trade in view(page)["trades"]] == [(240, 303)]
+
+
+def test_the_last_of_many_trades_are_charted_and_sorted(show, workspace):
+    class Busy(Strategy):
+        def signals(self, bars):
+            return Signals(entries=np.ones(len(bars)), lots=1, max_bars=1)
+
+    result = run(Busy, {"X": candles(*[100] * 52_000, 90, 90)}, instruments=UNIT, costs=FREE)
+    page = show(result.save(workspace / "run"))
+    page.click("#trade-table th:has-text('Net profit')")
+    assert (column(page, "profit")[0], column(page, "row")[0]) == ("-10.00", "51999")
+    choose(page)
+    assert len(view(page)["trades"]) > 25
+
+
+def test_daily_stocks_have_shares_and_dates_and_no_hours(show, workspace):
+    bars = candles(*range(100, 130), times=[f"{day:%F}" for day in pd.bdate_range("2024-01-02", periods=30)])
+    result = run(CoinFlip(every=3, lots=10), {"ABC": bars}, instruments={"ABC": {"like": "stock"}})
+    text = show(result.save(workspace / "run")).inner_text("main")
+    assert "10 shares a position" in text
+    assert not re.search(r"Lots|By hour| 00:00\b", text)
 
 
 def test_bars_of_an_unusual_length_are_drawn_as_they_are(show, workspace):
     page = show(play(candles(*range(100, 140), step="30min"), {}).save(workspace / "run"))
     assert page.inner_text("#view").startswith("M30 candles")
-    assert drawn(page, "candles")["close"] == pytest.approx(list(range(100, 140)))
+    assert drawn(page, "close") == pytest.approx(list(range(100, 140)))
+    assert page.inner_text("main").count("No trade was made") == 1
 
 
 def test_merged_bars_keep_the_extremes(show, result, fortnight, workspace, monkeypatch):
-    monkeypatch.setattr(trade_chart, "_MOST_BYTES", 20_000)
+    monkeypatch.setattr(chart_data, "_MOST_BYTES", 20_000)
     page = show(result.save(workspace / "run"))
     page.click("#zoom-all")
-    expect(page.locator("#view")).to_contain_text("2024-03-15")
-    assert min(drawn(page, "candles")["low"]) == pytest.approx(fortnight["low"].min())
+    assert min(drawn(page, "low")) == pytest.approx(fortnight["low"].min())
     assert "bars are merged into one" in page.inner_text("#trades")
+
+
+def test_a_notebook_shows_the_same_chart(show, result, workspace):
+    (workspace / "cell.html").write_text(result.plot()._repr_html_(), "utf-8")
+    frame = show(workspace / "cell.html").frame_locator("iframe")
+    expect(frame.locator("#page")).to_contain_text(f"of {result.metrics['trades']} trades")
+    expect(frame.locator("#view")).to_contain_text("candles")
+
+
+def test_a_breach_is_said_first_with_its_time(show, workspace):
+    bars = candles(100, 100, 90, 90, 90, 120, 120, step="12h")
+    result = play(bars, dict.fromkeys((0, 3), lambda ctx: ctx.buy(100)), rules={"daily_loss": 500})
+    first = show(result.save(workspace / "run"), 390).locator(".verdict").first.inner_text()
+    assert first == "The daily loss limit of 500.00 USD was breached on 2024-03-05 12:00 UTC."
 
 
 @pytest.mark.parametrize(
@@ -122,8 +338,12 @@ def test_merged_bars_keep_the_extremes(show, result, fortnight, workspace, monke
     [
         ((100,), {}, "No trade was made"),
         ((100, 100, 101), {0: lambda ctx: ctx.buy(1)}, "too few trades (1)"),
-        (range(100, 150), dict.fromkeys(range(48), lambda ctx: ctx.buy(1, max_bars=1)), "for lack of losses"),
-        ((100, 100, 50, 50), {0: lambda ctx: ctx.buy(100)}, "The account lost all its money"),
+        (
+            range(100, 150),
+            dict.fromkeys(range(48), lambda ctx: ctx.buy(1, max_bars=1)),
+            "No position lost money",
+        ),
+        ((100, 100, 50, 50), {0: lambda ctx: ctx.buy(100)}, "lost all its money on 2024-03-04 12:02 UTC"),
     ],
     ids=["no trades", "one trade", "no losses", "blown account"],
 )
@@ -131,7 +351,7 @@ def test_an_unusual_run_gives_a_sensible_page(show, workspace, prices, script, w
     result = play(candles(*prices), script, account={"deposit": 1000})
     text = show(result.save(workspace / "run"), width=390).inner_text("main")
     assert words in text
-    assert not re.search(r"\b(nan|inf|NaN|undefined|None(?![. ]))\b", text)
+    assert not re.search(r"\b(nan|inf|NaN|undefined|None(?![. ])|is n/a|100.0% to 100.0%)\b", text)
 
 
 def test_names_stay_text(show, workspace):
@@ -140,7 +360,7 @@ def test_names_stay_text(show, workspace):
     result = run(type(_TAG, (CoinFlip,), {})(every=2, lots=1), dict.fromkeys(symbols, bars), **terms)
     page = show(as_walk_forward_of_a_model(result).save(workspace / "run", ["run", _TAG]))
     assert page.inner_text("h1").startswith(f"{_TAG} on {_TAG}, =1+1")
-    assert page.locator("#trade-table td:nth-child(2)").all_inner_texts() == list(symbols) * 2
+    assert column(page, "symbol") == list(symbols) * 2
     page.select_option("#symbol", "=1+1")
     assert page.evaluate("window.ran") is None
     robot = write_report(workspace / "robot.html", report_rows(expert=_TAG))
@@ -164,6 +384,7 @@ def test_a_model_and_its_folds_are_shown(show, result, workspace):
         assert title in titles
     assert page.locator("#folds tbody tr").count() == 2
     assert "52.3%" in page.inner_text("#summary")
+    assert "Enter when the expected move is over 0.123 times the cost" in page.inner_text("#model")
     assert "There is a hole of 3 hours." in page.inner_text("#data")
 
 
@@ -179,9 +400,17 @@ def test_the_league_table_sorts_with_the_undefined_last(show, result, fortnight,
     assert "params.lots" in page.inner_text("#settings")
 
 
-def test_the_tear_sheet_is_offline_and_its_title_is_text(show, fortnight, workspace):
-    result = run(type(_TAG, (CoinFlip,), {}), {"EURUSD": fortnight})
-    page = show(result.tear_sheet(workspace / "sheet.html"))
+def test_the_tear_sheet_is_offline_linked_and_has_a_drawdown_that_began_at_once(show, fortnight, workspace):
+    result = run(type(_TAG, (CoinFlip,), {})(every=5), {"EURUSD": fortnight})
+    assert (result.daily["equity"] < 10_000).all()
+    assert show(result.save(workspace / "run")).locator("nav a:text('Tear sheet')").count() == 0
+    result.tear_sheet(workspace / "run" / "tearsheet.html")
+    page = show(workspace / "run")
+    page.click("nav a:text('Tear sheet')")
+    page.wait_for_url("**/tearsheet.html")
     assert _TAG in page.inner_text("h1")
-    assert re.search(rf"Sharpe\s+{result.metrics['sharpe']:.2f}".rstrip("0"), page.inner_text("body"))
+    text, deepest = page.inner_text("body"), result.statistics["growth"]["daily_drawdown"]
+    assert re.search(rf"Sharpe\s+{result.metrics['sharpe']:.2f}".rstrip("0"), text)
+    assert float(re.search(r"Max Drawdown\s+(-[\d.]+)%", text)[1]) == pytest.approx(-100 * deepest, abs=0.01)
+    assert "profit factor, payoff ratio and win rate count days" in text
     assert "favicon" not in page.content()

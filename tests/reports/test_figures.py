@@ -5,7 +5,7 @@ import pytest
 
 from backtest import run, simulate_bars
 from backtest.reports.breakdowns import breakdowns, costs
-from backtest.reports.drawing import extreme_rows
+from backtest.reports.packing import extreme_rows
 from backtest.reports.wording import cautions
 from tests.reports.runs import CoinFlip
 from tests.scenes import FREE, UNIT, candles, play

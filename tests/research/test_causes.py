@@ -138,7 +138,7 @@ def test_a_profit_from_stops_that_never_overshoot_is_not_believed(terms):
     result = run(Straddle, {"EURUSD": martingale(0, days=63, news=400)}, check=False, **terms)
     verdict = verdict_of(result)
     assert verdict["checks"]["deflated_sharpe"]
-    assert (verdict["favourable"], "kinder than ticks" in verdict["reason"]) == (False, True)
+    assert (verdict["favourable"], "better than ticks" in verdict["reason"]) == (False, True)
 
 
 def test_a_test_that_precedes_its_training_is_not_favourable(trending):

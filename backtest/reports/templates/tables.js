@@ -33,3 +33,11 @@ for (const table of document.querySelectorAll("table.sortable")) {
     body.append(...[...body.rows].sort(byColumn));
   });
 }
+
+// What scrolls can be scrolled by keyboard.
+for (const box of document.querySelectorAll(".scroll")) {
+  new ResizeObserver(() => {
+    if (box.scrollWidth > box.clientWidth || box.scrollHeight > box.clientHeight) box.tabIndex = 0;
+    else box.removeAttribute("tabindex");
+  }).observe(box);
+}
