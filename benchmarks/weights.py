@@ -36,14 +36,15 @@ def ours(path, rebalance):
 
     Momentum.rebalance = rebalance
     sections = {"costs": FREE, "account": {"deposit": DEPOSIT}, "check": False}
-    strategy, job = make_job(Momentum, sections | {"data": {"symbols": "all", "path": str(path)}})
-    dataset = load_job_bars(job)
-    test = Backtest(job, strategy, dataset)
+    strategy, job = make_job(Momentum, sections)
+    given = load_job_bars(make_job(Momentum, {"data": {"symbols": "all", "path": str(path)}})[1]).bars
+    # In whole cents, as the broker trades them.
+    bars = {name: frame[["open", "high", "low", "close"]].round(2) for name, frame in given.items()}
+    test = Backtest(job, strategy, load_job_bars(job, bars))
     seconds, traded = best_time(lambda: test.fit(strategy).trade(test.testing, test.runtime))
-    whole, _ = best_time(lambda: run(Momentum, dataset.bars, **sections))
+    whole, _ = best_time(lambda: run(Momentum, bars, **sections))
     panel = Universe(test.testing).panel()
-    points = pd.Series({name: test.testing.instruments[name].point for name in panel.symbols})
-    prices = pd.concat({name: (panel[name] / points).round() * points for name in ("open", "close")}, axis=1)
+    prices = pd.concat({"open": panel.open, "close": panel.close}, axis=1)
     return seconds, whole, traded.ledger, prices
 
 
@@ -55,8 +56,7 @@ def theirs(path, rebalance):
     due = (np.diff(months, prepend=months[0]) != 0) | (rebalance == "1D")
 
     def work(engine):
-        sizes = momentum(closes).shift()
-        sizes[~due] = np.nan
+        sizes = np.where(due[:, None], momentum(closes).shift(), np.nan)
         options = {
             "size_type": "targetpercent",
             "size_granularity": STEP,

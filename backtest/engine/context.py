@@ -21,6 +21,8 @@ from backtest.engine.venue import Order, Position, Venue, positive, whole
 from backtest.errors import InputError, suggest
 from backtest.jit import Array
 
+_OPEN = Kind.OPEN  # an enum's members are slow to look up
+
 
 class PositionOptions(TypedDict, total=False):
     sl: float | None
@@ -145,11 +147,11 @@ class Context(Cursor):
 
         Returns the ticket of the order, which is also that of the position that it opens.
         """
-        return self._order(Kind.OPEN, 1.0, lots, **options)
+        return self._order(_OPEN, 1.0, lots, **options)
 
     def sell(self, lots: float | None = None, **options: Unpack[OrderOptions]) -> int:
         """The mirror of `buy`. When hedging, it opens a short beside any long."""
-        return self._order(Kind.OPEN, -1.0, lots, **options)
+        return self._order(_OPEN, -1.0, lots, **options)
 
     def target(self, lots: float, **stops: Unpack[PositionOptions]) -> None:
         """Hold `lots`, signed, closing or opening whatever that takes."""
@@ -217,17 +219,17 @@ class Context(Cursor):
             kind,
             side * (positive("lots", lots) or 1.0),
             positive("risk", risk),
-            self._venue.new_ticket() if kind is Kind.OPEN else 0,
+            self._venue.new_ticket() if kind is _OPEN else 0,
             limit=0 if limit is None else whole("limit", positive("limit", limit), point),
             stop=0 if stop is None else whole("stop", positive("stop", stop), point),
             expires=0 if expires is None and good_for is None else self._expiry(expires, good_for),
-            sl=whole("sl", sl, point),
-            tp=whole("tp", tp, point),
-            sl_points=whole("sl_points", sl_points),
-            tp_points=whole("tp_points", tp_points),
-            trail_points=whole("trail_points", trail_points),
-            max_bars=whole("max_bars", max_bars),
-            break_even=0 if break_even is None else whole("break_even", break_even),
+            sl=whole("sl", sl, point) if sl else 0,
+            tp=whole("tp", tp, point) if tp else 0,
+            sl_points=whole("sl_points", sl_points) if sl_points else 0,
+            tp_points=whole("tp_points", tp_points) if tp_points else 0,
+            trail_points=whole("trail_points", trail_points) if trail_points else 0,
+            max_bars=whole("max_bars", max_bars) if max_bars else 0,
+            break_even=whole("break_even", break_even) if break_even else 0,
             tag=0 if tag is None else number_of(str(tag)),
             # Each symbol's copy of a strategy has its own groups.
             group=0 if oco is None else number_of(f"{self.symbol} {oco}"),

@@ -136,7 +136,9 @@ class Rebalance(NamedTuple):
 def weight_table(weights: object, panel: Panel, what: str) -> Array:
     """[bars, symbols], from a frame or an array. Rows and symbols that a frame lacks are NaN."""
     if isinstance(weights, pd.DataFrame):
-        if unknown := set(weights.columns) - set(panel.symbols):
+        if weights.columns.has_duplicates:
+            raise InputError(f"{what} has two columns with the same name.")
+        if unknown := set(weights.columns.tolist()) - set(panel.symbols):
             name = min(unknown, key=str)
             raise InputError(
                 f"{what} has a column {name!r}, which is not traded. {suggest(name, panel.symbols)}"
@@ -182,7 +184,7 @@ def _instructions(weights: Array, universe: Universe, rows: Array, band: float) 
             f"{gross[row] / needed[row]:.3g}. Weights are shares: 0.1 is a tenth of equity."
         )
     cells = np.flatnonzero(~np.isnan(wanted))
-    twice = np.tile(cells, 2)  # to sell, and then to buy
+    twice = np.append(cells, cells[wanted.ravel()[cells] != 0])  # to sell, and then to buy
     order = np.argsort(bars.ravel()[twice], kind="stable")
     twice, kinds = twice[order], np.where(order < len(cells), Kind.TRIM, Kind.TOP_UP)
     fields = {

@@ -81,20 +81,35 @@ def random_copies(ledger: Ledger, market: Market, count: int, seed: int) -> list
     if not len(deals := ledger.logs.deals):
         return [new_instructions(0)]
     entries, span, copies = _as_market_orders(ledger, market), int(deals["bar"].max()) + 1, []
-    repeats = len(market.time) // span + 1  # the account may have run out before the bars did
+    repeats = len(market.time) // span + 2  # the account may have run out before the bars did
     for shift in np.random.default_rng(seed).integers(span, size=count):
         moved: Array = new_instructions(len(entries) * repeats).reshape(repeats, -1)
         moved[:] = entries
-        moved["bar"] = (moved["bar"] + shift) % span + span * np.arange(repeats)[:, None]
+        moved["bar"] = (moved["bar"] + shift) % span + span * np.arange(-1, repeats - 1)[:, None]
         moved = moved.ravel()
         for symbol in np.unique(entries["symbol"]):
             own, openings = moved["symbol"] == symbol, openings_of(market, symbol)
-            bars = moved["bar"][own]
-            moved["bar"][own] = np.where(
-                bars < openings[0], -1, openings.take(openings.searchsorted(bars), mode="clip")
-            )
+            bars, held_for = moved["bar"][own], moved["max_bars"][own]
+            # One that began before the symbol's first bar is held for the time that it has left.
+            missed = np.maximum(openings[0] - bars, 0.0) * len(openings) // (openings[-1] - openings[0])
+            gone = (bars < openings[0]) & (held_for <= missed)
+            moved["bar"][own] = np.where(gone, -1, openings.take(openings.searchsorted(bars), mode="clip"))
+            moved["max_bars"][own] -= missed.astype(np.int32)
         copies.append(moved[np.argsort(moved["bar"], kind="stable")])
     return copies
+
+
+def still_held(copy: Array, market: Market, time: int) -> Array:
+    """A copy's positions that are open at `time`, to be opened after that bar for the rest of their holding times."""
+    first = market.time.searchsorted(time)
+    earlier = copy[(copy["bar"] >= 0) & (copy["bar"] <= first)]
+    for symbol in np.unique(earlier["symbol"]):
+        own, openings = earlier["symbol"] == symbol, openings_of(market, symbol)
+        following = min(int(openings.searchsorted(first, "right")), len(openings) - 1)
+        earlier["max_bars"][own] -= following - openings.searchsorted(earlier["bar"][own])
+        earlier["bar"][own] = openings[following]
+    held = earlier[earlier["max_bars"] > 0]  # partial take-profits have their order's
+    return held[np.argsort(held["bar"], kind="stable")]
 
 
 def _as_market_orders(ledger: Ledger, market: Market) -> Array:

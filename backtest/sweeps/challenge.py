@@ -35,6 +35,7 @@ from backtest.research.challenges import (
     Attempts,
     attempts_table,
     random_copies,
+    still_held,
 )
 
 _RANDOM_COPIES = 20
@@ -106,7 +107,10 @@ def attempt_challenge(
         for span in spans:
             rows.append(_row(*trade(span), span, end))
             report(1)
-    return Challenge(attempts_table(rows), job, partial(_at_random, unlimited, stage, spans, end, job.seed))
+    at_random = partial(
+        _at_random, unlimited, stage, spans, end, job.seed, any(one.openers for one in decisions)
+    )
+    return Challenge(attempts_table(rows), job, at_random)
 
 
 def _decisions(traders: list[Trader], stage: Stage, runtime: Runtime) -> list[Decisions]:
@@ -165,10 +169,13 @@ def _row(ledger: Ledger, stage: Stage, span: Span, end: int) -> tuple[int, int, 
     return span.start, until, outcome, round(float(profit), 2), trades
 
 
-def _at_random(unlimited: Ledger, stage: Stage, spans: list[Span], end: int, seed: int) -> Attempts:
-    """Moved positions may overlap, so they are kept apart as when hedging."""
-    stage, copies = copy(stage), cycle(random_copies(unlimited, stage.market, _RANDOM_COPIES, seed))
+def _at_random(
+    unlimited: Ledger, stage: Stage, spans: list[Span], end: int, seed: int, holds: bool
+) -> Attempts:
+    """If the strategy `holds` positions from the start, so do they. Moved ones may overlap, so the account hedges."""
+    stage, copies, rows = copy(stage), random_copies(unlimited, stage.market, _RANDOM_COPIES, seed), []
     stage.terms = replace(stage.terms, account=stage.terms.account.model_copy(update={"mode": "hedging"}))
-    return Attempts(
-        attempts_table([_row(*_trade(stage, next(copies), (), span), span, end) for span in spans])
-    )
+    for span, own in zip(spans, cycle(copies)):
+        openers = [partial(still_held, own, stage.market)] if holds else []
+        rows.append(_row(*_trade(stage, own, openers, span), span, end))
+    return Attempts(attempts_table(rows))

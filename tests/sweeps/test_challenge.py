@@ -91,3 +91,12 @@ def test_only_starts_that_were_cut_short_are_left_out():
 def test_an_impossible_challenge_gets_one_message(hours, given, message):
     with pytest.raises(InputError, match=message):
         challenge(Trend, hours, **given)
+
+
+def test_random_entries_start_in_the_market_as_the_strategy_does(hours):
+    class Hold(Strategy):
+        def signals(self, bars):
+            return Signals(lots=1)
+
+    found = challenge(Hold, hours, costs=FREE, rules={"profit_target": 300, "total_loss": 300})
+    assert (found.random.table["outcome"] == found.table["outcome"]).mean() > 0.8
