@@ -1,7 +1,7 @@
 """Where the profit came from and where it went."""
 
 import calendar
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,12 +28,10 @@ _REJECTIONS = {
 }
 
 
-def costs(trades: pd.DataFrame) -> dict[str, float]:
+def costs(paid: Mapping[str, float], net_profit: float) -> dict[str, float]:
     """The steps from what prices gave to the net profit, which is their sum."""
-    paid = {name.capitalize(): -trades[name].sum() for name in ("spread", "commission", "slippage")}
-    paid["Swap"] = trades["swap"].sum()
-    steps = {"Before costs": trades["profit"].sum() - sum(paid.values()), **paid}
-    return {name: round(float(amount), 2) for name, amount in steps.items()}
+    steps = {name.capitalize(): -amount for name, amount in paid.items()}
+    return {"Before costs": round(net_profit - sum(steps.values()), 2), **steps}
 
 
 def breakdowns(positions: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:

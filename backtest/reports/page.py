@@ -42,7 +42,7 @@ def render_report(run: RunRecord) -> str:
         metatrader=labelled(run.statistics["metatrader"]),
         charts=_charts(run) if run.metrics["trades"] else {},
         chart_data=chart_data(description, tables, run.candles),
-        costs=costs(tables["trades"]),
+        costs=costs(run.evidence["costs"], run.metrics["net_profit"]),
         breakdowns=breakdowns(tables["positions"]),
         rejections=rejections(tables["orders"]),
         terms=term_groups(description),

@@ -1,6 +1,6 @@
 """What the first screen says before any metric: what went wrong, and what was traded at which size and cost."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,27 +54,33 @@ def _moment(time: Any) -> str:
 
 def facts(run: RunRecord, positions: pd.DataFrame) -> dict[str, str]:
     description, settings = run.description, run.description["settings"]
-    account, rules = settings["account"], settings["rules"]
-    limits = [f"{words.lower()} {in_words(rules[name])}" for name, words in RULES.items() if rules.get(name)]
+    chosen = [name for fold in description["folds"] if fold["sweep"] for name in fold["sweep"]["axes"]]
     told = {
-        "Parameters": _parameters(description),
+        "Parameters": parameters(settings["params"], list(dict.fromkeys(chosen))),
         "Size": _size(positions, size_unit(description)),
-        "Costs": ", ".join(_costs(run, positions)),
-        "Account": f"{account['deposit']:,.2f} {account['currency']}, leverage 1:{account['leverage']:g}",
-        "Rules": ", ".join(limits),
+        "Costs": ", ".join(_costs(run.evidence)) if len(positions) else "",
+        **account_facts(settings),
         "Assumed": assumed_terms(description),
     }
     return {name: text for name, text in told.items() if text}
 
 
-def _parameters(description: Description) -> str:
-    """Those that folds chose for themselves have no one value."""
-    chosen = [name for fold in description["folds"] if fold["sweep"] for name in fold["sweep"]["axes"]]
-    chosen, params = list(dict.fromkeys(chosen)), description["settings"]["params"]
+def account_facts(settings: Mapping[str, Any]) -> dict[str, str]:
+    account, rules = settings["account"], settings["rules"]
+    limits = [f"{words.lower()} {in_words(rules[name])}" for name, words in RULES.items() if rules.get(name)]
+    limits += [f"at least {rules['min_days']} trading days"] if rules.get("min_days") else []
+    return {
+        "Account": f"{account['deposit']:,.2f} {account['currency']}, leverage 1:{account['leverage']:g}",
+        "Rules": ", ".join(limits),
+    }
+
+
+def parameters(params: Mapping[str, Any], chosen: Sequence[str] = ()) -> str:
+    """Those `chosen` by each fold for itself have no one value."""
     fixed = [name for name, value in params.items() if value not in (None, {}, []) and name not in chosen]
     phrases = [f"{name} {in_words(params[name])[:60]}" for name in fixed]
     more = f" and {len(fixed) - _NAMED_PARAMETERS} more" * (len(fixed) > _NAMED_PARAMETERS)
-    by_folds = f"{some_of(chosen)} chosen in each fold" if chosen else ""
+    by_folds = f"{some_of(list(chosen))}: chosen in each fold" if chosen else ""
     return "; ".join(filter(None, [by_folds, ", ".join(phrases[:_NAMED_PARAMETERS]) + more]))
 
 
@@ -86,13 +92,10 @@ def _size(positions: pd.DataFrame, unit: str) -> str:
     return f"{least if least == most else f'{least} to {most}'} {unit} a position"
 
 
-def _costs(run: RunRecord, positions: pd.DataFrame) -> Iterator[str]:
-    if not len(positions):
-        return
-    paid = {name: positions[name].sum() for name in ("spread", "commission", "slippage")}
-    for name, amount in (paid | {"swap": -positions["swap"].sum()}).items():
+def _costs(evidence: Mapping[str, Any]) -> Iterator[str]:
+    for name, amount in evidence["costs"].items():
         if amount and name == "spread":
-            points = next(row["points"] for row in run.evidence["spread"]["curve"] if row["multiple"] == 1)
+            points = next(row["points"] for row in evidence["spread"]["curve"] if row["multiple"] == 1)
             yield f"spread {amount:,.2f} ({points:,.1f} points on average)"
         elif amount:
             yield f"{name} {abs(amount):,.2f}{' earned' * bool(amount < 0)}"

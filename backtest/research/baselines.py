@@ -12,10 +12,12 @@ from backtest.data.synth import SYMBOL, Synth
 from backtest.engine.drawdown import underwater
 from backtest.engine.signals import signal_instructions
 from backtest.engine.stage import Stage
-from backtest.jit import Array
+from backtest.jit import Array, kernel
 from backtest.metrics.trading import Metrics, daily_returns, day_closes, ratios
+from backtest.research.grouping import by_symbol
 
 RANDOM_STRATEGIES = 1000
+_TRADES_AT_ONCE = 2048
 
 
 def random_entries(ledger: Ledger, stage: Stage) -> dict[str, Any]:
@@ -25,25 +27,33 @@ def random_entries(ledger: Ledger, stage: Stage) -> dict[str, Any]:
     sides, sizes, holding times, costs and overlaps. Moved one by one they would diversify, and be easy to beat.
     """
     deals, first, last = ledger.logs.deals, ledger.logs.first, ledger.logs.last
-    exits = deals[deals["exit"]]
-    entries = deals["bar"][exits["ticket"]] - first
-    ends = exits["bar"] - first + ~np.isin(exits["reason"], [Reason.SIGNAL, Reason.RULE])  # inside the bar
+    exits = deals.compress(deals["exit"])
     paid = sum(exits[name] + exits[f"entry_{name}"] for name in ("spread", "slippage", "commission"))
-    shifts = np.random.default_rng(0).integers(last - first, size=RANDOM_STRATEGIES)
+    shifts = np.sort(np.random.default_rng(0).integers(last - first, size=RANDOM_STRATEGIES))
     cents = np.full(RANDOM_STRATEGIES, np.sum(exits["swap"] - paid))
-    for symbol in np.unique(exits["symbol"]):
-        own, bars = exits["symbol"] == symbol, stage.market.bars[symbol, :, first:last]
-        stakes = exits["side"][own] * exits["entry_value"][own]
-        cents += _shifted_gains(bars, entries[own], ends[own], stakes, shifts)
+    for bars, own in zip(stage.market.bars, by_symbol(exits, len(stage.market.bars)), strict=True):
+        entries = deals["bar"][own["ticket"]] - first
+        ends = own["bar"] - first + ~np.isin(own["reason"], [Reason.SIGNAL, Reason.RULE])  # inside the bar
+        prices = np.append(bars[OPEN, first:last], bars[CLOSE, last - 1]).astype(np.float64)
+        twice = np.append(prices, prices[1:] * (prices[-1] / prices[0]))  # joined without a jump
+        rows = (column.astype(np.uint32) for column in (entries, ends, shifts))
+        _add_shifted_gains(cents, twice, own["side"] * own["entry_value"], *rows)
     profits, own_profit = np.sort(cents / 100).round(2), round(float(ledger.profits.sum()), 2)
     return {"beaten": float(np.mean(profits < own_profit)), "profits": profits.tolist()}
 
 
-def _shifted_gains(bars: Array, entries: Array, ends: Array, stakes: Array, shifts: Array) -> Array:
-    prices = np.append(bars[OPEN], bars[CLOSE, -1]).astype(np.float64)
-    twice = np.append(prices, prices[1:] * (prices[-1] / prices[0]))  # joined without a jump
-    moves = (twice[shift:].take(ends) / twice[shift:].take(entries) - 1 for shift in shifts)
-    return np.array([np.sum(stakes * own) for own in moves])
+@kernel
+def _add_shifted_gains(
+    gains: Array, prices: Array, stakes: Array, entries: Array, ends: Array, shifts: Array
+) -> None:
+    """A few trades at a time, so that the prices which one shift reads are still cached for the next."""
+    for first in range(0, len(stakes), _TRADES_AT_ONCE):
+        for copy in range(len(shifts)):
+            shift, gain = shifts[copy], 0.0
+            for trade in range(first, min(first + _TRADES_AT_ONCE, len(stakes))):
+                row = np.uint64(trade)
+                gain += stakes[row] * (prices[ends[row] + shift] / prices[entries[row] + shift] - 1)
+            gains[copy] += gain
 
 
 def buy_and_hold(ledger: Ledger, stage: Stage) -> Metrics:

@@ -18,9 +18,14 @@ def resampled_means(columns: Array, block: int = 1) -> Array:
     block = max(1, min(max(block, round(rows ** (1 / 3))), rows // _FEWEST_BLOCKS))
     totals = np.cumsum(np.concatenate([np.zeros_like(columns[:1]), columns, columns[:block]]), axis=0)
     means, random = np.zeros((RESAMPLES, columns.shape[1])), np.random.default_rng(0)
+    whole = totals[block : block + rows] - totals[:rows]
     for done in range(0, rows, block):
         starts = random.integers(rows, size=RESAMPLES)
-        means += totals[starts + min(block, rows - done)] - totals[starts]
+        means += (
+            whole.take(starts, axis=0)
+            if done + block <= rows
+            else totals[starts + rows - done] - totals[starts]
+        )
     return means / rows
 
 

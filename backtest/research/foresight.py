@@ -14,6 +14,7 @@ from backtest.data.check import PRICES
 from backtest.data.clock import DAY, micros
 from backtest.engine.stage import Stage
 from backtest.jit import Array
+from backtest.research.grouping import by_symbol
 from backtest.research.hindsight import known_too_early, made_from_later_prices
 from backtest.research.price_path import PricePath, period_starts, price_path
 
@@ -52,7 +53,13 @@ def suspected_leak(ledger: Ledger, stage: Stage) -> str | None:
             return f"The column {name} {feat}, {_ADVICE}"
     if found := _period_figure(stage, periods):
         return f"The column {found} before that is over, {_ADVICE}"
-    books = [_positions(ledger, stage, symbol, path) for symbol, path in paths.items()]
+    orders, deals = (
+        by_symbol(log, len(stage.market.bars)) for log in (ledger.logs.orders, ledger.logs.deals)
+    )
+    books = [
+        _positions(orders[number], deals[number], stage, number, path)
+        for number, path in enumerate(paths.values())
+    ]
     held, calls = [(entries.path, volumes) for volumes, entries in books], [entries for _, entries in books]
     sides = [(path, np.sign(volumes - volumes.mean())) for path, volumes in held]
     feat = _calls_too_well(calls, periods, years, (1,)) or _earns_too_well(held, years, (1,))
@@ -184,10 +191,10 @@ def _extra_names(bars: pd.DataFrame) -> list[str]:
     return [name for name, kind in bars.dtypes.items() if name not in _QUOTED and kind.kind in "biuf"]
 
 
-def _positions(ledger: Ledger, stage: Stage, symbol: str, path: PricePath) -> tuple[Array, Calls]:
+def _positions(
+    orders: Array, deals: Array, stage: Stage, number: int, path: PricePath
+) -> tuple[Array, Calls]:
     """The volume held as each bar opens, and the entries. What the price triggers counts from the next bar."""
-    number, orders, deals = stage.symbols.index(symbol), ledger.logs.orders, ledger.logs.deals
-    orders, deals = orders[orders["symbol"] == number], deals[deals["symbol"] == number]
     pending = ((orders["limit"] > 0) | (orders["stop"] > 0)) & (orders["status"] == Status.DONE)
     triggered = (deals["reason"] != Reason.SIGNAL) | np.isin(deals["bar"], orders["settled"][pending])
     rows = openings_of(stage.market, number)[:-1].searchsorted(deals["bar"] + triggered)

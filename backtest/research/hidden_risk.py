@@ -12,6 +12,7 @@ import numpy as np
 from backtest.broker.book import BALANCE, EQUITY, EQUITY_LOW
 from backtest.broker.ledger import Ledger
 from backtest.jit import Array
+from backtest.research.grouping import by_symbol
 from backtest.research.verdict import CONFIDENCE
 
 _LARGER = 1.05  # less is only rounding, or rebalancing
@@ -42,7 +43,7 @@ def size_grows_with_losses(deals: Array) -> bool:
     """Whether nearly all increases in the size held follow a loss, open or closed, and more often than by chance."""
     if not len(deals):
         return False
-    steps = [_entry_steps(deals[deals["symbol"] == symbol]) for symbol in np.unique(deals["symbol"])]
+    steps = [_entry_steps(own) for own in by_symbol(deals, int(deals["symbol"].max()) + 1) if len(own)]
     lost, *increases = np.hstack(steps)
     return any(_follow_losses(grew, lost) for grew in increases if grew.any())
 

@@ -1,6 +1,7 @@
 """Can this be believed? All the evidence, from a finished run's ledger alone."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,19 @@ def assess_luck(
     ledger: Ledger, stage: Stage, metrics: Metrics, variants: Sequence[float], trust_data: bool = False
 ) -> dict[str, Any]:
     """`variants` are the annual Sharpe ratios of all that was tried on this period, this run included."""
+    replay = RecordedOrders(ledger, stage) if len(ledger.profits) else None
+    # These replays take as long as all the rest, and the broker leaves Python free meanwhile.
+    with ThreadPoolExecutor(1) as beside:
+        spread = beside.submit(lambda: replay and replay.against_spread())
+        evidence = _evidence(ledger, stage, variants, replay)
+        causes = find_causes(ledger, stage, metrics, evidence, trust_data)
+    evidence["spread"] = spread.result()
+    return {"verdict": judge(metrics, evidence, causes), **evidence}
+
+
+def _evidence(
+    ledger: Ledger, stage: Stage, variants: Sequence[float], replay: RecordedOrders | None
+) -> dict[str, Any]:
     returns, year = daily_returns(ledger.curve.daily), stage.days_a_year
     hurdle = luckiest_sharpe(np.array(variants) / year**0.5, len(returns))
     intervals, detectable = {}, detectable_sharpe(len(returns), hurdle)
@@ -31,8 +45,7 @@ def assess_luck(
         intervals = trade_intervals(ledger.position_profits, _overlap(ledger))
         if len(returns) >= _FEWEST_TO_RESAMPLE:
             intervals["sharpe"] = sharpe_interval(returns, year)
-    replay = RecordedOrders(ledger, stage) if len(ledger.profits) else None
-    evidence = {
+    return {
         "days": len(returns),
         "intervals": intervals,
         "probabilistic_sharpe": probabilistic_sharpe(returns),
@@ -47,11 +60,8 @@ def assess_luck(
         "replay_error": replay.error if replay else 0.0,
         "default_fills": replay and replay.under_default_fills(),
         "fills": replay and replay.under_fills(),
-        "spread": replay and replay.against_spread(),
         "random_entries": replay and random_entries(ledger, stage),
     }
-    causes = find_causes(ledger, stage, metrics, evidence, trust_data)
-    return {"verdict": judge(metrics, evidence, causes), **evidence}
 
 
 def _costs(ledger: Ledger) -> dict[str, float]:

@@ -15,6 +15,7 @@ from backtest.data.zones import has_times_of_day
 from backtest.engine.stage import Stage
 from backtest.jit import Array
 from backtest.metrics.trading import next_rollovers
+from backtest.research.grouping import by_symbol
 
 _BEFORE, _AFTER = HOUR, 2 * HOUR  # 16:00 to 19:00 New York
 _STEADY = 3  # standard errors
@@ -43,9 +44,15 @@ def rollover_cause(ledger: Ledger, stage: Stage) -> str | None:
 def rollover_cost_note(ledger: Ledger, stage: Stage) -> str | None:
     """A sentence, if the rollover's widening is a notable part of the spread that the run paid."""
     deals, extra, daily = ledger.logs.deals, 0.0, False
-    for number, symbol in enumerate(stage.symbols):
-        own = deals[(deals["symbol"] == number) & _nights(stage.market.time[deals["bar"]])[1]]
-        if len(own) and widens(stage.instruments[symbol]):
+    if not (
+        widening := [
+            number for number, symbol in enumerate(stage.symbols) if widens(stage.instruments[symbol])
+        ]
+    ):
+        return None
+    at_night = by_symbol(deals.compress(_nights(stage.market.time)[1][deals["bar"]]), len(stage.market.bars))
+    for number in widening:
+        if len(own := at_night[number]):
             usual = cents_per_point(own) * np.median(stage.market.bars[number, SPREAD]) / 2
             extra += np.sum(own["spread"] - usual)
             daily |= _bar_length(stage, number) >= DAY

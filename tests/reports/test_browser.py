@@ -94,7 +94,11 @@ def test_the_first_screen_says_what_ran_at_what_cost_and_what_it_earned(show, fo
     text = page.inner_text("#summary")
     assert f"{result.metrics['net_profit']:+,.2f} USD" in text
     assert result.luck()["verdict"]["title"] in page.inner_text(".verdict")
-    for words in ("every 60, stop 80", "0.1 lots a position", f"spread {result.trades['spread'].sum():,.2f}"):
+    for words in (
+        "every 60, stop 80",
+        "0.1 lots a position",
+        f"spread {result.luck()['costs']['spread']:,.2f}",
+    ):
         assert words in text
     assert "Built-in terms may differ" in text
     assert "Daily drawdown" not in text

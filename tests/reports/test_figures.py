@@ -41,7 +41,7 @@ def test_costs_lead_from_the_move_in_price_to_the_net_profit():
     bars = candles(100, 100, 103, times=["2024-03-04 12:00", "2024-03-04 13:00", "2024-03-05 12:00"])
     result = play(bars, lambda ctx: ctx.buy(10), costs=paid)
     steps = {"Before costs": 30, "Spread": -1, "Commission": -10, "Slippage": -0.4, "Swap": -3}
-    assert costs(result.trades) == steps
+    assert costs(result.luck()["costs"], result.metrics["net_profit"]) == steps
     assert result.metrics["net_profit"] == pytest.approx(sum(steps.values()))
 
 
