@@ -19,7 +19,8 @@ def write_csv(table: pd.DataFrame, file: Path) -> None:
         for first in range(0, len(table), _ROWS_AT_ONCE):
             cells = [column.slice(first, _ROWS_AT_ONCE).cast("str") for column in columns]
             lines = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
-            out.write((os.linesep.join(lines.to_pylist()) + os.linesep).encode())
+            text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), os.linesep)[0]
+            out.writelines([text.as_buffer(), os.linesep.encode()])
 
 
 def _texts(column: pd.Series) -> pa.Array:

@@ -53,13 +53,9 @@ def suspected_leak(ledger: Ledger, stage: Stage) -> str | None:
             return f"The column {name} {feat}, {_ADVICE}"
     if found := _period_figure(stage, periods):
         return f"The column {found} before that is over, {_ADVICE}"
-    orders, deals = (
-        by_symbol(log, len(stage.market.bars)) for log in (ledger.logs.orders, ledger.logs.deals)
-    )
-    books = [
-        _positions(orders[number], deals[number], stage, number, path)
-        for number, path in enumerate(paths.values())
-    ]
+    logs, count = ledger.logs, len(stage.market.bars)
+    orders, deals = by_symbol(logs.orders, count), by_symbol(logs.deals, count)
+    books = [_positions(orders[at], deals[at], stage, at, path) for at, path in enumerate(paths.values())]
     held, calls = [(entries.path, volumes) for volumes, entries in books], [entries for _, entries in books]
     sides = [(path, np.sign(volumes - volumes.mean())) for path, volumes in held]
     feat = _calls_too_well(calls, periods, years, (1,)) or _earns_too_well(held, years, (1,))
