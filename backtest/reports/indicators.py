@@ -38,7 +38,7 @@ def indicators(
         decided = line.known.searchsorted(sent[rows_of.get(line.symbol, [])]) - 1
         kept = np.zeros(len(line.known), bool)
         kept[:: every if len(kept) > 1000 else 1] = kept[decided] = True
-        own = _describe(line, kept, candles[line.symbol], 5 if count <= _FEW_VALUES else 3)
+        own = _describe(line, kept, candles[line.symbol], 5 if count <= _FEW_VALUES and not line.pane else 3)
         packed.setdefault(line.symbol, []).append(own)
     return packed
 

@@ -45,8 +45,8 @@ def model_charts(
             yield f"Learning curve: {phase}", caption, _learning(epochs)
     if diagnostics.get("confidence"):
         bins = pd.DataFrame(diagnostics["confidence"]).astype(float).query("count > 0")
-        plot = Plot("Strength of the forecast", "Accuracy", percent="y").level(0.5)
-        plot.add("line dots", bins["strength"], bins["accuracy"], "blue")
+        plot = Plot("Forecasts in tenths, weakest to strongest", "Accuracy", percent="y", whole="x").level(0.5)
+        plot.add("line dots", bins.index + 1, bins["accuracy"], "blue")
         yield (
             "Accuracy by confidence",
             "A useful model is right more often when its forecast is stronger.",

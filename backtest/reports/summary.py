@@ -87,7 +87,7 @@ def parameters(params: Mapping[str, Any], chosen: Sequence[str] = ()) -> str:
 def _size(positions: pd.DataFrame, unit: str) -> str:
     if not len(positions):
         return ""
-    least, most = (in_words(float(lots)) for lots in positions["lots"].agg(["min", "max"]))
+    least, most = (f"{lots:,.8f}".rstrip("0").rstrip(".") for lots in positions["lots"].agg(["min", "max"]))
     unit = unit.lower().removesuffix("s" if most == "1" else "")
     return f"{least if least == most else f'{least} to {most}'} {unit} a position"
 

@@ -46,13 +46,15 @@ def size_unit(description: Description) -> str:
 
 def assumed_terms(description: Description) -> str:
     """The symbols whose contract or costs the user did not give."""
-    kinds: dict[str, list[str]] = {}
-    for symbols, taken_for, by_source in term_groups(description):
-        if "built-in" in by_source:
-            kinds.setdefault(taken_for, []).extend(symbols)
-    phrases = [f"{some_of(symbols)}: {taken_for}" for taken_for, symbols in kinds.items()]
-    more = f"; and {len(phrases) - 2} more kinds" * (len(phrases) > 2)
-    return f"{'; '.join(phrases[:2])}{more}. Built-in terms may differ from your broker's." if phrases else ""
+    groups = [group for group in term_groups(description) if "built-in" in group.by_source]
+    inferred: dict[str, list[str]] = {}
+    for symbols, taken_for, _ in groups:
+        if ", since" in taken_for:
+            inferred.setdefault(taken_for.partition(",")[0], []).extend(symbols)
+    told = [f"Taken for {kind}: {some_of(symbols)}." for kind, symbols in inferred.items()]
+    symbols = [symbol for group in groups for symbol in group.symbols]
+    named = some_of(symbols) if len(symbols) <= _NAMED else f"{len(symbols):,} symbols"
+    return " ".join([f"Built-in terms for {named}, which may differ from your broker's.", *told]) if groups else ""
 
 
 def some_of(names: list[str]) -> str:

@@ -100,7 +100,7 @@ def test_the_first_screen_says_what_ran_at_what_cost_and_what_it_earned(show, fo
         f"spread {result.luck()['costs']['spread']:,.2f}",
     ):
         assert words in text
-    assert "Built-in terms may differ" in text
+    assert "Built-in terms for EURUSD" in text
     assert "Daily drawdown" not in text
     assert page.inner_text("#months tbody").split()[:2] == [
         "2024",

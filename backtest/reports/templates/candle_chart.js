@@ -89,6 +89,10 @@ class CandleChart extends TimeChart {
     return [name, candles.map((rows) => candleOf(bars, rows, symbol.point))];
   }
 
+  tradedTime(view, elapsed) {
+    return Math.min(elapsed, 1.2 * view.span * this.symbol.length || Infinity);
+  }
+
   cursorAt(x) {
     const { candles } = this.view, candle = candles.find(({ end }) => end + 0.5 >= x) ?? candles.at(-1);
     return { x: candle.x, until: candle.end, time: this.bars.time[candle.start], candle };

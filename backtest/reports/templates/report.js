@@ -10,7 +10,7 @@ async function showStrategies(root, strategies) {
 
 // A click on the whole period's equity shows that moment's candles.
 function showOverview(root, data, chart) {
-  const overview = new CalendarChart(root, data.clock, data.equity.time, equityPanes(data, (time) => time, [190, 62]));
+  const overview = new CalendarChart(root, data.clock, data.equity.time, equityPanes(data, (time) => time, [220, 66]));
   overview.onpick = ({ time }) => {
     const x = chart.placeOf(time), half = Math.min(chart.span, (200 * chart.bars.rows) / chart.bars.decisions.length) / 2;
     chart.show(x - half, x + half);

@@ -26,17 +26,19 @@ const point = (x, y) => `${x.toFixed(1)} ${clamp(y, -1e4, 1e4).toFixed(1)}`;
 function lineLayer({ label, colour, xs, ys, format, steps, filled, mirrored, soft }) {
   const rows = (view) => [Math.max(rowAt(xs, view.start), 0), Math.min(rowAt(xs, view.end) + !steps, xs.length - 1)];
   const outline = (view, y) => {
-    const [first, last] = rows(view), points = [];
+    const [first, last] = rows(view);
+    let line = "";
     for (let row = first; row <= last; ) {
       const x = clamp(view.x(xs[row]), -1e4, 1e4), edge = xs[row] + view.span / view.width, opening = ys[row];
       let low = Infinity, high = -Infinity;
       for (; row <= last && xs[row] < edge; row++) [low, high] = [Math.min(low, ys[row]), Math.max(high, ys[row])];
       if (Number.isNaN(low)) continue;
-      if (steps && points.length) points.push(`${point(x, 0).split(" ")[0]} ${points.at(-1).split(" ")[1]}`);
-      for (const value of low < high ? [opening, low, high, ys[row - 1]] : [low]) points.push(point(x, y(value)));
+      const points = (low < high ? [opening, low, high, ys[row - 1]] : [low]).map((value) => point(x, y(value))).join("L");
+      // Levels among prices are not joined, since the joins would pass for wicks.
+      line += line ? `${steps ? `H${x.toFixed(1)}` : ""}${steps && soft ? "M" : "L"}${points}` : points;
     }
-    if (!points.length) return "";
-    const line = points.join("L") + (steps ? `H${view.width}` : "");
+    if (!line) return "";
+    if (steps) line += `H${view.width}`;
     return filled ? `M${point(view.x(xs[first]), y(0))}L${line}V${y(0)}` : `M${line}`;
   };
   return {
@@ -199,6 +201,10 @@ class TimeChart {
 
   prepare() {}
 
+  tradedTime(view, elapsed) {
+    return elapsed;
+  }
+
   draw() {
     if (!this.panes) return;
     const { start, span } = this, whole = (this.width = this.printing ? PRINTED_WIDTH : this.root.clientWidth);
@@ -243,7 +249,7 @@ class TimeChart {
 
   timeTicks(view) {
     const [first, last] = [this.timeAt(view.start), this.timeAt(view.end)], ticks = [];
-    const least = Math.max((last - first) / (view.width / 80), this.clock === 10 ? DAY : 0);
+    const least = Math.max(this.tradedTime(view, last - first) / (view.width / 72), this.clock === 10 ? DAY : 0);
     const step = TICK_STEPS.find((step) => step >= least) ?? TICK_STEPS.at(-1), months = step / MONTH;
     const date = new Date(first / 1000), month = Math.floor((12 * date.getUTCFullYear() + date.getUTCMonth()) / months) * months;
     // Weeks are counted from a Monday.
@@ -255,16 +261,18 @@ class TimeChart {
       if (time < first) continue;
       // Times inside a weekend share one place, which goes to the last of them.
       if (x - ticks.at(-1)?.[0] < 1) ticks.pop();
-      if (!(x - ticks.at(-1)?.[0] < 56)) ticks.push([x, tickText(time, step)]);
+      if (!(x - ticks.at(-1)?.[0] < 56)) ticks.push([x, tickText(time, step, this.timeAt(this.placeOf(time)))]);
     }
     return ticks;
   }
 }
 
-function tickText(time, step) {
-  const [, day, month, year] = new Date(time / 1000).toUTCString().split(" ");
+// A tick inside a night or a weekend stands at the `next` bar, and gives that bar's date.
+function tickText(time, step, next) {
+  const skipped = step < MONTH && next - time > Math.max(step / 3, HOUR);
+  const [, day, month, year] = new Date((skipped ? next : time) / 1000).toUTCString().split(" ");
   if (step >= MONTH) return month === "Jan" ? year : `${month} ${year}`;
-  return time % DAY ? stamp(time, step < MINUTE ? 19 : 16).slice(11) : `${Number(day)} ${month}`;
+  return time % DAY && !skipped ? stamp(time, step < MINUTE ? 19 : 16).slice(11) : `${Number(day)} ${month}`;
 }
 
 // A soft layer may stretch its pane by half of the others' range on either side, and no further.
@@ -311,7 +319,7 @@ function equityPanes({ equity, deposit, currency, marks }, placeOf, heights) {
     svg: (view) => marks.map(([time, text], number) => {
       const x = view.x(placeOf(time)), crowded = number && x - view.x(placeOf(marks[number - 1][0])) < 90;
       const name = crowded ? "" : `<text x="${x + 4}" y="12">${text}</text>`;
-      return path("dashed", text.startsWith("Fold") ? "grey" : "loss", `M${x} 0v999`) + name;
+      return (text.startsWith("Fold") ? path("dashed", "grey", `M${x} 0v999`) : path("dots", "loss", `M${x} 20h0`)) + name;
     }).join(""),
   };
   const curves = [
