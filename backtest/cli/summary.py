@@ -39,13 +39,14 @@ def print_summary(result: Result, folder: Path | None) -> None:
     description, run = result.description, result.record()
     rows = labelled_metrics(result.metrics, description["settings"]["account"]["currency"])
     lines = [heading(description), *planted_sentences(description, result.metrics), *periods(description), ""]
+    if told := alarms(description, result.equity, result.orders):
+        lines += [*told, ""]
     if description["sweep"]:
         lines += [*sweep_sentences(description["sweep"]), ""]
     if description["folds"]:
         lines += [*table_lines(fold_rows(description["folds"])), ""]
     lines += [f"  {row.label:<22}{row.text:>16}" for row in rows]
     lines += ["", *term_lines(description), "", *model_sentences(description, result.metrics)]
-    lines += alarms(description, result.equity, result.orders)
     lines += [f"Verdict: {run.verdict['title']}. {run.verdict['reason']}"]
     lines += cautions(run, with_ruin=False)
     lines += [f"Report: {folder / 'report.html'}"] if folder else []

@@ -45,7 +45,9 @@ def model_charts(
             yield f"Learning curve: {phase}", caption, _learning(epochs)
     if diagnostics.get("confidence"):
         bins = pd.DataFrame(diagnostics["confidence"]).astype(float).query("count > 0")
-        plot = Plot("Forecasts in tenths, weakest to strongest", "Accuracy", percent="y", whole="x").level(0.5)
+        plot = Plot("Forecasts in tenths, weakest to strongest", "Accuracy", percent="y", whole="x").level(
+            0.5
+        )
         plot.add("line dots", bins.index + 1, bins["accuracy"], "blue")
         yield (
             "Accuracy by confidence",

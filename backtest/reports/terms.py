@@ -54,7 +54,11 @@ def assumed_terms(description: Description) -> str:
     told = [f"Taken for {kind}: {some_of(symbols)}." for kind, symbols in inferred.items()]
     symbols = [symbol for group in groups for symbol in group.symbols]
     named = some_of(symbols) if len(symbols) <= _NAMED else f"{len(symbols):,} symbols"
-    return " ".join([f"Built-in terms for {named}, which may differ from your broker's.", *told]) if groups else ""
+    return (
+        " ".join([f"Built-in terms for {named}, which may differ from your broker's.", *told])
+        if groups
+        else ""
+    )
 
 
 def some_of(names: list[str]) -> str:

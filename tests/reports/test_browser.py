@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from backtest import Signals, Strategy, run, simulate_bars
+from backtest import Signals, Strategy, challenge, run, simulate_bars
 from backtest.comparison.compare import compare
 from backtest.reports import chart_data, indicators
+from backtest.reports.challenge import render_challenge
 from tests.reports.runs import CoinFlip, as_walk_forward_of_a_model
 from tests.reports.tester import report_rows, write_report
 from tests.scenes import FREE, UNIT, candles, play
@@ -328,6 +329,19 @@ def test_a_notebook_shows_the_same_chart(show, result, workspace):
     frame = show(workspace / "cell.html").frame_locator("iframe")
     expect(frame.locator("#page")).to_contain_text(f"of {result.metrics['trades']} trades")
     expect(frame.locator("#view")).to_contain_text("candles")
+
+
+def test_a_challenge_has_a_page_of_its_own(show, fortnight, workspace):
+    rules = {"profit_target": "2%", "total_loss": "2%"}
+    found = challenge(type(_TAG, (CoinFlip,), {})(lots=1), {"EURUSD": fortnight}, "1D", rules=rules)
+    settings = found.job.model_dump() | {"data": {"symbols": ["EURUSD"]}}
+    (workspace / "page.html").write_text(render_challenge(found, found.random, settings), "utf-8")
+    page = show(workspace / "page.html", 390)
+    assert page.inner_text("h1") == f"Challenge: {_TAG} on EURUSD"
+    assert f"attempts ({found.pass_rate:.0%})" in page.inner_text(".verdict")
+    assert f"same risk pass {found.random.pass_rate:.0%}" in page.inner_text(".verdict")
+    assert page.locator("#attempts tbody tr").count() == len(found.table)
+    assert page.locator("#attempts .badge.edge").count() == found.table["passed"].sum()
 
 
 def test_a_breach_is_said_first_with_its_time(show, workspace):
