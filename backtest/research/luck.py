@@ -25,19 +25,24 @@ def assess_luck(
     ledger: Ledger, stage: Stage, metrics: Metrics, variants: Sequence[float], trust_data: bool = False
 ) -> dict[str, Any]:
     """`variants` are the annual Sharpe ratios of all that was tried on this period, this run included."""
-    replay = RecordedOrders(ledger, stage) if len(ledger.profits) else None
-    # These replays take as long as all the rest, and the broker leaves Python free meanwhile.
-    with ThreadPoolExecutor(1) as beside:
+    # Compiled code leaves Python free, so the two halves of the evidence are found side by side.
+    with ThreadPoolExecutor(2) as beside:
+        statistics = beside.submit(_statistics, ledger, stage, variants)
+        replay = RecordedOrders(ledger, stage) if len(ledger.profits) else None
         spread = beside.submit(lambda: replay and replay.against_spread())
-        evidence = _evidence(ledger, stage, variants, replay)
+        evidence = {
+            "replay_error": replay.error if replay else 0.0,
+            "default_fills": replay and replay.under_default_fills(),
+            "fills": replay and replay.under_fills(),
+            **statistics.result(),
+        }
         causes = find_causes(ledger, stage, metrics, evidence, trust_data)
     evidence["spread"] = spread.result()
     return {"verdict": judge(metrics, evidence, causes), **evidence}
 
 
-def _evidence(
-    ledger: Ledger, stage: Stage, variants: Sequence[float], replay: RecordedOrders | None
-) -> dict[str, Any]:
+def _statistics(ledger: Ledger, stage: Stage, variants: Sequence[float]) -> dict[str, Any]:
+    """The evidence that needs no replay."""
     returns, year = daily_returns(ledger.curve.daily), stage.days_a_year
     hurdle = luckiest_sharpe(np.array(variants) / year**0.5, len(returns))
     intervals, detectable = {}, detectable_sharpe(len(returns), hurdle)
@@ -57,10 +62,7 @@ def _evidence(
         "buy_and_hold": buy_and_hold(ledger, stage),
         "rollover_cost": rollover_cost_note(ledger, stage),
         "costs": _costs(ledger),
-        "replay_error": replay.error if replay else 0.0,
-        "default_fills": replay and replay.under_default_fills(),
-        "fills": replay and replay.under_fills(),
-        "random_entries": replay and random_entries(ledger, stage),
+        "random_entries": random_entries(ledger, stage) if len(ledger.profits) else None,
     }
 
 

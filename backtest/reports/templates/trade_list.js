@@ -193,7 +193,7 @@ class TradeList {
       Exit: `${time(trade.exit_time)} at ${price(trade.exit_price)}: ${data.reasons[trade.exit_reason].toLowerCase()}`,
       "Closed on": trade.exit_reason === "signal" ? chart.valuesBefore(trade.exit_time).join(" · ") : "",
     };
-    const what = `#${trade.row + 1} ${capital(trade.side)} ${plain(trade.lots)} ${data.size.toLowerCase()} ${trade.symbol}`;
+    const what = `#${trade.row + 1} ${capital(trade.side)} ${plain(trade.lots)} ${data.size.toLowerCase().slice(0, trade.lots === 1 ? -1 : undefined)} ${trade.symbol}`;
     const result = make("span", { className: trade.profit > 0 ? "gain" : "loss" }, `${signedMoney(trade.profit)} ${data.currency}`);
     const told = Object.entries(rows).filter(([, text]) => text).map(([name, text]) => make("div", {}, make("dt", {}, name), make("dd", {}, text)));
     return [make("h3", {}, [what, trade.strategy, trade.tag].filter(Boolean).join(" · "), " · ", result), make("dl", { className: "facts" }, ...told)];
