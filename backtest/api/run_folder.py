@@ -3,6 +3,7 @@
 import json
 import shutil
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from datetime import datetime
 from pathlib import Path
@@ -78,17 +79,23 @@ def write_run_folder(folder: Path, run: RunRecord) -> None:
     luck = {"verdict": run.verdict, **run.evidence}
     texts = {"metrics": run.metrics, "statistics": run.statistics, "luck": luck, "run": run.description}
     with draft_folder(folder if folder.exists() else folder.parent) as draft:
-        (draft / "report.html").write_text(render_report(run), encoding="utf-8")
-        for name, values in texts.items():
-            (draft / f"{name}.json").write_text(json.dumps(values, indent=2), encoding="utf-8")
-        for name in run.tables.keys() & {"trades", "trials"}:
-            write_csv(run.tables[name], draft / f"{name}.csv")
-        for name, table in {"equity": run.tables["equity"], "daily": run.daily}.items():
-            table.reset_index().to_parquet(draft / f"{name}.parquet", index=False)
-        for name in run.tables.keys() & {"orders", "deals", "predictions"}:
-            run.tables[name].to_parquet(draft / f"{name}.parquet", index=False)
+        with ThreadPoolExecutor(1) as beside:
+            parquet = beside.submit(_write_parquet, draft, run)
+            (draft / "report.html").write_text(render_report(run), encoding="utf-8")
+            for name, values in texts.items():
+                (draft / f"{name}.json").write_text(json.dumps(values, indent=2), encoding="utf-8")
+            for name in run.tables.keys() & {"trades", "trials"}:
+                write_csv(run.tables[name], draft / f"{name}.csv")
+        parquet.result()
         if folder.exists() or not publish(draft, folder):
             _replace_files(folder, draft)
+
+
+def _write_parquet(draft: Path, run: RunRecord) -> None:
+    for name, table in {"equity": run.tables["equity"], "daily": run.daily}.items():
+        table.reset_index().to_parquet(draft / f"{name}.parquet", index=False)
+    for name in run.tables.keys() & {"orders", "deals", "predictions"}:
+        run.tables[name].to_parquet(draft / f"{name}.parquet", index=False)
 
 
 def read_run_folder(folder: Path) -> RunRecord:

@@ -1,10 +1,11 @@
 """The templates. Whatever goes into one is escaped, so that a user's text stays text."""
 
 import operator
+import re
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from backtest.reports import labels, wording
 
@@ -24,6 +25,7 @@ _TEMPLATES.filters |= {
     "show": lambda value, form: labels.fill_in(f"{{:{form}}}", value),
     "figure": labels.text_of,
     "label": labels.label_of,
+    "code": lambda text: Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))),
     "words": labels.in_words,
     "dates": wording.dates,
     "symbols": wording.some_symbols,

@@ -24,7 +24,8 @@ _USERS_OWN = ("params", "instruments", "grid", "search")  # settings in which an
 
 def render_report(run: RunRecord) -> str:
     description, tables, settings = run.description, run.tables, run.description["settings"]
-    shown = labelled_metrics(run.metrics, settings["account"]["currency"])
+    models = _models(description)
+    shown = labelled_metrics({**run.metrics, **_yardstick(run, models)}, settings["account"]["currency"])
     return render(
         "report",
         run=run,
@@ -46,7 +47,7 @@ def render_report(run: RunRecord) -> str:
         breakdowns=breakdowns(tables["positions"]),
         rejections=rejections(tables["orders"]),
         terms=term_groups(description),
-        models=_models(description),
+        models=models,
         portfolio=_portfolio(tables) if "by_strategy" in tables else None,
         settings=yaml.safe_dump(
             _given(settings), sort_keys=False, default_flow_style=None, allow_unicode=True, width=120
@@ -88,6 +89,13 @@ def _models(description: Description) -> dict[str, Any]:
             for symbol in symbols[:_CHARTED_MODELS]
         },
     }
+
+
+def _yardstick(run: RunRecord, models: Mapping[str, Any]) -> dict[str, float]:
+    """An accuracy means nothing alone, and a model from elsewhere has no linear baseline."""
+    majorities = [share for own in models["forecasts"].values() if (share := own.get("majority_accuracy"))]
+    needed = majorities and run.metrics.get("baseline_accuracy") is None
+    return {"majority_accuracy": sum(majorities) / len(majorities)} if needed else {}
 
 
 def _portfolio(tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:

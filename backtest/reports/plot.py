@@ -41,7 +41,7 @@ class Plot:
     def __html__(self) -> Markup:
         (left, right), xticks = self._axis("x", [mark.xs for mark in self._marks])
         (low, high), yticks = self._axis("y", [mark.ys for mark in self._marks])
-        edge, floor = 26 + _LETTER * max(map(len, yticks.values()), default=0), _HEIGHT - _BOTTOM
+        edge, floor = 30 + _LETTER * max(map(len, yticks.values()), default=0), _HEIGHT - _BOTTOM
         across, up = _scale(left, right, edge, _WIDTH - _RIGHT), _scale(low, high, floor, _TOP)
         grid = "".join(f"M{edge:.0f} {up(tick):.0f}H{_WIDTH - _RIGHT}" for tick in yticks)
         grid += "".join(f"M{across(tick):.0f} {_TOP}V{floor}" for tick in xticks)

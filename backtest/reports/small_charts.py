@@ -60,8 +60,9 @@ def model_charts(
             plot.add("line dots", bins["stated"], bins["accuracy"], "blue")
             yield "Calibration", "Under the dashed line, it is overconfident.", plot
     for block, shares in enumerate(diagnostics.get("experts") or (), 1):
-        plot = Plot("Expert", "Share of use", percent="y", whole="x").level(1 / len(shares))
-        plot.add("bars", np.arange(len(shares) + 2), [0, *shares, 0], "blue")
+        plot = Plot("Expert", "Share of use", percent="y", whole="x")
+        plot.add("bars", np.arange(1, len(shares) + 1), shares, "blue")
+        plot.add("line", [0.5, len(shares) + 0.5], [0, 0], "grey").level(1 / len(shares))
         yield f"Expert use: block {block}", "The dashed line is even use.", plot
     for block, mask in enumerate(diagnostics.get("mask") or (), 1):
         caption = "How freely each channel, by row, attends to each other one. Stronger colour is more."

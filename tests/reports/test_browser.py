@@ -162,6 +162,23 @@ def test_zooming_out_and_in_returns_to_the_trade_and_the_wheel_scrolls_the_page(
     page.wait_for_function(f"() => chart.view.span < {whole}")
 
 
+def test_a_finger_pans_the_chart_and_two_zoom_it(show, folder):
+    page = show(folder, 390)
+    choose(page, 9)
+    before, top = view(page), page.locator(".price .picture").bounding_box()["y"] + 100
+    screen = page.context.new_cdp_session(page)
+
+    def touch(*places):
+        for kind, xs in zip(("touchStart", "touchMove", "touchMove", "touchEnd"), (*places, ()), strict=True):
+            fingers = [{"x": x, "y": top, "id": number} for number, x in enumerate(xs)]
+            screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+        return view(page)
+
+    panned = touch([200], [150], [100])
+    assert panned["start"] - before["start"] == pytest.approx(100 / before["width"] * before["span"])
+    assert touch([140, 180], [100, 220], [60, 260])["span"] < before["span"] / 2
+
+
 def test_the_page_works_by_keyboard(show, folder):
     page = show(folder)
     page.focus("#trade-table tbody tr")
@@ -401,7 +418,7 @@ def test_a_model_and_its_folds_are_shown(show, result, workspace):
     ):
         assert title in titles
     assert page.locator("#folds tbody tr").count() == 2
-    assert "52.3%" in page.inner_text("#summary")
+    assert {"52.3%", "50.7%"} <= set(page.inner_text("#summary").split())
     assert "Enter when the expected move is over 0.123 times the cost" in page.inner_text("#model")
     assert "There is a hole of 3 hours." in page.inner_text("#data")
 
