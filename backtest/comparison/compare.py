@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from backtest.api.result import Result
@@ -25,17 +26,22 @@ def compare(
 ) -> Comparison:
     """Each run is a result, a run folder, a run file or a MetaTrader 5 tester report. `*` is expanded.
 
-    Run files get `changes` and `data`, as from `--set` and `--data`. One that cannot run is left out and
-    named in `skipped`. They run last, so that a fault in anything else shows before the long work.
+    Run files get `changes` and `data`, as from `--set` and `--data`. Whatever cannot be read or run is left out
+    and named in `skipped`. Run files run last, so that a fault in anything else shows before the long work.
     """
-    sources = list(dict.fromkeys(found for run in runs for found in _expand(run)))
-    # The pattern reports/* also finds the pages of earlier comparisons.
-    sources = [one for one in sources if not (isinstance(one, Path) and is_own_page(one))]
+    sources = _each_once(found for run in runs for found in _expand(run))
     files = [one for one in sources if isinstance(one, Path) and one.suffix.lower() in _RUN_FILES]
-    compared, skipped = [_read(source) for source in sources if source not in files], {}
     if (changes or data) and not files:
         raise InputError("--set and --data change run files, and none of these is one.")
-    results = {}
+    compared, skipped, results = [], {}, {}
+    for source in (one for one in sources if one not in files):
+        try:
+            compared.append(_read(source))
+        except InputError as error:
+            if len(sources) == 1:
+                raise
+            skipped[str(source)] = str(error)
+            tell(str(error))
     for file in files:
         tell(f"Running {file}")
         try:
@@ -45,7 +51,9 @@ def compare(
             skipped[str(file)] = str(error)
             tell(f"Left out {file}: {error}")
     # Saved once all have run, so that each verdict counts the others among its variants.
-    compared += [from_folder(file.stem, _save(results[file], file, changes, data)) for file in results]
+    compared += [
+        replace(from_folder(_save(results[file], file, changes, data)), name=file.stem) for file in results
+    ]
     if not compared:
         faults = "".join(f"\n{file}: {why}" for file, why in skipped.items())
         raise InputError(f"There is no run to compare.{faults}")
@@ -62,13 +70,24 @@ def _expand(run: Result | str | Path) -> Iterable[Result | Path]:
     raise InputError(f"There is no file or folder {run}.")
 
 
+def _each_once(sources: Iterable[Result | Path]) -> list[Result | Path]:
+    """By whichever path. The pattern reports/* also finds the pages of earlier comparisons, which are no runs."""
+    first: dict[Result | Path, Result | Path] = {}
+    for source in sources:
+        if isinstance(source, Result):
+            first[source] = source
+        elif source.name == "report.html" and source.with_name("run.json").exists():
+            first.setdefault(source.parent.resolve(), source.parent)
+        elif not is_own_page(source):
+            first.setdefault(source.resolve(), source)
+    return list(first.values())
+
+
 def _read(source: Result | Path) -> ComparedRun:
     if isinstance(source, Result):
         return from_record(strategy_name(source.description["settings"]), source.record())
     if source.is_dir():
-        return from_folder(source.resolve().name, source)
-    if source.with_name("run.json").exists() and source.name == "report.html":
-        return _read(source.parent)
+        return from_folder(source)
     if source.suffix.lower() in SUFFIXES:
         return from_metatrader(source)
     raise InputError(

@@ -9,13 +9,13 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
+from backtest.comparison.metatrader_summary import RELATIVE_DRAWDOWN, printed_figures
 from backtest.errors import InputError
 from backtest.jit import Array
 
 SUFFIXES = (".html", ".htm", ".xlsx")
 _TIME = re.compile(r"\d{4}[.-]\d\d[.-]\d\d \d\d:\d\d(:\d\d)?")
 _PERIOD = re.compile(r"(\w+) \((\d{4}\.\d\d\.\d\d) - (\d{4}\.\d\d\.\d\d)\)")
-_RELATIVE_DRAWDOWN = re.compile(r"([\d.]+)% \([\d .]+\)")
 _DIRECTIONS = ("in", "out", "in/out", "inout", "out by")
 _CENT = 0.016  # with room for rounding
 _HOW = "In the tester's Backtest tab, right-click and choose Report, as HTML or Open XML."
@@ -35,7 +35,7 @@ class TesterReport:
     inputs: dict[str, str]
     deposit: float
     transfers: float  # paid in or taken out after the start; they are not among the deals
-    equity_drawdown: float | None  # as printed, since deals do not determine it
+    printed: dict[str, float]  # the figures that deals do not determine
     deals: pd.DataFrame
 
 
@@ -48,7 +48,6 @@ def read_tester_report(path: Path) -> TesterReport:
         raise InputError(f"{path} is not a MetaTrader 5 tester report with a table of deals. {_HOW}")
     values = [row[-1] for row in filled[:first]]
     leverage = next((row for row in range(at, first) if re.fullmatch(r"1:\d+", values[row])), None)
-    drawdown = next(filter(None, map(_RELATIVE_DRAWDOWN.fullmatch, values[leverage:])), None)
     table = _deal_table(path, [row for row in rows[first:] if _is_dated(row)])
     _check_balances(path, table)
     transfers = (table["action"] == table["action"].iloc[0]).to_numpy()
@@ -73,7 +72,7 @@ def read_tester_report(path: Path) -> TesterReport:
         inputs={name: value for name, equals, value in inputs if equals and name.isidentifier()},
         deposit=float(table["balance"].iloc[0]),
         transfers=float(table["profit"][transfers].iloc[1:].sum()),
-        equity_drawdown=float(drawdown[1]) / 100 if drawdown else None,
+        printed=printed_figures([row for row in filled[leverage:first] if not _TIME.fullmatch(row[0])]),
         deals=deals,
     )
 
@@ -158,9 +157,7 @@ def _check_totals(path: Path, table: pd.DataFrame, transfers: Array, summary: Ro
     if not any(abs(_number(cell) - balance) < _CENT for row in totals for cell in row):
         raise InputError(f"{path} is cut short: the deals do not end with their totals. {_HOW}")
     # Net profit is two rows above the relative drawdowns.
-    at = next(
-        (number for number, row in enumerate(summary) if any(map(_RELATIVE_DRAWDOWN.fullmatch, row))), 0
-    )
+    at = next((number for number, row in enumerate(summary) if any(map(RELATIVE_DRAWDOWN.fullmatch, row))), 0)
     printed = _number(summary[at - 2][1]) if at >= 2 and len(summary[at - 2]) == 6 else np.nan
     made, gained = balance - table["profit"][transfers].sum(), balance - table["balance"].iloc[0]
     if abs(printed - made) > _CENT and abs(printed - gained) > _CENT:

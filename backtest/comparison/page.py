@@ -1,76 +1,98 @@
 """Several runs on one page."""
 
 import json
-from collections.abc import Mapping, Sequence
-from functools import partial
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
-import numpy as np
 import pandas as pd
-from matplotlib import ticker
-from matplotlib.axes import Axes
 
-from backtest.comparison.runs import RankingRow
-from backtest.engine.drawdown import underwater
-from backtest.reports.charts import over_time
-from backtest.reports.drawing import INK, styled, wide_and_narrow
+from backtest.comparison.runs import AS_PRINTED, ComparedRun, RankingRow
 from backtest.reports.html import render
 from backtest.reports.metatrader_labels import labelled
+from backtest.reports.setting_text import setting_text
+
+if TYPE_CHECKING:
+    from backtest.comparison.ranking import Comparison
 
 _FEWEST_SHARED_DAYS = 10
-_PALETTE = ("#1f5fbf", "#e07b00", "#15803d", "#c2362b", "#7c3aed", "#0891b2", "#be185d", "#854d0e", "#4b5563")
 
 
-@styled
-def render_comparison(
-    rows: Sequence[RankingRow], names: Sequence[str], findings: Sequence[str], skipped: Mapping[str, str]
-) -> str:
-    """`names` are the figures that get a column."""
+def render_comparison(comparison: "Comparison", folder: Path) -> str:
+    """For a page that is to lie in `folder`."""
+    rows = comparison.rows
     members = [member for row in rows for member in row.members]
+    notes = [dict.fromkeys(note for member in row.members for note in member.notes) for row in rows]
+    shared = [note for note in notes[0] if all(note in own for own in notes)]
     return render(
         "comparison",
-        rows=rows,
-        names=names,
-        findings=findings,
-        skipped=skipped,
-        colours=[_PALETTE[number % len(_PALETTE)] for number in range(len(rows))],
-        overlays=[(list(own), wide_and_narrow(partial(_overlay, own))) for own in _by_period(rows)],
-        correlations=correlations(rows).to_numpy().tolist(),
-        differences=differing_settings(rows),
+        comparison=comparison,
         members=members,
-        metatrader=[labelled(member.metatrader) for member in members],
+        links={member: _link(member, folder) for member in members},
+        metatrader={member: labelled(member.metatrader) for member in members},
+        shared_notes=shared,
+        own_notes=[[note for note in own if note not in shared] for own in notes],
+        as_printed=AS_PRINTED,
+        setting_text=setting_text,
+        data={
+            "table": json.loads(comparison.table.reset_index().to_json(orient="split", double_precision=15)),
+            "charts": [_chart(rows, numbers) for numbers in _by_period(rows)],
+            "correlations": json.loads(correlations(rows).to_json(orient="values", double_precision=2)),
+        },
     )
 
 
-def _overlay(rows: Mapping[int, RankingRow], size: tuple[float, float]) -> Axes:
-    """`rows` are by their number in the table. A row's lines have ids that start with `run-` and it."""
-    top, bottom = over_time(size)
-    for number, row in rows.items():
-        colour, dashes = _PALETTE[number % len(_PALETTE)], "--" if row.mismatch else "-"
-        for place, member in enumerate(row.members):
-            gain = member.gain
-            days = gain.index.insert(0, gain.index[0] - pd.Timedelta(days=1))
-            falls = -underwater(1 + gain.to_numpy(), 1)
-            for name, axes, values in (("gain", top, gain), ("fall", bottom, falls)):
-                gid = f"run-{number}-{place}-{name}-{size[0]:.0f}"
-                axes.plot(days, np.append(0, values), dashes, color=colour, linewidth=1.3, gid=gid)
-    top.axhline(0, color=INK, linewidth=0.8)
-    top.set_ylabel("Return on deposit")
-    top.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-    return top
+def _link(run: ComparedRun, folder: Path) -> str | None:
+    """Relative, so that it still works once the page and the runs are moved, sent or served together."""
+    if run.source is None:
+        return None
+    page = (run.source if run.is_metatrader else run.source / "report.html").resolve()
+    try:
+        return quote(os.fsencode(Path(os.path.relpath(page, folder.resolve())).as_posix()))
+    except ValueError:  # on another of Windows's drives
+        return page.as_uri()
 
 
-def _by_period(rows: Sequence[RankingRow]) -> list[dict[int, RankingRow]]:
+def _by_period(rows: Sequence[RankingRow]) -> list[list[int]]:
     """Rows share a chart if they share most of their days. A far longer run would squash the others."""
-    charts: list[tuple[pd.Index, dict[int, RankingRow]]] = []
+    charts: list[tuple[pd.Index, list[int]]] = []
     for number, row in enumerate(rows):
         own = row.members[0].daily.index
-        for days, chart in charts:
+        for days, numbers in charts:
             if 2 * len(days.intersection(own)) >= len(days.union(own)):
-                chart[number] = row
+                numbers.append(number)
                 break
         else:
-            charts.append((own, {number: row}))
-    return [chart for _, chart in charts]
+            charts.append((own, [number]))
+    return [numbers for _, numbers in charts]
+
+
+def _chart(rows: Sequence[RankingRow], numbers: Sequence[int]) -> dict[str, Any]:
+    """Days count from 1970. Each curve starts at zero on the day before its first, and is null outside its own."""
+    curves = [(number, member) for number in numbers for member in rows[number].members]
+    starts = [pd.Series(0.0, run.daily.index[:1] - pd.Timedelta(days=1)) for _, run in curves]
+    gains = [pd.concat([start, run.gain]) for start, (_, run) in zip(starts, curves, strict=True)]
+    table = pd.concat(gains, axis=1, sort=True, ignore_index=True).ffill(limit_area="inside")
+    values = json.loads(table.reset_index(drop=True).T.to_json(orient="values", double_precision=6))
+    return {
+        "days": table.index.to_numpy("datetime64[D]").astype(int).tolist(),
+        "curves": [
+            {
+                "row": number,
+                "name": rows[number].name
+                + (f": seed {run.settings['seed']}" if rows[number].members[1:] else ""),
+                "dashed": bool(rows[number].mismatch),
+                "gains": own,
+                "isBalance": run.is_metatrader,
+                "printedDrawdown": run.metrics["max_drawdown"]
+                if "max_drawdown" in rows[number].printed
+                else None,
+            }
+            for (number, run), own in zip(curves, values, strict=True)
+        ],
+    }
 
 
 def correlations(rows: Sequence[RankingRow]) -> pd.DataFrame:
@@ -80,26 +102,3 @@ def correlations(rows: Sequence[RankingRow]) -> pd.DataFrame:
         for row in rows
     }
     return pd.DataFrame(returns).corr(min_periods=_FEWEST_SHARED_DAYS)
-
-
-def differing_settings(rows: Sequence[RankingRow]) -> dict[str, list[str]]:
-    """A setting differs if the runs that have it disagree, so one strategy's own parameters are left out."""
-    differences = {}
-    for key in dict.fromkeys(key for row in rows for key in row.members[0].settings):
-        values = [[run.settings[key] for run in row.members if key in run.settings] for row in rows]
-        texts = [dict.fromkeys(map(_text, own)) for own in values]
-        if len(set().union(*texts)) > 1:
-            differences[key] = [", ".join(own) for own in texts]
-    return differences
-
-
-def _text(value: object) -> str:
-    if value is None:
-        return "default"
-    if isinstance(value, list):
-        return ", ".join(map(_text, value)) or "none"
-    if isinstance(value, float):
-        return f"{value:.12g}"
-    if isinstance(value, str):
-        return value.removesuffix("T00:00:00Z")
-    return json.dumps(value, ensure_ascii=False)

@@ -1,6 +1,6 @@
 """Put runs in order, and test whether the best really beats the rest."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,30 +10,34 @@ import numpy as np
 import pandas as pd
 
 from backtest.api.run_folder import write_page
+from backtest.comparison.differences import differing_keys, headings, numbered, telling_names
+from backtest.comparison.page import render_comparison
 from backtest.comparison.runs import ComparedRun, RankingRow, TestedOn
 from backtest.data.synth import SYMBOL
+from backtest.reports.setting_text import setting_text
 from backtest.reports.wording import SIMULATED, some_symbols, strategy_name
 from backtest.research.bootstrap import leads_of_first
-from backtest.research.verdict import CONFIDENCE, FEWEST_DAYS, FEWEST_TRADES
+from backtest.research.verdict import CONFIDENCE, FEWEST_DAYS
 
 _METRICS = (
     *("total_return", "net_profit", "trades", "profit_factor", "win_rate"),
     *("sharpe", "sortino", "max_drawdown", "direction_accuracy"),
 )
+_OTHER_COLUMNS = ("run", "runs", "return", "comparable", "p", "p_value", "verdict", "as_printed", "source")
+_LEADING_SETTINGS = 4
 
 
 class Comparison:
     """Runs are grouped by their bars, the commonest first, and ranked by the Sharpe ratios that can win."""
 
     def __init__(self, runs: Sequence[ComparedRun], skipped: Mapping[str, str]) -> None:
-        self.skipped = dict(skipped)  # the run files that could not run, and why
+        self.skipped = dict(skipped)  # what could not be read or run, and why
         self.rows: list[RankingRow] = []
         self.findings: list[str] = []
-        runs = _with_own_names(runs)
         samples = [bars for bars, _ in Counter(run.tested_on for run in runs).most_common()]
+        named = _named([_ranking_row(group, samples[0]) for group in _by_seed(runs)])
         for tested_on in samples:
-            groups = _by_seed([run for run in runs if run.tested_on == tested_on])
-            rows = [_ranking_row(group, _mismatch(tested_on, samples[0])) for group in groups]
+            rows = [row for row in named if row.members[0].tested_on == tested_on]
             rows, finding = _tested(sorted(rows, key=_rank))
             self.rows += rows
             if len(rows) > 1 or tested_on == samples[0]:
@@ -41,26 +45,44 @@ class Comparison:
         if any(SYMBOL in tested_on.symbols for tested_on in samples):
             hint = "A run file uses it when its bars are not found: see --data."
             self.findings.insert(0, f"{SIMULATED} {hint}")
-        self.rows = _with_own_names(self.rows)
         self.metric_names = [name for name in _METRICS if any(name in row.metrics for row in self.rows)]
+        keys = differing_keys([row.settings for row in self.rows])
+        self.settings = headings(keys, _METRICS + _OTHER_COLUMNS)  # those that differ, with their headings
+
+    @property
+    def leading_settings(self) -> dict[str, str]:
+        """The few that there is room for beside the metrics: those that most of the comparable rows have."""
+        comparable = [row.settings for row in self.rows if not row.mismatch]
+        rows = comparable if comparable[1:] else [row.settings for row in self.rows]
+        common = [key for key in differing_keys(rows) if 2 * sum(key in row for row in rows) > len(rows)]
+        keys = [key for key in common if key != "strategy"][:_LEADING_SETTINGS]
+        return {key: self.settings[key] for key in keys}
 
     @property
     def table(self) -> pd.DataFrame:
-        """One row for each run, or for each group of seeds with its means."""
-        rows = {
-            row.name: {name: row.metrics.get(name) for name in self.metric_names}
-            | {"runs": len(row.members), "comparable": not row.mismatch, "p_value": row.p_value}
-            for row in self.rows
+        """One row for each run, or for each group of seeds with its means. The settings that differ come first."""
+        table = pd.DataFrame(
+            map(self._cells, self.rows), pd.Index([row.name for row in self.rows], name="run")
+        )
+        numbers = [*self.metric_names, "p_value"]
+        return table.assign(**table[numbers].apply(pd.to_numeric))
+
+    def _cells(self, row: RankingRow) -> dict[str, Any]:
+        own = {key: _plain(value) for key, value in row.settings.items()}
+        return {
+            **{heading: own.get(key) for key, heading in self.settings.items()},
+            **{name: row.metrics.get(name) for name in self.metric_names},
+            "runs": len(row.members),
+            "comparable": not row.mismatch,
+            "p_value": row.p_value,
+            "verdict": row.verdict,
+            **({"as_printed": ", ".join(row.printed)} if any(one.printed for one in self.rows) else {}),
+            "source": ", ".join(str(member.source) for member in row.members if member.source),
         }
-        table = pd.DataFrame.from_dict(rows, orient="index").apply(pd.to_numeric).rename_axis("run")
-        return table.assign(verdict=[row.verdict for row in self.rows])
 
     def save(self, file: str | Path) -> Path:
         """Write the page."""
-        from backtest.comparison.page import render_comparison  # matplotlib is slow to import
-
-        page = render_comparison(self.rows, self.metric_names, self.findings, self.skipped)
-        return write_page(Path(file), page)
+        return write_page(Path(file), render_comparison(self, Path(file).parent))
 
     def __repr__(self) -> str:
         return "\n".join([self.table.to_string(), *self.findings])
@@ -69,50 +91,48 @@ class Comparison:
         return self.table.to_html()
 
 
-def _with_own_names(rows: Sequence[Any]) -> list[Any]:
-    taken: set[str] = set()
-    named = []
-    for row in rows:
-        names = (f"{row.name} ({number})" if number > 1 else row.name for number in range(1, len(rows) + 1))
-        named.append(replace(row, name=next(name for name in names if name not in taken)))
-        taken.add(named[-1].name)
-    return named
+def _plain(value: object) -> object:
+    return value if isinstance(value, int | float) else setting_text(value)
 
 
 def _by_seed(runs: Sequence[ComparedRun]) -> list[list[ComparedRun]]:
     """Runs that share even their seed stay apart, since only their code can differ."""
-    groups: list[list[ComparedRun]] = []
+    groups, seen = defaultdict(list), Counter[Any]()
     for run in runs:
-        home = next((group for group in groups if all(_are_seeds(run, one) for one in group)), None)
-        if home is None:
-            groups.append([run])
-        else:
-            home.append(run)
-    return groups
+        others = sorted((key, setting_text(value)) for key, value in run.settings.items() if key != "seed")
+        kind = run.tested_on, tuple(others)
+        seen[kind, run.settings.get("seed")] += 1
+        groups[kind, seen[kind, run.settings.get("seed")]].append(run)
+    return [
+        sorted(group, key=lambda run: str(run.settings.get("seed")).zfill(20)) for group in groups.values()
+    ]
 
 
-def _are_seeds(one: ComparedRun, other: ComparedRun) -> bool:
-    keys = one.settings.keys() | other.settings.keys()
-    return [key for key in keys if one.settings.get(key) != other.settings.get(key)] == ["seed"]
+def _ranking_row(members: list[ComparedRun], usual: TestedOn) -> RankingRow:
+    """Every mean is over all the seeds. One whose equity never moved has ratios of 0, as in the test of the best."""
+    first, metrics = members[0], pd.DataFrame([member.metrics for member in members]).astype(float)
+    if (flat := metrics["sharpe"].isna()).any() and not flat.all():
+        metrics.loc[flat, ["sharpe", "sortino"]] = 0
+    means = {str(key): None if np.isnan(mean) else mean for key, mean in metrics.mean(skipna=False).items()}
+    name = first.name if all(one.name == first.name for one in members) else strategy_name(first.settings)
+    return RankingRow(name, members, means, _mismatch(first.tested_on, usual))
 
 
-def _ranking_row(members: list[ComparedRun], mismatch: str) -> RankingRow:
-    name = f"{strategy_name(members[0].settings)}, {len(members)} seeds" if members[1:] else members[0].name
-    means = pd.DataFrame([member.metrics for member in members]).astype(float).mean()
-    metrics = {key: None if np.isnan(mean) else float(mean) for key, mean in means.items()}
-    return RankingRow(name, members, metrics, mismatch, None)
+def _named(rows: Sequence[RankingRow]) -> list[RankingRow]:
+    # A group is not named after its first seed.
+    settings = [
+        {key: value for key, value in row.settings.items() if key != "seed" or not row.members[1:]}
+        for row in rows
+    ]
+    names = telling_names([row.name for row in rows], settings)
+    endings = [f", {len(row.members)} seeds" if row.members[1:] else "" for row in rows]
+    names = numbered([name + ending for name, ending in zip(names, endings, strict=True)])
+    return [replace(row, name=name) for row, name in zip(rows, names, strict=True)]
 
 
 def _rank(row: RankingRow) -> tuple[bool, bool, float]:
     sharpe = row.metrics["sharpe"]
-    return sharpe is None, bool(_why_it_cannot_win(row)), -(sharpe or 0)
-
-
-def _why_it_cannot_win(row: RankingRow) -> str:
-    if any(member.ruined for member in row.members):
-        return "ruined its account"
-    positions = row.metrics["positions"]
-    return f"has too few trades ({positions:g})" if positions < FEWEST_TRADES else ""
+    return sharpe is None, bool(row.why_it_cannot_win), -(sharpe or 0)
 
 
 def _describe(tested_on: TestedOn) -> str:
@@ -127,18 +147,36 @@ def _mismatch(tested_on: TestedOn, usual: TestedOn) -> str:
 
 def _tested(rows: list[RankingRow]) -> tuple[list[RankingRow], str]:
     """The rows with their p-values, and the outcome in words. A run whose equity never moved takes no part."""
-    rivals = [row for row in rows if row.metrics["sharpe"] is not None]
-    if len(rivals) < 2:
+    best, *others = [row for row in rows if row.metrics["sharpe"] is not None] or rows[:1]
+    if not others:
         return rows, "There are no two comparable runs with trades, so none is tested against another."
-    if _why_it_cannot_win(rivals[0]):
-        return rows, f"No run can be called the best: {_barred(rivals)}."
+    if best.why_it_cannot_win:
+        return rows, f"No run can be called the best: {_barred([best, *others])}."
+    if best.members[0].is_metatrader:
+        lead = f"{best.name} prints the highest Sharpe ratio of those that can win ({best.metrics['sharpe']:.2f})."
+        return rows, f"{lead} A MetaTrader report has no equity curve, so its lead cannot be tested."
+    twins = [row.name for row in others if _curves(row) == _curves(best)]
+    same = f"{best.name} has the same results, day for day, as {_some(twins, len(others))}." if twins else ""
+    if not (others := [row for row in others if row.name not in twins]):
+        return rows, same
+    rivals = [best, *others]
     returns = pd.concat([one.daily["return"] for row in rivals for one in row.members], axis=1, sort=True)
     if len(returns) < FEWEST_DAYS:
         return rows, f"There are too few days ({len(returns)}) to tell whether the best beats the rest."
     groups = np.split(np.arange(returns.shape[1]), np.cumsum([len(row.members) for row in rivals[:-1]]))
     p_values = leads_of_first(returns.fillna(0).to_numpy(), groups)
-    others = [replace(row, p_value=float(p)) for row, p in zip(rivals[1:], p_values, strict=True)]
-    return [rivals[0], *others, *rows[len(rivals) :]], _finding(rivals[0], others)
+    tested = {row: replace(row, p_value=float(p)) for row, p in zip(others, p_values, strict=True)}
+    return [tested.get(row, row) for row in rows], f"{_finding(best, [*tested.values()])} {same}".strip()
+
+
+def _curves(row: RankingRow) -> list[list[float]]:
+    return [member.gain.tolist() for member in row.members]
+
+
+def _some(names: Sequence[str], of: int) -> str:
+    if len(names) <= 2:
+        return " and ".join(names)
+    return f"each of the other {of}" if len(names) == of else f"{len(names)} of the other {of}"
 
 
 def _finding(best: RankingRow, others: Sequence[RankingRow]) -> str:
@@ -147,8 +185,7 @@ def _finding(best: RankingRow, others: Sequence[RankingRow]) -> str:
     finding = f"{best.name} has the highest Sharpe ratio ({best.metrics['sharpe']:.2f})"
     finding += " of the runs that can win" if higher else ""
     if close:
-        rivals = ", ".join(close) if len(close) <= 4 else f"{len(close)} of the other {len(others)}"
-        finding += f", but its lead over {rivals} could be luck"
+        finding += f", but its lead over {_some(close, len(others))} could be luck"
     elif not higher:
         finding += ", and beats the rest by more than luck explains"
     finding += "." if best.metrics["net_profit"] > 0 else ". Even so, it made no profit."
@@ -156,5 +193,5 @@ def _finding(best: RankingRow, others: Sequence[RankingRow]) -> str:
 
 
 def _barred(rows: Sequence[RankingRow]) -> str:
-    reasons = [f"{row.name} {_why_it_cannot_win(row)}" for row in rows[:4]]
+    reasons = [f"{row.name} {row.why_it_cannot_win}" for row in rows[:4]]
     return ", and ".join(reasons + [f"likewise {len(rows) - 4} more"] * (len(rows) > 4))

@@ -1,5 +1,6 @@
 """Run folders, results and MetaTrader reports, each in the one form that a comparison takes."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,19 +9,28 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from backtest.api.run_folder import read_run_folder
+from backtest.comparison.differences import dotted
 from backtest.comparison.metatrader_file import TesterReport, read_tester_report
 from backtest.comparison.metatrader_positions import match_deals
-from backtest.data.clock import DAYS_A_YEAR
+from backtest.folders import safe_name
 from backtest.metrics.metatrader import deal_figures, holding_figures
-from backtest.metrics.record import RunRecord, Verdict
-from backtest.metrics.trading import daily_table, position_figures, ratios
+from backtest.metrics.record import Description, RunRecord, Verdict
+from backtest.metrics.trading import daily_table, position_figures
+from backtest.reports.search import chosen_by_fold
 from backtest.reports.wording import cautions
 from backtest.research.ruin import RUINOUS_DRAWDOWN
+from backtest.research.verdict import FEWEST_TRADES
 
-_FROM_BALANCE = (
-    "A MetaTrader report holds no equity curve, so its curve, Sharpe and Sortino come from the daily balance "
-    "on the broker's clock, which hides open losses."
+AS_PRINTED = (
+    "As MetaTrader prints it. Its Sharpe ratio skips the bars on which equity stood still, so it is not on the "
+    "scale of ours."
 )
+_FROM_BALANCE = (
+    "A MetaTrader report holds no equity curve. Its curve and correlations come from the daily balance on the "
+    "broker's clock, which hides open losses."
+)
+_DEFAULT_FOLDER = re.compile(r"(.+)-\d{8}-\d{6}-[0-9a-f]{4}")
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
 
 
 class TestedOn(NamedTuple):
@@ -45,7 +55,11 @@ class ComparedRun:
     verdict: Verdict | None
     notes: list[str]
     ruined: bool
-    report: str | None = None  # the address of its own page
+    source: Path | None = None  # its folder, or MetaTrader's file
+
+    @property
+    def is_metatrader(self) -> bool:
+        return self.verdict is None
 
     @property
     def gain(self) -> pd.Series:
@@ -61,7 +75,27 @@ class RankingRow:
     members: list[ComparedRun]
     metrics: Mapping[str, Any]  # the members' means
     mismatch: str  # why it is not comparable with the first row, if it is not
-    p_value: float | None  # of the lead that the best comparable row has over it
+    p_value: float | None = None  # of the lead that the best comparable row has over it
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Of a group, `seed` is a list."""
+        seeds = [member.settings["seed"] for member in self.members] if self.members[1:] else []
+        return {**self.members[0].settings, **({"seed": seeds} if seeds else {})}
+
+    @property
+    def printed(self) -> list[str]:
+        """The metrics that are MetaTrader's own."""
+        first = self.members[0]
+        has = {"sharpe": "sharpe", "max_drawdown": "equity_drawdown_relative"}
+        return [name for name in has if first.is_metatrader and has[name] in first.metatrader]
+
+    @property
+    def why_it_cannot_win(self) -> str:
+        if any(member.ruined for member in self.members):
+            return "ruined its account"
+        positions = self.metrics["positions"]
+        return f"has too few trades ({positions:.3g})" if positions < FEWEST_TRADES else ""
 
     @property
     def verdict(self) -> str:
@@ -71,21 +105,22 @@ class RankingRow:
         return verdicts[0]["title"] if verdicts else "Not judged"
 
 
-def from_folder(name: str, folder: Path) -> ComparedRun:
-    report = (folder / "report.html").resolve().as_uri()
-    return replace(from_record(name, read_run_folder(folder)), report=report)
+def from_folder(folder: Path) -> ComparedRun:
+    """A default folder's time says nothing about the run, so it goes by the name of its run file."""
+    run, name = read_run_folder(folder), folder.resolve().name
+    if default := _DEFAULT_FOLDER.fullmatch(name):
+        name = default[1].removesuffix(f"-{safe_name(run.description['settings']['data']['symbols'][0])}")
+    return replace(from_record(name, run), source=folder)
 
 
 def from_record(name: str, run: RunRecord) -> ComparedRun:
     description = run.description
     settings, test = description["settings"], description["test"]
     symbols = tuple(sorted(settings["data"]["symbols"]))
-    instruments = {f"instruments.{symbol}": terms for symbol, terms in description["instruments"].items()}
-    sections = {key: value for key, value in settings.items() if key != "instruments"} | instruments
     return ComparedRun(
         name,
         TestedOn(symbols, test["first_bar"][:10], test["last_bar"][:10], description["test_sha256"]),
-        _dotted(sections) | {"folds": len(description["folds"])},
+        _settings(description),
         {**run.metrics, "total_return": run.statistics["growth"]["total_return"]},
         run.statistics["metatrader"],
         run.daily,
@@ -95,28 +130,35 @@ def from_record(name: str, run: RunRecord) -> ComparedRun:
     )
 
 
-def _dotted(sections: Mapping[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, section in sections.items():
-        is_section = isinstance(section, dict)
-        flat |= {f"{name}.{key}": value for key, value in section.items()} if is_section else {name: section}
-    return flat
+def _settings(description: Description) -> dict[str, Any]:
+    """Those that took effect."""
+    folds = description["folds"]
+    sweep = folds[0]["sweep"] if folds else description["sweep"]
+    unused = {"sweep": not sweep, "walk_forward": not folds}
+    sections = {name: section for name, section in description["settings"].items() if not unused.get(name)}
+    counts = {"folds": len(folds), "trials": sweep["trials"] if sweep else 0}
+    settings = dotted(counts | sections | {"instruments": dict(description["instruments"])})
+    chosen = [
+        f"params.{name}" if f"params.{name}" in settings else name for name in chosen_by_fold(description)
+    ]
+    return settings | dict.fromkeys(chosen, "by fold")
 
 
 def from_metatrader(path: Path) -> ComparedRun:
     report = read_tester_report(path)
     figures, (profits, opened, closed) = deal_figures(report.deals, report.deposit), match_deals(report.deals)
-    daily, year = _daily_balance(report)
-    printed = report.equity_drawdown
-    metrics = {
+    daily, printed = _daily_balance(report), report.printed
+    drawdown = printed.get("equity_drawdown_relative", float(figures["balance_drawdown_relative"]))
+    metrics: dict[str, Any] = {
         "net_profit": figures["net_profit"],
         "trades": figures["trades"],
         "total_return": figures["net_profit"] / report.deposit,
-        "max_drawdown": min(figures["balance_drawdown_relative"] if printed is None else printed, 1.0),
+        "sharpe": printed.get("sharpe") if figures["trades"] else None,
+        "max_drawdown": min(drawdown, 1.0),
     }
     settings = {
         "strategy": report.expert,
-        **{f"params.{name}": value for name, value in report.inputs.items()},
+        **{f"params.{name}": _input(text) for name, text in report.inputs.items()},
         "data.symbols": report.symbols,
         "data.timeframe": report.timeframe,
         **{f"account.{name}": getattr(report, name) for name in ("deposit", "currency", "leverage")},
@@ -127,17 +169,22 @@ def from_metatrader(path: Path) -> ComparedRun:
         f"{report.expert} (MetaTrader)",
         TestedOn(tuple(report.symbols), first_day, last_day, report.server),
         settings,
-        metrics | position_figures(profits) | ratios(daily["return"].dropna().to_numpy(), year),
-        figures | holding_figures(opened, closed) | {"symbols": len(report.symbols)},
+        metrics | position_figures(profits),
+        figures | holding_figures(opened, closed) | {"symbols": len(report.symbols)} | printed,
         daily,
         None,
         [_FROM_BALANCE, *(transfers if report.transfers else [])],
         metrics["max_drawdown"] >= RUINOUS_DRAWDOWN,
+        path,
     )
 
 
-def _daily_balance(report: TesterReport) -> tuple[pd.DataFrame, int]:
-    """With the number of such days in a year. The period's end is excluded."""
+def _input(text: str) -> str | float:
+    return (float(text) if "." in text else int(text)) if _NUMBER.fullmatch(text) else text
+
+
+def _daily_balance(report: TesterReport) -> pd.DataFrame:
+    """The period's end is excluded."""
     deals = report.deals
     results = deals["profit"] + deals["swap"] - deals["commission"]
     results = results.groupby(deals["time"].dt.normalize()).sum()
@@ -145,4 +192,4 @@ def _daily_balance(report: TesterReport) -> tuple[pd.DataFrame, int]:
     days = pd.date_range(report.start, report.end, freq="D" if every_day else "B", inclusive="left")
     days = days.union(results.index) if len(days) + len(results) else pd.DatetimeIndex([report.start])
     balance = report.deposit + results.reindex(days, fill_value=0).cumsum()
-    return daily_table(balance, report.deposit), DAYS_A_YEAR["crypto" if every_day else "fx"]
+    return daily_table(balance, report.deposit)

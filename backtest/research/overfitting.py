@@ -10,6 +10,7 @@ from backtest.jit import Array
 
 BLOCKS = 12
 _NEAREST = 8
+_EDGE = 0.03  # of an axis's range
 _SPLITS_AT_ONCE = 64
 
 
@@ -30,8 +31,11 @@ def overfitting_probability(moments: Array) -> float | None:
     choices = combinations(range(BLOCKS), BLOCKS // 2)
     halves = np.array([np.isin(range(BLOCKS), half) for half in choices], float)
     below = 0.0
-    for some in np.array_split(halves, len(halves) // _SPLITS_AT_ONCE):
-        inside, outside = _sharpes(moments @ some.T), _sharpes(moments @ (1 - some).T)
+    # Fewer splits at a time for more trials, so that a million fit in memory.
+    parts = min(max(len(halves) // _SPLITS_AT_ONCE, len(moments) // 100), len(halves))
+    flat, shape = moments.reshape(-1, BLOCKS), (len(moments), 3, -1)
+    for some in np.array_split(halves, parts):
+        inside, outside = (_sharpes((flat @ half.T).reshape(shape)) for half in (some, 1 - some))
         chosen = outside[inside.argmax(0), np.arange(len(some))]
         lead = np.sign(chosen - outside).sum(0)
         below += (lead < 0).sum() + (lead == 0).sum() / 2
@@ -50,18 +54,38 @@ def _places(axis: pd.Series) -> Array:
 
 
 def neighbourhood(axes: pd.DataFrame, scores: Array, profits: Array, best: int) -> dict[str, Any] | None:
-    """The trials one step from the winner, or in a search, the nearest few. A sharp peak is seldom real."""
+    """The trials one step from the winner, or in a search, the nearest few. A sharp peak is seldom real.
+
+    `scores` is NaN for a trial that could not win, and `profits` for one that failed or had other terms.
+    """
     steps = np.column_stack([np.abs(codes - codes[best]) for codes in (_places(axes[name]) for name in axes)])
-    others = np.flatnonzero(steps.any(1) & ~np.isnan(profits))
+    measured = ~np.isnan(profits)
+    moves = steps[measured].max(0) > 0
+    others = np.flatnonzero(steps.any(1) & measured)
     near = others[steps[others].max(1) <= 1]
-    if len(near) < 2:
+    # At the end of a grid's only axis, one neighbour is all that there is.
+    if len(near) < min(2, moves.sum()):
         near = others[np.argsort((steps[others] / steps.max(0).clip(1)).max(1), kind="stable")[:_NEAREST]]
     if not len(near):
         return None
-    scored = scores[near][np.isfinite(scores[near])]
+    rivals = near[~np.isnan(scores[near])]
+    scored = scores[rivals][np.isfinite(scores[rivals])]
+    free = [name for name in axes.columns[moves] if name != "seed"]
     return {
-        "trials": len(near),
-        "profitable": float(np.mean(profits[near] > 0)),
+        "trials": len(rivals),
+        "excluded": len(near) - len(rivals),
+        "profitable": float(np.mean(profits[rivals] > 0)) if len(rivals) else None,
         "median": float(np.median(scored)) if len(scored) else None,
         "worst": float(scored.min()) if len(scored) else None,
+        "edges": {name: end for name in free if (end := _edge(axes[name], best))},
     }
+
+
+def _edge(axis: pd.Series, best: int) -> str | None:
+    """The end of the numbers tried at which the winner lies, be they spaced by steps or by factors."""
+    if not pd.api.types.is_any_real_numeric_dtype(axis) or axis.nunique() < 3:
+        return None
+    points = np.array([axis.min(), axis.iloc[best], axis.max()], float)
+    scales = [points, np.log(points)] if points[0] > 0 else [points]
+    places = np.array([(own - low) / (high - low) for low, own, high in scales])
+    return "low" if (places <= _EDGE).all() else "high" if (places >= 1 - _EDGE).all() else None

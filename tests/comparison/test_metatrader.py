@@ -9,7 +9,7 @@ from backtest.comparison.metatrader_file import read_cells
 from backtest.comparison.metatrader_positions import match_deals
 from backtest.comparison.runs import from_metatrader
 from backtest.reports.metatrader_labels import labelled
-from tests.reports.tester import DEALS, report_rows, write_report
+from tests.reports.tester import DEALS, report_rows, with_results, write_report
 from tests.scenes import candles, play
 
 
@@ -30,9 +30,11 @@ def test_a_real_reports_figures_follow_from_its_deals(real_folder, name):
     }
     unlabelled["Average consecutive wins"] = "Average "
     ours = {label: text for label, text in texts(from_metatrader(path).metatrader).items() if text != "n/a"}
-    assert len(ours) == 33
+    assert len(ours) == 44
     for label, text in ours.items():
         theirs = printed.get(label) or printed[unlabelled[label]]
+        if label == "History Quality":
+            theirs = f"{theirs.partition('%')[0]}.0%"
         if re.fullmatch(r"-?[\d.]+", theirs):  # a spreadsheet holds more digits than it shows
             theirs = f"{float(theirs):.{len(text.partition('.')[2])}f}"
         assert (label, re.sub("[ ,]", "", text)) == (label, theirs.replace(" ", ""))
@@ -48,7 +50,7 @@ def test_entry_commission_is_outside_metatraders_trades_and_inside_ours(workspac
     assert compared.metrics["win_rate"] == 1 / 3
     assert compared.metrics["profit_factor"] == pytest.approx(1994 / 508.5)
     assert (compared.metrics["net_profit"], compared.metrics["max_drawdown"]) == (1485.5, 0.075)
-    assert (compared.name, compared.settings["params.Fast"]) == ("Robot (MetaTrader)", "20")
+    assert (compared.name, compared.settings["params.Fast"]) == ("Robot (MetaTrader)", 20)
     assert compared.settings["account.currency"] == "USD"
     assert compared.daily["equity"].tolist() == [9999] * 4 + [11_990] + [11_485.5] * 5
 
@@ -88,6 +90,34 @@ def test_the_printed_net_profit_must_be_that_of_the_deals(workspace):
     assert from_metatrader(report("1 485.50")).metrics["net_profit"] == 1485.5
     with pytest.raises(InputError, match=r"net profit of 900\.00 and its deals make 1,485\.50"):
         from_metatrader(report("900.00"))
+
+
+@pytest.mark.parametrize("suffix", [".html", ".xlsx"])
+@pytest.mark.parametrize("label", [str, lambda text: "Ж" * len(text)], ids=["English", "translated"])
+def test_what_needs_ticks_is_taken_as_printed(workspace, suffix, label):
+    rows = with_results(report_rows(label=label), label)
+    compared = from_metatrader(write_report(workspace / f"r{suffix}", rows))
+    printed = {
+        "Recovery Factor": "2.10",
+        "Sharpe Ratio": "1.13",
+        "History Quality": "100.0%",
+        "Bars": "7,461",
+        "Equity Drawdown Absolute": "1,950.68",
+        "Equity Drawdown Maximal": "5,524.76 (64.04%)",
+        "Equity Drawdown Relative": "64.79% (1,451.58)",
+        "Margin Level": "171.56%",
+        "Correlation (Profits,MFE)": "0.82",
+        "Correlation (Profits,MAE)": "0.27",
+        "Correlation (MFE,MAE)": "-0.2040",
+    }
+    assert printed.items() <= texts(compared.metatrader).items()
+    assert (compared.metrics["sharpe"], compared.metrics["max_drawdown"]) == (1.13, pytest.approx(0.6479))
+
+
+def test_nothing_is_guessed_from_results_in_another_layout(workspace):
+    rows = [row for row in with_results(report_rows()) if "7461" not in row]
+    figures = texts(from_metatrader(write_report(workspace / "r.html", rows)).metatrader)
+    assert (figures["Sharpe Ratio"], figures["Equity Drawdown Relative"]) == ("n/a", "64.79% (1,451.58)")
 
 
 def test_a_netting_reversal_is_a_trade_and_an_entry(workspace):

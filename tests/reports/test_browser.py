@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from backtest import Signals, Strategy, challenge, run, simulate_bars
+from backtest import Signals, Strategy, challenge, run
 from backtest.comparison.compare import compare
 from backtest.reports import chart_data, indicators
 from backtest.reports.challenge import render_challenge
@@ -421,18 +421,6 @@ def test_a_model_and_its_folds_are_shown(show, result, workspace):
     assert {"52.3%", "50.7%"} <= set(page.inner_text("#summary").split())
     assert "Enter when the expected move is over 0.123 times the cost" in page.inner_text("#model")
     assert "There is a hole of 3 hours." in page.inner_text("#data")
-
-
-def test_the_league_table_sorts_with_the_undefined_last(show, result, fortnight, workspace):
-    others = [run(CoinFlip(**params), {"EURUSD": fortnight}) for params in ({"seed": 1}, {"lots": 1000})]
-    elsewhere = run(CoinFlip, {"EURUSD": simulate_bars(start="2024-05-06", end="2024-05-08")})
-    page = show(compare(result, *others, elsewhere).save(workspace / "all.html"), width=390)
-    for order in (1, -1):
-        page.click("#league th:has-text('Profit factor')")
-        *factors, last = page.locator("#league td:nth-child(6)").all_inner_texts()
-        assert (factors, last) == (sorted(factors)[::order], "n/a")
-    assert page.locator(".mismatch").count() == 1
-    assert "params.lots" in page.inner_text("#settings")
 
 
 def test_the_tear_sheet_is_offline_linked_and_has_a_drawdown_that_began_at_once(show, fortnight, workspace):

@@ -37,6 +37,23 @@ def report_rows(deals=DEALS, expert="Robot", label=str):
     return [*rows, ["", "0.00", "0.00", "0.00", money(balance)]]
 
 
+def with_results(rows, label=str):
+    """With the whole block of results in place of its one row."""
+    values = [
+        ["100%"],
+        ["7461", "7062398", "1"],
+        ["1 485.50", "1.00", "1 950.68"],
+        ["1 999.00", "504.50 (4.21%)", "5 524.76 (64.04%)"],
+        ["-513.50", "4.21% (504.50)", "64.79% (1 451.58)"],
+        ["3.89", "495.17", "171.56%"],
+        ["2.10", "1.13", "3.46 (99.74%)"],
+        ["0.82", "0.27", "-0.2040"],
+        ["0:30:00", "7:00:00", "3:10:00"],
+    ]
+    results = [[cell for value in row for cell in (label("Label") + " (MFE):", value)] for row in values]
+    return [*rows[:11], [label("Results")], *results, *rows[12:]]
+
+
 def write_report(path, rows):
     if path.suffix == ".xlsx":
         book = openpyxl.Workbook()

@@ -55,7 +55,7 @@ def test_the_report_has_the_sweep(command):
     page = Path("run/report.html").read_text("utf-8")
     assert all(
         words in page
-        for words in ("fast and slow", "probability of overfitting", "nearest neighbours", "deflated Sharpe")
+        for words in ("fast and slow", "probability of overfitting", "neighbours", "deflated Sharpe")
     )
     assert command("run", "strategies/cross.yaml", "--set", short, "--out", "run")[0] == 0
     assert not Path("run/trials.csv").exists()
@@ -171,6 +171,8 @@ def test_the_neighbourhood_is_one_step_along_each_axis():
     scores = np.arange(12.0)
     assert neighbourhood(axes, scores, scores - 2, 0) == {
         "trials": 3,
+        "excluded": 0,
+        "edges": {"a": "low"},
         "profitable": 2 / 3,
         "median": 3,
         "worst": 1,
