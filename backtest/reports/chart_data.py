@@ -138,7 +138,9 @@ def _stops(stops: pd.DataFrame, point: float) -> dict[str, Any]:
 def _pending(orders: pd.DataFrame, point: float) -> dict[str, Any]:
     """A row for each stretch of time in which a pending order stood at one price."""
     orders = orders[(orders["limit"].notna() | orders["stop"].notna()) & ~orders["rejected"]]
-    orders = orders[orders["ticket"].notna()].sort_values("ticket", kind="stable")
+    orders = orders[orders["ticket"].notna() & orders["kind"].isin(["open", "amend"])].sort_values(
+        "ticket", kind="stable"
+    )
     placed = orders.groupby("ticket")[["lots", "status", "settled"]].transform("first", skipna=False)
     levels = orders.groupby("ticket")[["limit", "stop"]].ffill()
     until = orders.groupby("ticket")["time"].shift(-1).fillna(placed["settled"])

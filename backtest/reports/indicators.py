@@ -12,6 +12,7 @@ from backtest.reports.packing import Numbers, micros_of, pack, times
 
 _MOST_VALUES = 800_000  # beyond it, lines keep every nth value, and those on which orders were decided
 _FEW_VALUES = 50_000  # up to here there is room for two more digits
+_EXACT_DIGITS = 13  # that packing keeps, with room for outliers
 _AT_PRICE, _NEAR_PRICE = 0.02, 0.3  # as shares of the close
 
 
@@ -94,7 +95,7 @@ def _describe(line: _Line, kept: Array, candles: Candles, precision: int) -> dic
     return {
         "name": line.name,
         "pane": "price" if on_prices else line.pane,
-        "digits": digits,
+        "digits": max(digits, 0),
         "mirrored": line.mirrored,
         # What is logged now and then, or takes few values, holds until it changes.
         "steps": bool(2 * len(line.known) < len(candles.decisions) or len(set(line.values[rows])) < 20),
@@ -117,4 +118,5 @@ def _digits(values: Array, precision: int) -> int:
     if not len(values):
         return 0
     scale = np.ptp(np.quantile(values, [0.05, 0.95])) or np.abs(values).max() or 1
-    return int(np.clip(precision - np.floor(np.log10(scale)), 0, 20))
+    room = _EXACT_DIGITS - np.log10(np.abs(values).max() or 1)
+    return int(min(np.clip(precision - np.floor(np.log10(scale)), 0, 20), np.floor(room)))

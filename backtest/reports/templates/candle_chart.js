@@ -47,7 +47,7 @@ class CandleChart extends TimeChart {
       const layer = lineLayer({ ...line, label, colour, xs, ys: line.value, soft: onPrices });
       if (onPrices) return prices.layers.push(layer);
       const name = line.pane ?? number;
-      if (!panes.has(name)) panes.set(name, { name: "indicator", height: 84, format: decimals(0, 20, { maximumSignificantDigits: 6 }), layers: [] });
+      if (!panes.has(name)) panes.set(name, { name: "indicator", height: 84, format: axisNumber, layers: [] });
       layer.hidden = !line.pane && panes.size > OPEN_PANES;
       panes.get(name).layers.push(layer);
     });

@@ -333,6 +333,8 @@ function equityPanes({ equity, deposit, currency, marks }, placeOf, heights) {
   ];
 }
 
-function axisMoney(value) {
-  return Math.abs(value) < 1e6 ? plain(value) : `${decimals(0, 5)(value / 1e6)}M`;
+const axisMoney = (value) => (Math.abs(value) < 1e6 ? plain : axisNumber)(value);
+
+function axisNumber(value) {
+  return decimals(0, 20, { maximumSignificantDigits: 6, notation: Math.abs(value) < 1e6 ? "standard" : "compact" })(value);
 }
