@@ -108,7 +108,7 @@ def _equity(equity: pd.DataFrame, deposit: float) -> dict[str, Any]:
     rows, falls = equity_rows(equity, deposit, _EQUITY_BUCKETS)
     money = {name: Numbers(equity[name].to_numpy()[rows], _CENT, True) for name in ("equity", "balance")}
     clock = times(micros_of(equity.index)[rows])
-    return pack({"time": clock, **money, "drawdown": Numbers(-falls, 1e-4, True)})
+    return pack({"time": clock, **money, "drawdown": Numbers(-falls, 1e-5, True)})
 
 
 def _trades(trades: pd.DataFrame, point: float) -> dict[str, Any]:
