@@ -131,18 +131,23 @@ def _surroundings(sweep: SweepSummary) -> list[str]:
     if not (near := sweep["neighbourhood"]):
         return []
     objective, count, barred = sweep["objective"], near["trials"], near["excluded"]
-    found = f"None of its neighbours ({barred:,}) could win."
-    if count:
-        median, worst = (text_of(near[name], objective) for name in ("median", "worst"))
-        found = f"{near['profitable'] * count:,.0f} of its {count:,} neighbour{'s' * (count > 1)} made a profit there"
-        found += f", with a median {label_of(objective)} of {median} and a worst of {worst}" * (
-            median != "n/a"
+    median, worst = (text_of(near[name], objective) for name in ("median", "worst"))
+    gains, label = round((near["profitable"] or 0) * count), label_of(objective)
+    if count > 1:
+        found = (
+            f"{'All' if gains == count else gains or 'None'} of its {count:,} neighbours made a profit there"
         )
-        found += f". Another {barred:,} could not win, and are not counted." if barred else "."
-    edges = [f"{name} is at the {end} end" for name, end in near["edges"].items()]
-    edge = (
-        f"The winner is on the edge of the values tried: {', and '.join(edges)}. A better one may lie beyond."
+        found += f", with a median {label} of {median} and a worst of {worst}" * (median != "n/a")
+    else:
+        found = f"Its one neighbour made {'a' if gains else 'no'} profit there, with {label} {median}"
+    found += (
+        f". Another {barred:,} could not win, and {'are' if barred > 1 else 'is'} not counted."
+        if barred
+        else "."
     )
+    found = found if count else f"None of its neighbours ({barred:,}) could win."
+    edges = ", ".join(f"{name} at the {end} end" for name, end in near["edges"].items())
+    edge = f"The winner is on the edge of the values tried ({edges}), so a better one may lie beyond."
     return [f"{_terrain(sweep)} {found}", *([edge] if edges else [])]
 
 

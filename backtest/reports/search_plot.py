@@ -98,7 +98,7 @@ def stepped_scale(title: str, values: pd.Series, most: int) -> Scale:
     codes, distinct = pd.factorize(values if numeric else values.map(setting_text), sort=numeric)
     size = -(-len(distinct) // most)
     texts = [setting_text(value, digits=4) for value in distinct[::size].tolist()]
-    texts = [text if len(text) <= 8 else f"{text[:7]}…" for text in texts]
+    texts = [text if len(text) <= 8 else f"{text[:3]}…{text[-4:]}" for text in texts]
     ticks = [((at + 0.5) / len(texts), text) for at, text in enumerate(texts)]
     room = min((RIGHT - LEFT) // (7 * max(map(len, texts)) + 8), 12)
     return Scale(title, (codes // size + 0.5) / len(texts), ticks[:: -(-len(texts) // room)], len(texts))

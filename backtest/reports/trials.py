@@ -90,6 +90,7 @@ class Landscape:
         )
         free = [name for name in self._steps if name not in trials.sweep["fixed_terms"]]
         self.unmapped = sorted(free, key=self._effect)[:-_MAPPED_AXES] if free[_MAPPED_AXES:] else []
+        self.has_cuts = False  # through the winner, in some profile
         self.profiles = [self._profile(name) for name in self._steps]
         pairs = combinations([name for name in free if name not in self.unmapped], 2)
         self.maps = [(self._scatter if is_search else self._heat_map)(*pair) for pair in pairs]
@@ -132,6 +133,7 @@ class Landscape:
         plot.cloud(np.flatnonzero(trials.can_win), "cloud", "h0")
         rows = self._through_winner(name)
         if (not self._is_search or len(self._steps) == 1) and len(rows) <= _MOST_TIPS:
+            self.has_cuts = True
             rows = rows[np.argsort(plot.across.places[rows], kind="stable")]
             if not plot.across.cells:
                 plot.line(rows, "held")

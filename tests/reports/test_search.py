@@ -78,8 +78,8 @@ def landscape(run):
         ([0, 1.1, 2, 1.2, 0], "stands well above its neighbours", "plateau"),
         ([1, -0.5, 2, 0.1, 1], "lone peak", "plateau"),
         ([-3, -1.1, -1, -1.1, -3], "Even the winner made no profit", "plateau"),
-        ([0, 0, 0, 1.9, 2], "a is at the high end", "low end"),
-        ([2, 1.9, -9, -9, -9], "1 of its 1 neighbour made a profit", "high end"),
+        ([0, 0, 0, 1.9, 2], "a at the high end", "low end"),
+        ([2, 1.9, -9, -9, -9], "Its one neighbour made a profit", "high end"),
     ],
 )
 def test_the_ground_around_the_winner_is_named(record, scores, said, unsaid):
@@ -167,6 +167,18 @@ def test_folds_show_what_they_chose_on_which_bars_and_a_total(fortnight):
     assert total["Net profit"] == f"{result.metrics['net_profit']:+,.2f}"
     assert f"{result.metrics['sharpe']:.2f} over all the tests" in str(fold_sentences(folds, result.metrics))
     assert list(settings_as_used(result.description)["params"]) == ["seed", "stop", "lots"]
+
+
+def test_each_folds_best_trials_are_listed(record):
+    folds = [swept(record, grid(a=[1, 2, 3, 4]), scores) for scores in ([1, 2, 3, 4], [4, 2, 3, 1])]
+    described = [
+        fold.description | {"fold": at, "metrics": record.metrics} for at, fold in enumerate(folds, 1)
+    ]
+    trials = pd.concat([fold.tables["trials"].assign(fold=at) for at, fold in enumerate(folds, 1)])
+    description = record.description | {"folds": described, "sweep": None}
+    run = replace(record, description=description, tables={"trials": trials})
+    page = render("folds", description=description, **search_sections(run))
+    assert re.findall(r"<div>a (\d): ", page) == list("432132")
 
 
 def test_folds_that_chose_nothing_claim_no_training(fortnight):

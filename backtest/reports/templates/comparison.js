@@ -152,6 +152,9 @@ for (const kind of ["pointerover", "focusin"]) {
   byId("summary").addEventListener(kind, ({ target }) => charts.forEach((one) => one.pickOut(Number(target.closest("[data-run]")?.dataset.run))));
 }
 addEventListener("resize", () => byId("curves").clientWidth === drawnWidth || draw());
-addEventListener("beforeprint", () => draw(PRINTED_WIDTH));
+addEventListener("beforeprint", () => {
+  draw(PRINTED_WIDTH);
+  document.querySelector("#notes details")?.setAttribute("open", "");
+});
 addEventListener("afterprint", () => draw());
 filter();
