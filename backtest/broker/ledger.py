@@ -128,7 +128,7 @@ class Ledger:
 
     @cached_property
     def orders(self) -> pd.DataFrame:
-        orders = self._orders[self._orders["kind"] < Kind.TAKE]
+        orders = self._orders.compress(self._orders["kind"] < Kind.TAKE)
         filled = (orders["kind"] == Kind.OPEN) & (orders["status"] == Status.DONE)
         unsized = (orders["kind"] >= Kind.TRIM) | ((orders["risk"] > 0) & ~filled)
         columns = {
@@ -149,18 +149,17 @@ class Ledger:
     def stops(self) -> pd.DataFrame:
         """Each position's stop-loss and take-profit, from its entry and from each bar in which one moved."""
         orders = self._orders
-        orders = orders[
-            np.isin(orders["kind"], [Kind.OPEN, Kind.MODIFY, Kind.MOVE]) & (orders["status"] == Status.DONE)
-        ]
+        sets_stops = np.isin(orders["kind"], [Kind.OPEN, Kind.MODIFY, Kind.MOVE])
+        orders = orders.compress(sets_stops & (orders["status"] == Status.DONE))
         # When netting, an order that only reduces a position leaves its stops alone.
-        first = self._deals[orders["ticket"]]
+        first = self._deals.take(orders["ticket"])
         kept = (orders["kind"] != Kind.OPEN) | (orders["lots"] * first["side"] > 0)
         rows = np.flatnonzero(kept)[np.argsort(orders["settled"][kept], kind="stable")]
         columns = {
             "time": self._times(orders["settled"][rows]),
             "symbol": _named(orders["symbol"][rows], self._symbols),
             "ticket": first["label"][rows],
-            **{name: self._prices(orders[rows], name) for name in ("sl", "tp")},
+            **{name: self._prices(orders, name)[rows] for name in ("sl", "tp")},
         }
         return _table(columns)
 
@@ -219,9 +218,14 @@ class Ledger:
 
 def log_table(times: Array, symbol: str, names: str | Sequence[str], values: Array) -> pd.DataFrame:
     """Missing values are left out. `value` is of floats, or of objects if any is text."""
-    table = pd.DataFrame({"time": stamps(times), "symbol": symbol, "name": names})
-    table["value"] = pd.Series(values, dtype=values.dtype)
-    return table.dropna(subset="value")
+    rows = np.flatnonzero(pd.notna(values))
+    first = np.zeros(len(rows), np.int32)
+    columns = {
+        "time": stamps(times[rows]).array,
+        "symbol": _named(first, (symbol,)),
+        "name": _named(first, (names,)) if isinstance(names, str) else pd.array(names, _TEXT).take(rows),
+    }
+    return _table(columns | {"value": values[rows]})
 
 
 def net_profit(exits: Array) -> Array:

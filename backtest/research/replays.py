@@ -27,7 +27,7 @@ class RecordedOrders:
         parts = ledger.parts if isinstance(ledger, Stitched) else [(stage, ledger)]
         self._parts = [(own, part.logs, recorded_instructions(own.market, part.logs)) for own, part in parts]
         self._markets, self._fills = [own.market for own, _ in parts], stage.terms.fills
-        self._profit = self._send(self._markets, self._fills)[0]
+        self._profit, self._trades = self._send(self._markets, self._fills)
         self.error = round(self._profit - float(ledger.profits.sum()), 2) + 0.0  # never -0.0
 
     def under_fills(self) -> dict[str, float]:
@@ -43,7 +43,10 @@ class RecordedOrders:
             on_bars = ~market.contracts["ticks"]
             market.contracts["overshoots"] = on_bars
             market.contracts["slippage"][on_bars] = 0
-        return self._send(markets, Fills.WORST)[0]
+        same = all(
+            (one.contracts == own.contracts).all() for one, own in zip(markets, self._markets, strict=True)
+        )
+        return self._profit if same and self._fills == Fills.WORST else self._send(markets, Fills.WORST)[0]
 
     def against_spread(self) -> dict[str, Any]:
         """Multiples are of the run's spread, or of the instruments' usual one if the run paid none."""
@@ -52,7 +55,9 @@ class RecordedOrders:
         for multiple in (*_MULTIPLES, *_FURTHER):
             if multiple in _FURTHER and curve[-1]["profit"] <= 0:
                 break
-            profit, trades = self._send(self._with_spread(multiple, paid), self._fills)
+            profit, trades = self._profit, self._trades
+            if multiple != 1 or not paid:
+                profit, trades = self._send(self._with_spread(multiple, paid), self._fills)
             points = float(np.rint(multiple * spreads).mean())
             curve.append({"multiple": multiple, "points": points, "profit": profit, "trades": trades})
         even = _break_even(curve)
@@ -113,16 +118,16 @@ def _break_even(curve: list[dict[str, float]]) -> float | None:
 def recorded_instructions(market: Market, logs: Logs) -> Array:
     """The orders that were carried out, under their own labels."""
     orders = _as_last_amended(logs.orders)
-    owners = orders[order_of_each(orders)]
+    owners = orders.take(order_of_each(orders))
     kept = (owners["status"] == Status.DONE) & ~np.isin(orders["kind"], [Kind.AMEND, Kind.MOVE])
-    orders, takes = orders[kept], orders["kind"][kept] == Kind.TAKE
+    orders, takes = orders.compress(kept), orders["kind"][kept] == Kind.TAKE
     copied = ("symbol", "kind", "lots", "limit", "stop", "sl", "tp", "trail_points", "break_even", "group")
     fields = {name: orders[name] for name in copied} | {"bar": owners["bar"][kept], "ticket": orders["label"]}
     sent = new_instructions(
         len(orders), expires=orders["settled"] + 1, tp_points=orders["tp"] * takes, **fields
     )
     instructions = np.concatenate([_late_closes(market, logs.deals), sent], dtype=sent.dtype)
-    return instructions[np.argsort(instructions["bar"], kind="stable")]
+    return instructions.take(np.argsort(instructions["bar"], kind="stable"))
 
 
 def order_of_each(orders: Array) -> Array:
@@ -132,10 +137,10 @@ def order_of_each(orders: Array) -> Array:
 
 def _as_last_amended(orders: Array) -> Array:
     """A pending order that was moved is placed once, when and where it was last moved to."""
-    orders = orders.copy()
     moves = orders[(orders["kind"] == Kind.AMEND) & (orders["status"] == Status.DONE)][::-1]
+    orders = orders.copy() if len(moves) else orders
     moved, last = np.unique(moves["ticket"], return_index=True)
-    for name in ("bar", "limit", "stop"):
+    for name in ("bar", "limit", "stop") if len(moves) else ():
         orders[name][moved] = moves[name][last]
     return orders
 
