@@ -13,6 +13,7 @@ if "OMP_WAIT_POLICY" not in os.environ:
 if TYPE_CHECKING:
     from backtest.api.result import Result as Result
     from backtest.api.run import run as run
+    from backtest.api.saved_run import load_run as load_run
     from backtest.comparison.compare import compare as compare
     from backtest.data.read import load_bars as load_bars
     from backtest.data.synth import simulate_bars as simulate_bars
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from backtest.learning.labels import triple_barrier as triple_barrier
     from backtest.learning.neural.strategy import NeuralStrategy as NeuralStrategy
     from backtest.metrics.forecasts import Forecast as Forecast
+    from backtest.strategies.onnx import OnnxStrategy as OnnxStrategy
     from backtest.sweeps.challenge import challenge as challenge
     from backtest.sweeps.optimise import optimise as optimise
     from backtest.sweeps.sweep import sweep as sweep
@@ -43,12 +45,14 @@ _HOMES = {
     "Live": "deploy.live",
     "NeuralStrategy": "learning.neural.strategy",
     "Panel": "engine.weights",
+    "OnnxStrategy": "strategies.onnx",
     "Result": "api.result",
     "Signals": "engine.signals",
     "Strategy": "engine.strategy",
     "challenge": "sweeps.challenge",
     "compare": "comparison.compare",
     "load_bars": "data.read",
+    "load_run": "api.saved_run",
     "optimise": "sweeps.optimise",
     "run": "api.run",
     "simulate_bars": "data.synth",
@@ -60,8 +64,16 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     home = "pva" if name.startswith("PVA") else _HOMES.get(name)
     if home is None:
         raise AttributeError(f"module 'backtest' has no attribute {name!r}")
     return getattr(import_module(f"backtest.{home}"), name)
+
+
+if not TYPE_CHECKING:  # or a misspelt import would pass
+    __getattr__ = _load
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -23,8 +23,10 @@ from backtest.learning.model import Fit
 from backtest.learning.neural.model import TorchForecaster, TorchModel
 from backtest.learning.neural.strategy import NeuralStrategy
 from backtest.learning.storage.reuse import train_or_reuse
+from backtest.learning.trader import traders_of
 
 _BRIEFLY = {
+    "ensemble": 1,
     "epochs": 1,
     "epoch_size": 64,
     "validation_size": 32,
@@ -54,9 +56,8 @@ def check_network(
     )
     with TemporaryDirectory() as workspace:
         runtime = Runtime(device="cpu", seed=job.seed, models=Path(workspace))
-        trader = train_or_reuse(
-            wanted := wanted_models(instance, backtest.dataset.traded, runtime)[0], backtest.training
-        )
+        wanted = wanted_models(instance, backtest.dataset.traded, runtime)[0]
+        trader = traders_of(wanted.pipeline, train_or_reuse(wanted, backtest.training))[0]
     model, metadata = cast(TorchModel, trader.trained.model), trader.trained.metadata
     parameters = model.network.named_parameters()  # the trainer leaves the last batch's gradients in place
     if idle := [name for name, weights in parameters if weights.requires_grad and weights.grad is None]:

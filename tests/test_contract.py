@@ -40,7 +40,12 @@ def test_every_network_keeps_the_contract(name):
 
 
 def test_no_built_in_is_left_out():
-    assert set(BUILT_IN) - {strategy for strategy, _ in NETWORKS.values()} == {"replay"}
+    assert set(BUILT_IN) - {strategy for strategy, _ in NETWORKS.values()} == {
+        "replay",
+        "onnx",
+        "predictions",
+        "chronos",
+    }
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")

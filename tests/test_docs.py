@@ -23,6 +23,8 @@ def blocks(page, language):
         "docs/models.md",
         "docs/deploy.md",
         "docs/reports.md",
+        "docs/training.md",
+        "docs/outside-models.md",
     ],
 )
 def test_the_python_examples_run(name, capsys):

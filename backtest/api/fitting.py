@@ -9,21 +9,29 @@ from backtest.engine.drive import Decisions, Trader, drive
 from backtest.engine.rule_trader import RuleTrader
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import Strategy, has_own, has_weights
+from backtest.engine.strategy import Strategy, enter, has_own, has_weights
 from backtest.engine.weight_trader import WeightTrader
 from backtest.errors import InputError
-from backtest.learning.forecaster import Forecaster
+from backtest.learning.forecaster import Forecaster, TrainedModel
+from backtest.learning.labels import TooShort
 from backtest.learning.panel import PanelStrategy, pipelines_of
+from backtest.learning.signal_rule import GivenForecaster
 from backtest.learning.storage.identity import WantedModel
 from backtest.learning.storage.reopen import open_version
-from backtest.learning.storage.reuse import train_or_reuse
-from backtest.learning.trader import ModelTrader
+from backtest.learning.storage.reuse import as_given, train_or_reuse
+from backtest.learning.trader import ModelTrader, traders_of
 from backtest.metrics.forecasts import headlines
 from backtest.metrics.trading import Metrics, mean_metrics, measure
 
 
 def learns(strategy: Strategy) -> bool:
     return isinstance(strategy, Forecaster) or has_own(strategy, "fit")
+
+
+def comes_trained(strategy: Strategy) -> bool:
+    return isinstance(strategy, GivenForecaster) or (
+        isinstance(strategy, Forecaster) and vars(strategy).get("epochs") == 0
+    )
 
 
 def is_panel(strategy: Strategy) -> bool:
@@ -58,18 +66,23 @@ class Fitted(NamedTuple):
     def models(self) -> dict[str, ModelTrader]:
         return {one.pipeline.name: one for one in self.traders if isinstance(one, ModelTrader)}
 
-    def trade(self, stage: Stage, runtime: Runtime) -> Traded:
+    def describe(self) -> dict[str, Any]:
+        return {name: trader.describe() for name, trader in self.models.items()}
+
+    def decide(self, stage: Stage, runtime: Runtime) -> list[Decisions]:
         own = stage.without(self.untrained) if not self.models else stage
         if not (traders := self._trading(stage)) or not own.symbols:
             names = ", ".join(stage.symbols)
             raise InputError(f"train: every symbol of the test ({names}) has too few bars to learn from.")
-        decisions = [trader.decisions(own, runtime) for trader in traders]
-        ledger = drive(decisions, stage, runtime.whole_curve)
+        return [trader.decisions(own, runtime) for trader in traders]
+
+    def trade(self, stage: Stage, runtime: Runtime) -> Traded:
+        ledger = drive(decisions := self.decide(stage, runtime), stage, runtime.whole_curve)
         return Traded(ledger, measure(ledger, stage), decisions)
 
-    def assess(self, outcome: Traded, stage: Stage, runtime: Runtime) -> Assessment:
+    def assess(self, traded: list[Decisions], stage: Stage, runtime: Runtime) -> Assessment:
         diagnostics, tables = {}, []
-        for trader, decisions in zip(self._trading(stage), outcome.decisions, strict=True):
+        for trader, decisions in zip(self._trading(stage), traded, strict=True):
             if isinstance(trader, ModelTrader):
                 predictions = trader.predictions(stage, runtime)
                 diagnostics[trader.pipeline.name] = trader.diagnostics(predictions, decisions)
@@ -83,9 +96,9 @@ class Fitted(NamedTuple):
 
 
 def fit(
-    strategy: Strategy, symbols: list[str], training: Stage | None, timeframe: int, runtime: Runtime
+    strategy: Strategy, symbols: list[str], training: Stage | None, stage: Stage, runtime: Runtime
 ) -> Fitted:
-    """Trains what is not stored yet, unless `runtime.version` names a model."""
+    """Trains what is not stored yet, unless `runtime.version` names a model. `stage` is any with all the `symbols`."""
     taught = training.symbols if training and not is_panel(strategy) else symbols
     untrained = [symbol for symbol in symbols if symbol not in taught]
     if not isinstance(strategy, Forecaster):
@@ -94,18 +107,29 @@ def fit(
         return Fitted([RuleTrader(strategy, taught, training)], tuple(untrained))
     traders: list[Trader] = []
     for wanted in wanted_models(strategy, taught, runtime):
-        if not training or runtime.version:
-            if training:
-                wanted.pipeline.prepare(training)
-            traders.append(open_version(wanted, timeframe))
-            continue
         try:
-            traders.append(train_or_reuse(wanted, training))
+            traders += traders_of(wanted.pipeline, _model(wanted, training, stage))
         except InputError:
-            if not _is_short(wanted.pipeline.name, training):
+            if runtime.version or not (training and _is_short(wanted.pipeline.name, training)):
                 raise
             untrained.append(wanted.pipeline.name)
     return Fitted(traders, tuple(untrained))
+
+
+def _model(wanted: WantedModel, training: Stage | None, stage: Stage) -> TrainedModel:
+    if wanted.runtime.version:
+        for part in wanted.pipeline.parts():
+            if training:
+                part.prepare(training)
+            elif part.name in stage.symbols:
+                enter(part.strategy, stage, part.name)
+        return open_version(wanted, stage.timeframe)
+    try:
+        return train_or_reuse(wanted, training) if training else as_given(wanted, stage)
+    except TooShort:
+        if not comes_trained(wanted.pipeline.strategy):
+            raise
+        return as_given(wanted, stage)
 
 
 def _is_short(symbol: str, training: Stage) -> bool:

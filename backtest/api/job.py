@@ -1,8 +1,10 @@
 """All the settings of a run: the sections of a run file, or the keywords of `run`."""
 
-from typing import Any, Literal
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypedDict
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from backtest.api.periods import Period
 from backtest.api.space import Sweep
@@ -14,11 +16,35 @@ from backtest.folders import safe_name
 from backtest.settings import Section
 
 
+def _as_length(text: Any) -> Any:
+    if text is not None and not re.fullmatch(r"[1-9]\d{0,2} ?[DWMYdwy]", str(text)):
+        raise ValueError(f"should be days, weeks, months or years, such as 30D, 2W, 6M or 1Y, not {text!r}.")
+    return text and text.upper().replace(" ", "")
+
+
+Length = Annotated[str | None, BeforeValidator(_as_length)]
+
+
 class WalkForward(Section):
     folds: int = Field(default=5, ge=1, le=1000)
     mode: Literal["expanding", "rolling"] = "expanding"
     first_train: float = Field(default=0.5, gt=0, lt=1)  # the share of the bars that precede the first test
     gap: int = Field(default=0, ge=0)  # bars left out before each test, besides those that purging drops
+    train: Length = None  # with either of these, folds go by the calendar, on one continuous account
+    every: Length = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _by_calendar(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or not (values.get("train") or values.get("every")):
+            return values
+        if values.get("folds", 5) != 5:
+            raise ValueError("give `folds`, or `train` and `every`, not both.")
+        return {
+            "mode": "rolling" if values.get("train") else "expanding",
+            **values,
+            "every": values.get("every") or "1M",
+        }
 
 
 class Job(Section):
@@ -39,6 +65,20 @@ class Job(Section):
     sweep: Sweep = Field(default_factory=Sweep)
     check: bool = True  # for look-ahead
     trust_data: bool = False  # that a signal too good to be true is no leak
+
+    @model_validator(mode="before")
+    @classmethod
+    def _model_params_may_stand_alone(cls, values: Any) -> Any:
+        alone = {
+            name: values[name]
+            for name in ("shared", "ensemble")
+            if isinstance(values, dict) and name in values
+        }
+        if not alone or not isinstance(params := values.get("params") or {}, dict):
+            return values
+        return {name: value for name, value in values.items() if name not in alone} | {
+            "params": params | alone
+        }
 
     @field_validator("params", "instruments", mode="before")
     @classmethod
@@ -63,3 +103,26 @@ class Job(Section):
         ):
             raise ValueError(f"should be auto, cpu, cuda, cuda:N or mps, not '{name}'.")
         return name.lower()
+
+
+class Sections(TypedDict, total=False):
+    """The keywords of `run` and its like, for editors and type checkers."""
+
+    params: Mapping[str, Any]
+    data: Mapping[str, Any]
+    train: Mapping[str, Any]
+    test: Mapping[str, Any]
+    account: Mapping[str, Any]
+    costs: Mapping[str, Any]
+    rules: Mapping[str, Any]
+    instruments: Mapping[str, Any]
+    fills: Literal["worst", "best", "mt5"]
+    device: str
+    seed: int
+    version: str | None
+    walk_forward: Mapping[str, Any]
+    sweep: Mapping[str, Any]
+    check: bool
+    trust_data: bool
+    shared: bool
+    ensemble: int

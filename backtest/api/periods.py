@@ -1,9 +1,8 @@
 """The `train` and `test` sections, and the bars that each of them means."""
 
-import re
 from collections.abc import Iterable, Mapping
-from datetime import date, datetime
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ from pydantic import field_validator
 from backtest.data.clock import WEEK, micros
 from backtest.errors import InputError
 from backtest.jit import Array
+from backtest.learning.labels import as_utc
 from backtest.settings import Section
 
 _EARLIEST, _LATEST = -(2**62), 2**62
@@ -24,15 +24,7 @@ class Period(Section):
     start: datetime | None = None
     end: datetime | None = None
 
-    @field_validator("start", "end", mode="before")
-    @classmethod
-    def _as_utc(cls, time: Any) -> Any:
-        if time is None:
-            return None
-        # Only year-first spellings, because 01/02/2025 is two different days.
-        if not isinstance(time, date | np.datetime64) and not re.match(r"\d{4}[-./]\d", str(time)):
-            raise ValueError(f"should be a date such as 2025-01-31, not {time!r}.")
-        return pd.to_datetime(time, utc=True).to_pydatetime()
+    _are_times = field_validator("start", "end", mode="before")(as_utc)
 
 
 class Span(NamedTuple):

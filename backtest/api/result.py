@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from pydantic_core import to_jsonable_python
 
+from backtest.api.fitting import Fitted
 from backtest.api.job import Job
 from backtest.api.run_folder import FORMAT, check_page, write_page, write_run_folder
 from backtest.broker.ledger import Ledger
@@ -27,7 +28,19 @@ from backtest.data.instruments import with_alternatives
 from backtest.data.sources import Dataset
 from backtest.data.synth import SYMBOL
 from backtest.engine.stage import Stage
-from backtest.metrics.record import Candles, Description, Extent, Fold, RunRecord, Split, SymbolTerms
+from backtest.errors import InputError
+from backtest.learning.importance import importance
+from backtest.learning.model import Model
+from backtest.metrics.record import (
+    Candles,
+    Description,
+    Extent,
+    Fold,
+    RunRecord,
+    Split,
+    SweepSummary,
+    SymbolTerms,
+)
 from backtest.metrics.statistics import further_figures
 from backtest.metrics.trading import Metrics, daily_table, day_closes
 from backtest.reports import wording
@@ -60,7 +73,9 @@ class Run:
     untrained: tuple[str, ...] = ()  # symbols that sat out the test, or a fold, for want of training bars
     checked_rerun: Callable[[], Metrics] | None = None  # of a run that skipped the look-ahead check
     folds: list[Fold] = field(default_factory=list)
-    sweep: Any = None  # a `SweepSummary`
+    sweep: SweepSummary | None = None
+    fitted: Fitted | None = None  # in a walk-forward, the last fold's
+    validated_on: Stage | None = None  # in a walk-forward, the last fold's training
 
     def as_fold(self) -> Split:
         """The part of `description` in which the folds of a walk-forward differ."""
@@ -82,33 +97,53 @@ class Result:
     @property
     def trades(self) -> pd.DataFrame:
         """One row for each exit, whole or partial."""
-        return self.run.ledger.trades
+        return self._table("trades")
 
     @property
     def positions(self) -> pd.DataFrame:
         """One row for each position, whatever its number of `exits`. Prices are averages, and money is summed."""
-        return self.run.ledger.positions
+        return self._table("positions")
 
     @property
     def equity(self) -> pd.DataFrame:
         """`balance`, `equity` and `equity_low` at the close of each bar."""
-        return self.run.ledger.equity
+        return self._table("equity")
 
     @property
     def orders(self) -> pd.DataFrame:
         """Every order. Its `status` gives the reason for any rejection."""
-        return self.run.ledger.orders
+        return self._table("orders")
 
     @property
     def deals(self) -> pd.DataFrame:
         """Every entry and exit, with the costs that it paid."""
-        return self.run.ledger.deals
+        return self._table("deals")
 
     @property
     def predictions(self) -> pd.DataFrame:
         """A model's `score` at each bar, the `move` that followed, the `baseline`'s score, and the raw outputs."""
         nothing = ["time", "symbol", "score", "move", "baseline"]
-        return pd.DataFrame(columns=nothing) if self.run.predictions is None else self.run.predictions
+        return pd.DataFrame(columns=nothing) if (table := self._table("predictions")) is None else table
+
+    @property
+    def models(self) -> dict[str, Model]:
+        """The trained model of each symbol. After a walk-forward, the last fold's."""
+        traders = self.run.fitted.models.values() if self.run.fitted else ()
+        return {symbol: trader.trained.model for trader in traders for symbol in trader.pipeline.symbols}
+
+    def importance(self) -> pd.Series:
+        """For each feature, largest first, the rank IC that is lost on held-out bars when it is taken from others."""
+        traders, training = (
+            self.run.fitted.models if self.run.fitted else {},
+            self.run.validated_on or self.run.training,
+        )
+        if not (traders and training):
+            raise InputError("`importance` needs a model, and the training bars on which it was validated.")
+        each = [importance(trader, training) for trader in traders.values()]
+        return pd.concat(each, axis=1).mean(axis=1).rename("importance").sort_values(ascending=False)
+
+    def _table(self, name: str) -> Any:
+        return self.run.predictions if name == "predictions" else getattr(self.run.ledger, name)
 
     @cached_property
     def daily(self) -> pd.DataFrame:
@@ -135,6 +170,12 @@ class Result:
         """The check may be skipped while exploring, but no verdict is favourable without it."""
         if self.run.training and self.run.testing.start < self.run.training.start:
             return "It was trained on later bars than it was tested on."
+        for split in (self.run.as_fold(), *self.run.folds):
+            for until in filter(None, (model.get("seen_until") for model in split["models"].values())):
+                if until == "unknown":
+                    return "Nothing says what the pretrained model has seen. State its `trained_until`."
+                if split["test"]["first_bar"] < until:
+                    return f"The pretrained model was released on {until}, so it may have seen these bars."
         if self.run.job.check:
             return None
         if self.run.checked_rerun is None:
@@ -175,6 +216,7 @@ class Result:
             "without_bars": [symbol for symbol in self.run.dataset.traded if symbol not in testing.symbols],
             "untrained": self.run.untrained,
             "folds": self.run.folds,
+            "days_a_year": testing.days_a_year,
             "device": next((model["device"] for model in models.values()), "cpu"),
             "versions": {"backtest": __version__, "python": platform.python_version()}
             | {name: version(name) for name in libraries},
@@ -211,12 +253,12 @@ class Result:
         from backtest.reports.tear_sheet import render_tear_sheet
 
         check_page(Path(file))
-        returns, year = self.daily["return"].dropna(), self.run.testing.days_a_year
+        returns, year = self.daily["return"].dropna(), self.description["days_a_year"]
         return write_page(Path(file), render_tear_sheet(returns, wording.heading(self.description), year))
 
     def _repr_html_(self) -> str:
         heading, periods = wording.heading(self.description), wording.periods(self.description)
-        rows = labelled_metrics(self.metrics, self.run.job.account.currency)
+        rows = labelled_metrics(self.metrics, self.description["settings"]["account"]["currency"])
         return render("notebook", heading=heading, periods=periods, figures=rows)
 
     def __repr__(self) -> str:
@@ -226,7 +268,9 @@ class Result:
         dataset, bars = self.run.dataset, self.run.dataset.bars[symbol]
         clocks = [stage.market.time for stage in (self.run.training, self.run.testing) if stage]
         used = min(int(clock[0]) for clock in clocks), max(int(clock[-1]) for clock in clocks) + 1
-        digest = hashlib.sha256(pd.util.hash_pandas_object(bars.select_dtypes("number")).to_numpy().data)
+        digest = hashlib.sha256(
+            pd.util.hash_pandas_object(bars.select_dtypes(["number", "category"])).to_numpy().data
+        )
         findings = dataset.findings(symbol, self.run.testing.instruments[symbol].calendar, *used)
         return {
             "file": dataset.files.get(symbol),

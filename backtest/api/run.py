@@ -5,16 +5,17 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import pandas as pd
 
-from backtest.api.fitting import Fitted, fit, learns, wanted_models
-from backtest.api.job import Job
+from backtest.api.fitting import Fitted, comes_trained, fit, learns, wanted_models
+from backtest.api.job import Job, Sections
 from backtest.api.loading import find_strategy
 from backtest.api.periods import Period, Span, choose_periods, span_of
 from backtest.api.progress import ShownProgress
 from backtest.api.result import Result, Run
+from backtest.api.run_file import is_run_file, read_run_file
 from backtest.broker.costs import Costs
 from backtest.broker.records import Fills
 from backtest.broker.rules import loss_in_cents
@@ -27,16 +28,18 @@ from backtest.data.symbols import key_for
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage, are_few, own_timeframe
 from backtest.engine.strategy import Strategy, has_own, params_of, with_params
+from backtest.engine.thinning import thinned
 from backtest.errors import InputError, suggest
 from backtest.learning.storage.reopen import period_of_version
 from backtest.metrics.trading import Metrics
 from backtest.research.variants import record_variants, strategy_key
 from backtest.settings import S, parse
 
+AnyStrategy = Strategy | type[Strategy] | str | Path  # or a built-in's name, `file.py:Class`, or a run file
+Bars = Mapping[str, pd.DataFrame] | None
 
-def run(
-    strategy: Strategy | type[Strategy] | str, bars: Mapping[str, pd.DataFrame] | None = None, **sections: Any
-) -> Result:
+
+def run(strategy: AnyStrategy, bars: Bars = None, **sections: Unpack[Sections]) -> Result:
     """Test a strategy, after training it if it learns. The keywords are the sections of a run file.
 
     `bars` maps each symbol to its bars. Without them, the `data` section says where they are.
@@ -45,7 +48,9 @@ def run(
     return Backtest(job, instance, load_job_bars(job, bars)).run(instance)
 
 
-def make_job(strategy: Strategy | type[Strategy] | str, sections: dict[str, Any]) -> tuple[Strategy, Job]:
+def make_job(strategy: Any, sections: Mapping[str, Any]) -> tuple[Strategy, Job]:
+    if is_run_file(strategy):
+        return read_run_file(Path(strategy).expanduser(), sections=sections)
     cls = type(strategy) if isinstance(strategy, Strategy) else strategy
     cls = find_strategy(cls, Path()) if isinstance(cls, str) else cls
     if not (isinstance(cls, type) and issubclass(cls, Strategy)):
@@ -74,6 +79,7 @@ class Stages:
     """A job's terms on its bars, from which stages are cut."""
 
     training: Stage | None = None
+    testing: Stage | None = None
 
     def __init__(self, job: Job, dataset: Dataset) -> None:
         self.job, self.dataset = job, dataset
@@ -98,7 +104,9 @@ class Stages:
         )
 
     def fit(self, strategy: Strategy) -> Fitted:
-        return fit(strategy, self.dataset.traded, self.training, self.timeframe, self.runtime)
+        stage = self.testing or self.training
+        assert stage
+        return fit(strategy, self.dataset.traded, self.training, stage, self.runtime)
 
 
 def _by_own_names(section: S, symbols: list[str]) -> S:
@@ -127,6 +135,8 @@ def _carried_on(terms: Terms, balance: float) -> Terms:
 class Backtest(Stages):
     """A training and a test period. Making it checks all that can be checked before any long work."""
 
+    testing: Stage
+
     def __init__(self, job: Job, strategy: Strategy, dataset: Dataset, balance: float | None = None) -> None:
         """The test of a walk-forward's fold starts with the `balance` that the last one left."""
         super().__init__(job, dataset)
@@ -137,25 +147,49 @@ class Backtest(Stages):
             times = [pd.Timestamp(time) for period in periods for time in period]
             train = Period(start=min(times), end=max(times) + pd.Timedelta(seconds=1))
             trains = has_own(strategy, "fit") or all(map(span_of(train).holds_any, self.traded.values()))
-        training, testing = choose_periods(train, job.test, self.traded, trains)
+        training, testing = self._periods(strategy, train, trains)
         self.training = self.stage(training, training.start) if training else None
         self.testing = self.stage(testing.with_warm_up(), testing.start, balance)
+
+    def _periods(self, strategy: Strategy, train: Period, trains: bool) -> tuple[Span | None, Span]:
+        test, until = (
+            self.job.test,
+            getattr(strategy, "trained_until", None) if trains or self.job.version else None,
+        )
+        if until and not test.start and not train.end:
+            usual = choose_periods(train, test, self.traded, trains)[1]
+            test = Period(start=max(until, usual.period().start or until), end=test.end)
+        if comes_trained(strategy) and (test.start or train.end):  # it can do without earlier bars
+            before = span_of(Period(start=train.start, end=train.end or test.start))
+            trains = any(map(before.holds_any, self.traded.values()))
+        training, testing = choose_periods(train, test, self.traded, trains)
+        first = (
+            min(bars.index[0] for bars in testing.cut(self.traded).values() if len(bars)) if until else None
+        )
+        if until and first is not None and first < until:
+            raise InputError(
+                f"The model was trained until {until:%Y-%m-%d %H:%M}, and the test starts at {first:%Y-%m-%d %H:%M}. "
+                "A model must be tested on bars that it has not seen."
+            )
+        return training, testing
 
     def run(self, strategy: Strategy, fitted: Fitted | None = None) -> Result:
         fitted = fitted or self.fit(strategy)
         outcome = fitted.trade(self.testing, self.runtime)
-        forecasts, diagnostics, predictions = fitted.assess(outcome, self.testing, self.runtime)
+        forecasts, diagnostics, predictions = fitted.assess(outcome.decisions, self.testing, self.runtime)
         job, metrics = (
             self.job.model_copy(update={"params": params_of(strategy)}),
             outcome.metrics | forecasts,
         )
         record_variants([self.testing], [metrics], self._in_fold, strategy_key(job.strategy, job.params))
-        models = {name: trader.describe() for name, trader in fitted.models.items()}
+        models = fitted.describe()
         # Checking a model would mean training it again.
         rerun = None if job.check or models else partial(self._run_checked, copy(strategy))
         untrained = tuple(symbol for symbol in fitted.untrained if symbol in self.testing.symbols)
-        traded = job, self.dataset, self.identified, self.training, self.testing, outcome.ledger
-        run = Run(*traded, models, diagnostics, predictions, untrained, rerun)
+        # Folds are stitched together by their rows.
+        tested = (self.testing, outcome.ledger) if self._in_fold else thinned(self.testing, outcome.ledger)
+        traded = job, self.dataset, self.identified, self.training, *tested
+        run = Run(*traded, models, diagnostics, predictions, untrained, rerun, fitted=fitted)
         return Result(metrics, run)
 
     def _run_checked(self, strategy: Strategy) -> Metrics:

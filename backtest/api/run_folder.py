@@ -13,6 +13,7 @@ import pandas as pd
 from filelock import FileLock
 
 from backtest.api.csv_file import write_csv
+from backtest.data.clock import DAYS_A_YEAR
 from backtest.errors import InputError
 from backtest.folders import check_writable, draft_folder, move, publish, safe_name
 from backtest.metrics.record import RunRecord
@@ -98,6 +99,15 @@ def _write_parquet(draft: Path, run: RunRecord) -> None:
         run.tables[name].to_parquet(draft / f"{name}.parquet", index=False)
 
 
+def copy_run_folder(source: Path, folder: Path) -> None:
+    check_destination(folder)
+    with draft_folder(folder if folder.exists() else folder.parent) as draft:
+        for name in filter(lambda name: (source / name).exists(), _FILES):
+            shutil.copyfile(source / name, draft / name)
+        if folder.exists() or not publish(draft, folder):
+            _replace_files(folder, draft)
+
+
 def read_run_folder(folder: Path) -> RunRecord:
     def read(name: str) -> Any:
         return json.loads((folder / f"{name}.json").read_bytes())
@@ -135,6 +145,11 @@ def _upgrade(description: dict[str, Any], metrics: dict[str, Any], luck: dict[st
     description.setdefault("ruined", short_of_money or metrics["max_drawdown"] >= RUINOUS_DRAWDOWN)
     description.setdefault("breaches", [])
     description.setdefault("planted", None)
+    calendars = [
+        description["instruments"][symbol]["calendar"]
+        for symbol in description["settings"]["data"]["symbols"]
+    ]
+    description.setdefault("days_a_year", max(DAYS_A_YEAR[calendar] for calendar in calendars))
     description |= {"terms": {}, "ended_early": {}, "without_bars": [], "untrained": []} | description
     description["settings"].setdefault("trust_data", False)
     metrics.setdefault("positions", metrics["trades"])

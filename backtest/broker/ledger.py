@@ -14,6 +14,7 @@ from pandas.api.internals import create_dataframe_from_blocks
 from backtest.broker.advance import Curve
 from backtest.broker.market import Market
 from backtest.broker.names import NAMES
+from backtest.broker.positions import last_exits, positions_of
 from backtest.broker.records import Kind, Limit, Reason, Status
 from backtest.data.clock import stamp, stamps
 from backtest.jit import Array
@@ -60,9 +61,7 @@ class Ledger:
     @cached_property
     def last_exits(self) -> Array:
         """The rows of `trades` that end a position."""
-        tickets, last = self._exits["ticket"], np.full(len(self._deals), -1)
-        np.maximum.at(last, tickets, rows := np.arange(len(tickets)))
-        return rows[last[tickets] == rows]
+        return last_exits(self._exits["ticket"])
 
     @property
     def ambiguous_trades(self) -> int:
@@ -99,15 +98,7 @@ class Ledger:
 
     @cached_property
     def positions(self) -> pd.DataFrame:
-        trades = self.trades
-        lots = self._by_position(trades["lots"].to_numpy())
-        money = ("commission", "swap", "profit", "spread", "slippage", "mfe", "mae")
-        columns = {name: self._by_position(trades[name].to_numpy()).round(2) for name in money}
-        for name in ("entry_price", "exit_price"):
-            columns[name] = (self._by_position((trades[name] * trades["lots"]).to_numpy()) / lots).round(10)
-        columns["ambiguous"] = self._by_position(self._exits["ambiguous"]) > 0
-        columns["exits"] = self._by_position(np.ones(len(trades))).astype(int)
-        return trades.iloc[self.last_exits].assign(lots=lots.round(8), **columns).reset_index(drop=True)
+        return positions_of(self.trades)
 
     @cached_property
     def deals(self) -> pd.DataFrame:

@@ -30,7 +30,8 @@ def compare_runs(runs: Sequence[str], out: Path | None, changes: Sequence[str], 
     lines += [f"{row.name} is not comparable: {row.mismatch}." for row in rows if row.mismatch]
     lines += [f"Left out: {source}" for source in comparison.skipped]
     print("\n".join(lines))
-    print(f"Comparison: {comparison.save(out)}")
+    comparison.save(out)
+    print(f"Comparison: {out}")
     return out
 
 

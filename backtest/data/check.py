@@ -10,7 +10,7 @@ from backtest.data.zones import to_utc
 from backtest.errors import InputError
 from backtest.jit import Array, kernel
 
-__all__ = ["DUPLICATES", "MANY_TICKS", "PRICES", "TICK_PRICES", "check_bars", "clean_bars", "holds_ticks"]
+__all__ = ["DUPLICATES", "MANY_TICKS", "PRICES", "TICK_PRICES", "check_bars", "holds_ticks"]
 
 DUPLICATES = "Repeated rows with equal prices, of which one was kept"
 _NUMBERS = {*PRICES, "volume", "spread"}
@@ -21,11 +21,6 @@ _ROUNDING = 0.01  # of a bar's range
 _KNOWN = {*_NUMBERS, *TICK_PRICES, "time", "symbol"}
 # It takes no memory, and pandas copies a slice of it before any write.
 _ONES = pd.Series(np.broadcast_to(1.0, 1 << 40), copy=False)
-
-
-def clean_bars(table: pd.DataFrame, source: str, timezone: str | None = None) -> pd.DataFrame:
-    """Bars in time order on a UTC index, with float prices and a volume column."""
-    return check_bars(table, source, timezone).bars
 
 
 def check_bars(

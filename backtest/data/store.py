@@ -24,7 +24,7 @@ def timeframe_of(bars: pd.DataFrame) -> str:
 
 
 def stored_path(folder: Path, symbol: str, timeframe: str) -> Path:
-    return folder / f"{safe_name(symbol)}_{timeframe}.parquet"
+    return folder / safe_name(f"{symbol}_{timeframe}.parquet")
 
 
 def write_bars(checked: Checked, path: Path, origin: str) -> None:

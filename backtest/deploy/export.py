@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from pydantic_core import to_jsonable_python
 
 from backtest.api.job import Job
 from backtest.api.periods import Span
@@ -19,21 +20,21 @@ from backtest.data.sources import Dataset
 from backtest.deploy.onnx_graphs import (
     OPSET,
     describe_graph,
-    graph_policy,
     model_graph,
-    open_graph,
     step_graph,
 )
 from backtest.engine.drive import Decisions, drive
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import Strategy, params_of
+from backtest.engine.strategy import Strategy, has_own, params_of
 from backtest.errors import InputError
 from backtest.folders import check_writable, draft_folder, publish, safe_name
 from backtest.jit import Array
+from backtest.learning.ensemble import Ensemble
 from backtest.learning.forecaster import Predictions
 from backtest.learning.neural.model import TorchForecaster, TorchModel
 from backtest.learning.neural.stepping import StepRule
+from backtest.learning.onnx_runtime import graph_policy, open_graph
 from backtest.learning.pipeline import Pipeline
 from backtest.learning.storage.fingerprint import as_stored
 from backtest.learning.trader import ModelTrader
@@ -84,12 +85,14 @@ def _checked_stage(testing: Stage, symbols: list[str]) -> Stage:
 def _export(
     trader: ModelTrader, stage: Stage, context: list[str], runtime: Runtime, folder: Path
 ) -> dict[str, Any]:
-    pipeline, model = trader.pipeline, cast(TorchModel, trader.trained.model).portable()
+    pipeline, whole = trader.pipeline, trader.trained.model
+    members: list[Any] = [cast(TorchModel, member).portable() for member in whole.members]
+    model, portable = members[0], whole.with_members(members) if isinstance(whole, Ensemble) else members[0]
     runtime.progress.note(f"Exporting {type(pipeline.strategy).__name__} for {pipeline.name}")
-    trader = ModelTrader(pipeline, replace(trader.trained, model=model))
+    trader = ModelTrader(pipeline, replace(trader.trained, model=portable))
     predictions, rule = trader.predictions(stage, runtime), trader.rule
     expected, features = drive([rule.decisions(predictions, runtime)], stage), predictions.features.values
-    graphs = {"model.onnx": model_graph(model, trader.trained.metadata.scaler, features.shape[1:])}
+    graphs = {"model.onnx": model_graph(members, trader.trained.metadata.scaler, features.shape[1:])}
     session = open_graph(graphs["model.onnx"])
     windows = (features[None, row - model.window + 1 : row + 1] for row in predictions.rows)
     outputs = np.concatenate([session.run(None, {"window": window})[0] for window in windows])
@@ -155,14 +158,18 @@ def _describe(
     trader: ModelTrader, model: TorchModel, stage: Stage, graphs: dict[str, bytes]
 ) -> dict[str, Any]:
     strategy, metadata, rule = trader.pipeline.strategy, trader.trained.metadata, trader.rule
+    names = ["features"] if isinstance(rule, StepRule) else ["features", "forecast", "decide"]
+    hooks = [
+        name for name in names if hasattr(strategy, name) and has_own(strategy, name)
+    ]  # Python that it lacks
     return {
         "format": FORMAT,
         "package": __version__,
         "strategy": type(strategy).__name__,
         "symbols": trader.pipeline.symbols,
         "timeframe": timeframe_name(stage.timeframe),
-        "trained_on": metadata.settings["train"],
-        "params": params_of(strategy),
+        "trained_on": metadata.settings.get("train"),
+        "params": to_jsonable_python(params_of(strategy), fallback=repr),
         "rule": rule.settings() | metadata.constants,
         "opset": OPSET,
         "graphs": {name: describe_graph(open_graph(graph)) for name, graph in graphs.items()},
@@ -176,5 +183,6 @@ def _describe(
             },
         },
         "outputs": model.outputs_are,
+        **({} if type(strategy).__module__.startswith("backtest.") else {"hooks": hooks}),
         **(rule.meanings() if isinstance(rule, StepRule) else {}),
     }

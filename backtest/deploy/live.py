@@ -2,29 +2,30 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from backtest.api.fitting import is_panel, wanted_models
+from backtest.api.fitting import comes_trained, is_panel, wanted_models
 from backtest.api.job import Job
 from backtest.api.periods import Period, span_of
 from backtest.api.run import Stages, load_job_bars, make_job
-from backtest.api.run_file import read_run_file
-from backtest.data.check import clean_bars, holds_ticks
+from backtest.data.check import holds_ticks
 from backtest.data.clock import bar_length, micros, timeframe_name
+from backtest.data.frames import clean_bars
 from backtest.data.sources import Dataset
 from backtest.engine.runtime import Progress
 from backtest.engine.stage import EmptyPeriod, Stage
 from backtest.engine.strategy import Strategy, enter, has_own
 from backtest.errors import InputError
 from backtest.jit import Array
-from backtest.learning.forecaster import Forecaster
+from backtest.learning.forecaster import Forecaster, TrainedModel
 from backtest.learning.pipeline import predict_rows
 from backtest.learning.signal_rule import SignalRule
 from backtest.learning.storage.reopen import open_latest, open_version
+from backtest.learning.storage.reuse import as_given
+from backtest.learning.trader import traders_of
 from backtest.metrics.forecasts import Forecast
 
 AccountState = Mapping[str, Any] | None
@@ -42,10 +43,18 @@ class _Decider:
             raise InputError("Live decides for one symbol. Make one for each, and name it in `data.symbols`.")
         self._stages, (self._symbol,), self._window = Stages(job, dataset), dataset.traded, strategy.window
         (wanted,) = wanted_models(strategy, dataset.traded, self._stages.runtime)
+        trained: TrainedModel | None
         if job.version:
-            self._trader = open_version(wanted, self._stages.timeframe)
+            enter(wanted.pipeline.parts()[0].strategy, self._stage(), self._symbol)
+            trained = open_version(wanted, self._stages.timeframe)
         else:
-            self._trader = open_latest(wanted, self._stage(), span_of(job.train), job.params)
+            try:
+                trained = open_latest(wanted, self._stage(), span_of(job.train), job.params)
+            except InputError:
+                trained = as_given(wanted, self._stage()) if comes_trained(strategy) else None
+                if not trained or traders_of(wanted.pipeline, trained)[0].rule.needs_tuning:
+                    raise
+        (self._trader,) = traders_of(wanted.pipeline, trained)
         self._outputs: list[Array] = []  # one for each bar decided on
         self._start = int(micros(dataset.bars[self._symbol].index)[-1]) + 1
         self._rule: Any = self._trader.rule
@@ -79,7 +88,7 @@ class _Decider:
         rows = np.arange(stage.first_row(self._symbol) + len(self._outputs), self._closed(stage))
         if not len(rows):
             return None
-        features = trader.pipeline.features(stage, check=False)
+        features = trader.features(stage, check=False)
         if not features.usable[rows].all():
             raise InputError(
                 f"The model needs {self._window} bars of features before each decision. Give it more bars."
@@ -126,12 +135,7 @@ class Live(_Decider):
     """
 
     def __init__(self, strategy: Any, history: Mapping[str, pd.DataFrame], **sections: Any) -> None:
-        stated = {}
-        if isinstance(strategy, Path | str) and str(strategy).endswith((".yaml", ".yml")):
-            strategy, job = read_run_file(Path(strategy))
-            stated, sections = job.params, dict(job) | {"params": {}} | sections
         instance, job = make_job(strategy, sections)
-        job = job.model_copy(update={"params": stated | job.params})
         super().__init__(job, instance, load_job_bars(job, history))
 
     def feed(self, bars: Any, account: AccountState = None) -> dict[str, Any] | None:
@@ -142,10 +146,11 @@ class Live(_Decider):
         """
         held = self._stages.dataset.bars
         for symbol, rows in (bars if isinstance(bars, Mapping) else {self._symbol: bars}).items():
-            rows = clean_bars(
-                rows.to_frame().T.infer_objects() if isinstance(rows, pd.Series) else rows, symbol
-            )
-            if symbol not in held or rows.index[0] <= held[symbol].index[-1]:
+            if symbol not in held:
+                raise InputError(f"{symbol} is not among the symbols of the history: {', '.join(held)}.")
+            rows = rows.to_frame().T.infer_objects() if isinstance(rows, pd.Series) else rows
+            rows = clean_bars(rows, symbol, self._stages.job.data.reading(symbol), held[symbol])
+            if rows.index[0] <= held[symbol].index[-1]:
                 raise InputError(
                     f"{symbol}: a bar must follow those already given, and {rows.index[0]} does not."
                 )

@@ -9,7 +9,7 @@ from backtest.broker.statement import Line
 from backtest.engine.stage import Stage
 from backtest.engine.steps import statement_after
 from backtest.jit import Array
-from backtest.learning.neural.stepping import StepRule, step_on_arrays
+from backtest.learning.neural.stepping import StepRule
 from backtest.settings import Section, parse
 
 
@@ -32,6 +32,7 @@ class LiveSteps:
     def __init__(self, rule: StepRule, symbol: str) -> None:
         self._rule, self._symbol, self._state = rule, symbol, np.zeros(rule.state_size)
         self._decisions, self._lines = np.zeros((0, 3)), np.zeros(0, np.float32)
+        self._step: Any = None
 
     def step(
         self, stage: Stage, row: int, outputs: Array, account: Mapping[str, Any] | None
@@ -42,9 +43,9 @@ class LiveSteps:
         self._lines = (
             lines if account is None else self._given(lines, parse(GivenAccount, dict(account), "account"))
         )
-        self._rule.network.cpu()
         inputs, state = np.append(outputs, extras[1]), self._state * (not resets[1])
-        decision, self._state = step_on_arrays(self._rule.act, inputs, self._lines, state)
+        self._step = self._step or self._rule.policy(len(inputs), None).step
+        decision, self._state = self._step(inputs, self._lines, state)
         self._decisions = np.vstack([self._decisions, decision[:3]])
         return dict(zip(("lots", "sl_points", "tp_points"), self._decisions[-1], strict=True))
 

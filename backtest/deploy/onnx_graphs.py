@@ -12,9 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from backtest.broker.statement import Line
-from backtest.engine.steps import Policy
 from backtest.errors import InputError
-from backtest.jit import Array
 from backtest.learning.neural.model import TorchModel
 from backtest.learning.neural.stepping import Statement, StepRule
 from backtest.learning.samples import LIMIT, Scaler
@@ -31,7 +29,7 @@ class _Function(nn.Module):
         return self.function(*inputs)
 
 
-def model_graph(model: TorchModel, scaler: Scaler, shape: tuple[int, ...]) -> bytes:
+def model_graph(members: Sequence[TorchModel], scaler: Scaler, shape: tuple[int, ...]) -> bytes:
     """From one window of unscaled features, in double precision as the backtest scales them, to the outputs."""
     mean, deviation = (
         torch.tensor(values, dtype=torch.float64) for values in (scaler.mean, scaler.deviation)
@@ -40,25 +38,31 @@ def model_graph(model: TorchModel, scaler: Scaler, shape: tuple[int, ...]) -> by
 
     def outputs(window: Tensor) -> Tensor:
         scaled = ((window - mean) / deviation).float()
-        return model.forward(torch.where(scaled.isnan(), 0, scaled.clamp(-LIMIT, LIMIT))) * model.scale
+        inputs = (
+            window.float()
+            if members[0].is_given
+            else torch.where(scaled.isnan(), 0, scaled.clamp(-LIMIT, LIMIT))
+        )
+        each = [member.forward(inputs) * member.scale for member in members]
+        return each[0] if len(each) == 1 else torch.stack(each).mean(0)
 
-    window = mean.expand(1, model.window, *shape).clone()
-    return _export(_Function(outputs, model.modules()), {"window": window}, ["outputs"])
+    window = mean.expand(1, members[0].window, *shape).clone()
+    parts = [module for member in members for module in member.modules()]
+    return export_graph(_Function(outputs, parts), {"window": window}, ["outputs"])
 
 
 def step_graph(model: TorchModel, rule: StepRule, inputs: int) -> bytes:
     def step(inputs: Tensor, account: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         decision, after = rule.act(inputs, Statement.of(account), state[: rule.state_size])
-        return decision.flatten(), (
-            after if rule.state_size else state
-        ) + 0  # an output may not be an input itself
+        # An output may not be an input itself.
+        return decision.flatten(), (after if rule.state_size else state) + 0
 
     sizes = {"inputs": inputs, "account": len(Line), "state": max(rule.state_size, 1)}
     examples = {name: torch.linspace(0.5, 1, size) for name, size in sizes.items()}
-    return _export(_Function(step, model.modules()), examples, ["decision", "next_state"])
+    return export_graph(_Function(step, model.modules()), examples, ["decision", "next_state"])
 
 
-def _export(module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str]) -> bytes:
+def export_graph(module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str]) -> bytes:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     names: dict[str, Any] = {"input_names": list(inputs), "output_names": outputs}
     try:
@@ -92,24 +96,6 @@ def _give_norms_a_bias(graph: onnx.GraphProto) -> None:
             graph.initializer.append(onnx.numpy_helper.from_array(zeros, name := f"zero_bias_{number}"))
             del node.input[2:]
             node.input.append(name)
-
-
-def open_graph(graph: bytes) -> onnxruntime.InferenceSession:
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 3, 1
-    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-
-
-def graph_policy(graph: bytes) -> Policy:
-    session = open_graph(graph)
-
-    def step(inputs: Array, account: Array, state: Array) -> tuple[Array, Array]:
-        given = {"inputs": inputs, "account": account, "state": state}
-        return session.run(None, {one.name: given[one.name] for one in session.get_inputs()})
-
-    decision, state = session.get_outputs()
-    return Policy(step, state.shape[0], decision.shape[0])
 
 
 def describe_graph(session: onnxruntime.InferenceSession) -> dict[str, Any]:

@@ -1,14 +1,11 @@
 """Train and store a model, without testing it."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
-import pandas as pd
-
-from backtest.api.job import Job
+from backtest.api.job import Job, Sections
 from backtest.api.periods import Period, choose_periods, require_bars, span_of
-from backtest.api.run import Stages, load_job_bars, make_job
+from backtest.api.run import AnyStrategy, Bars, Stages, load_job_bars, make_job
 from backtest.data.sources import Dataset
 from backtest.engine.strategy import Strategy
 from backtest.errors import InputError
@@ -18,11 +15,11 @@ from backtest.sweeps.optimise import open_cluster
 
 
 def train(
-    strategy: Strategy | type[Strategy] | str,
-    bars: Mapping[str, pd.DataFrame] | None = None,
+    strategy: AnyStrategy,
+    bars: Bars = None,
     *,
     scheduler: str | None = None,
-    **sections: Any,
+    **sections: Unpack[Sections],
 ) -> dict[str, dict[str, Any]]:
     """As `run`. Returns each symbol's model: its `folder`, `history` and `validation` figures.
 
@@ -50,11 +47,11 @@ def train_models(
             cluster.train([(stages, strategy)])
     for name, trader in stages.fit(strategy).models.items():
         if not (folder := trader.trained.folder):
-            raise nothing_stored
+            no_room = InputError(f"The model of {name} could not be stored in {stages.runtime.models}.")
+            raise no_room if trader.trained.model.files() else nothing_stored
         if job.version:
-            files = load_model(folder)[1]
-            name_model(
-                folder := folder.with_name(job.version), replace(trader.trained.metadata, choices=[]), files
-            )
+            stored, files = load_model(folder)
+            metadata = stored.for_rule(trader.trained.metadata.rule) or stored
+            name_model(folder := folder.with_name(job.version), replace(metadata, choices=[]), files)
         models[name] = trader.describe() | {"folder": str(folder)}
     return models

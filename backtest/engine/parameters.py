@@ -4,7 +4,8 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, ClassVar, TypeVar, get_origin, get_type_hints
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import Field, create_model
 
@@ -34,6 +35,10 @@ def marks_of(cls: type) -> dict[str, tuple[Any, ...]]:
 
 def marked(cls: type, *wanted: object) -> set[str]:
     return {name for name, marks in marks_of(cls).items() if any(mark in wanted for mark in marks)}
+
+
+def path_params(cls: type) -> list[str]:
+    return [name for name, hint in _hints(cls).items() if Path in (hint, *get_args(hint))]
 
 
 def preset_values(cls: type, params: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """One period of trading: the bars that a strategy decides on, and the market that fills it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -19,6 +19,7 @@ from backtest.data.clock import (
     DAYS_A_YEAR,
     MINUTE,
     MONTH,
+    Calendar,
     bar_length,
     day_ends,
     micros,
@@ -26,6 +27,7 @@ from backtest.data.clock import (
     timeframe_length,
     timeframe_name,
 )
+from backtest.data.instruments import Instrument
 from backtest.data.resample import closing_times, resample
 from backtest.errors import InputError, suggest
 from backtest.jit import Array
@@ -57,8 +59,7 @@ class Stage:
         self.symbols = list(self._first_rows)
         self.bars = {symbol: bars[symbol] for symbol in self.symbols}  # what a strategy sees
         self.extent = start, timeframe, tuple(symbols), tuple(map(len, finest.values()))  # within one dataset
-        calendars = (terms.instruments[symbol].calendar for symbol in self.symbols)
-        self.calendar = max(calendars, key=DAYS_A_YEAR.__getitem__)
+        self.calendar = main_calendar(terms.instruments[symbol] for symbol in self.symbols)
         self._trade_on(build_market(finest, listings := self._listings(0), terms), listings, 0)
 
     def _listings(self, owner: int) -> list[Listing]:
@@ -102,6 +103,12 @@ class Stage:
         rest = copy(self)
         rest.symbols = [symbol for symbol in self.symbols if symbol not in symbols]
         return rest
+
+    def on(self, market: Market) -> "Stage":
+        """The same bars, on a `market` that has fewer ticks."""
+        other = copy(self)
+        other._trade_on(market, self._listings(0), 0)
+        return other
 
     def first_and_last(self) -> dict[str, str]:
         first, last = (stamp(time).isoformat() for time in self.market.time[[0, -1]])
@@ -224,6 +231,11 @@ class Stage:
         if (symbol, length) not in self._resampled:
             self._resampled[symbol, length] = resample(bars, length, self.instruments[symbol].calendar)
         return self._resampled[symbol, length]
+
+
+def main_calendar(instruments: Iterable[Instrument]) -> Calendar:
+    """The one with the most days."""
+    return max((instrument.calendar for instrument in instruments), key=DAYS_A_YEAR.__getitem__)
 
 
 def are_few(bars: pd.DataFrame, most: int) -> bool:

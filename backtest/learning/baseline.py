@@ -30,11 +30,15 @@ def smoothed(features: Array, labels: Array, rows: Array) -> Array:
 def _least_squares(features: Array, targets: Array) -> list[float]:
     """The intercept comes last."""
     known = np.isfinite(targets)
-    inputs = np.column_stack([features[known], np.ones(known.sum())])
+    inputs = np.column_stack([np.nan_to_num(features[known]), np.ones(known.sum())])
     gram = inputs.T @ inputs + _RIDGE * max(len(inputs), 1) * np.eye(inputs.shape[1])
     return np.linalg.solve(gram, inputs.T @ targets[known]).tolist()
 
 
 def baseline_scores(weights: list[float] | None, features: Array) -> Array:
     """NaN for a model that was stored without a baseline."""
-    return np.full(features.shape[:-1], np.nan) if weights is None else features @ weights[:-1] + weights[-1]
+    return (
+        np.full(features.shape[:-1], np.nan)
+        if weights is None
+        else np.nan_to_num(features) @ weights[:-1] + weights[-1]
+    )

@@ -1,9 +1,10 @@
 """A scikit-learn-style estimator as a model. It never imports torch."""
 
+import inspect
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,11 +14,12 @@ from backtest.engine.strategy import has_own
 from backtest.errors import InputError, blamed_on
 from backtest.jit import Array
 from backtest.learning.model import Fingerprint, Fit, Model, ModelSpec, TrainingSet
-from backtest.learning.samples import in_batches
+from backtest.learning.samples import by_weight, in_batches
 from backtest.learning.signal_rule import SignalForecaster
 from backtest.metrics.forecasts import Forecast
 
-_FILE = "estimator.json"
+_OWN_FILE, _SKOPS_FILE = "estimator.json", "estimator.skops"
+_TRUSTED = ("sklearn.", "lightgbm.", "xgboost.", "scipy.", "numpy.", "collections.")
 _BATCH = 16_384
 
 
@@ -31,11 +33,32 @@ class EstimatorStrategy(SignalForecaster):
     window: int = 1
 
     def estimator(self) -> Any:
-        """An object with `fit` and `predict`. It is stored if it has `save_model` and `load_model`, as XGBoost's do."""
+        """An object with `fit` and `predict`."""
         raise InputError(f"{type(self).__name__} needs a method `estimator(self)`.")
+
+    def fit_estimator(self, estimator: Any, train: "Rows", held_out: "Rows") -> None:
+        """Replace it for early stopping or other options of `fit`. Each of the rows unpacks as (X, y)."""
+        if train.weight is None:
+            estimator.fit(*train)
+        elif "sample_weight" in inspect.signature(estimator.fit).parameters:
+            estimator.fit(*train, sample_weight=train.weight)
+        else:
+            drawn = by_weight(np.arange(len(train.y)), train.weight, len(train.y))
+            estimator.fit(train.X[drawn], train.y[drawn])
 
     def make_model(self, spec: ModelSpec) -> Model:
         return EstimatorModel(self, spec.seed)
+
+
+class _Pair(NamedTuple):
+    X: Array
+    y: Array
+
+
+class Rows(_Pair):
+    """A plain pair, so that it can stand in an `eval_set`."""
+
+    weight: Array | None = None
 
 
 class EstimatorModel(Model):
@@ -47,7 +70,7 @@ class EstimatorModel(Model):
                 f"{type(strategy).__name__}.estimator should return an instance with `fit` and `predict`."
             )
         self._classifies = hasattr(estimator, "predict_proba")
-        params = self._params()
+        self.takes_nan, params = _takes_nan(estimator), self._params()
         if unseeded := [name for name in params if name.endswith("random_state") and params[name] is None]:
             estimator.set_params(**dict.fromkeys(unseeded, seed % 2**32))
 
@@ -57,22 +80,37 @@ class EstimatorModel(Model):
         )  # a repr may leave parameters out
 
     def fit(self, data: TrainingSet) -> Fit:
-        strategy, rows = self._strategy, data.split.train
-        labels = data.labels[rows]
-        if self._classifies and not has_own(strategy, "labels"):
-            labels = (labels > 0).astype(float)
+        strategy, split = self._strategy, data.split
         # Trees take very small returns for no signal at all.
-        scale = 1.0 if self._classifies else float(np.sqrt(np.mean(labels**2))) or 1.0
-        targets = np.unique(labels[:, 0], return_inverse=True)[1] if self._classifies else labels / scale
+        scale = 1.0 if self._classifies else float(np.sqrt(np.mean(data.labels[split.train] ** 2))) or 1.0
+        targets = self._classes(data) if self._classifies else data.labels / scale
+        train, held_out = (self._rows(data, targets, rows) for rows in (split.train, split.validation))
         with blamed_on(f"The estimator of {type(strategy).__name__} fails"):
-            self.estimator.fit(
-                self._flat(data.features, rows), targets[:, 0] if targets.shape[1:] == (1,) else targets
-            )
-        moves = (
-            data.stage.bars[data.symbols[0]]["close"].iloc[: data.split.boundary].pct_change(strategy.horizon)
-        )
-        self._learned = {"label_scale": scale, "usual_move": float(moves.abs().mean())}
+            fitted = cast(Any, strategy).fit_estimator(self.estimator, train, held_out)
+        self.estimator = fitted if hasattr(fitted, "predict") else self.estimator
+        usual_move = float(np.nanmean(np.abs(data.moves[: split.boundary])))
+        self._learned = {"label_scale": scale, "usual_move": usual_move}
         return Fit(self._learned, {})
+
+    def _classes(self, data: TrainingSet) -> Array:
+        """Numbered from 0. NaN for a class that training lacks, and for a return of zero, which is no fall."""
+        name, labels = type(self._strategy).__name__, data.labels
+        if labels.shape[1] > 1:
+            raise InputError(f"{name}.labels gives {labels.shape[1]} columns, and a classifier learns one.")
+        if not (own := has_own(self._strategy, "labels")):
+            labels = np.where(labels == 0, np.nan, np.sign(labels))
+        classes = np.unique(labels[data.split.train])
+        if len(classes := classes[~np.isnan(classes)]) < 2:
+            what = f"every label is {classes[0]:g}" if own else "the price never moved both ways"
+            raise InputError(f"train: {what}, so the classifier of {name} has nothing to tell apart.")
+        return np.where(np.isin(labels, classes), classes.searchsorted(labels), np.nan)
+
+    def _rows(self, data: TrainingSet, targets: Array, rows: Array) -> Rows:
+        rows = rows[~np.isnan(targets[rows, 0])]
+        y = targets[rows].astype(int) if self._classifies else targets[rows]
+        made = Rows(self._flat(data.features, rows), y[:, 0] if y.shape[1] == 1 else y)
+        made.weight = None if data.weights is None else data.weights[rows]
+        return made
 
     def predict(self, features: Array, rows: Array, progress: Progress) -> Array:
         predict = self.estimator.predict_proba if self._classifies else self.estimator.predict
@@ -87,15 +125,18 @@ class EstimatorModel(Model):
 
     def files(self) -> dict[str, bytes]:
         if not (hasattr(self.estimator, "save_model") and hasattr(self.estimator, "load_model")):
-            return {}
+            return _as_skops(self.estimator)
         with tempfile.TemporaryDirectory() as folder:
-            self.estimator.save_model(str(file := Path(folder, _FILE)))
-            return {_FILE: file.read_bytes()}
+            self.estimator.save_model(str(file := Path(folder, _OWN_FILE)))
+            return {_OWN_FILE: file.read_bytes()}
 
     def restore(self, files: Mapping[str, bytes], fit: Fit) -> None:
         self._learned = fit.learned
+        if _SKOPS_FILE in files:
+            self.estimator = _from_skops(files[_SKOPS_FILE])
+            return
         with tempfile.TemporaryDirectory() as folder:
-            (file := Path(folder, _FILE)).write_bytes(files[_FILE])
+            (file := Path(folder, _OWN_FILE)).write_bytes(files[_OWN_FILE])
             self.estimator.load_model(str(file))
 
     def _params(self) -> dict[str, Any]:
@@ -103,4 +144,38 @@ class EstimatorModel(Model):
 
     def _flat(self, features: Array, rows: Array) -> Array:
         window = self._strategy.window
-        return sliding_window_view(features, window, 0)[rows - window + 1].mT.reshape(len(rows), -1)
+        return sliding_window_view(features, window, 0)[rows - window + 1].mT.reshape(
+            len(rows), window * features.shape[1]
+        )
+
+
+def _takes_nan(estimator: Any) -> bool:
+    """As scikit-learn's tags say. A pipeline's do not, so its steps are asked until one fills the gaps."""
+    for _, step in getattr(estimator, "steps", [("", estimator)]):
+        if type(step).__name__.endswith("Imputer"):
+            return True
+        if not (hasattr(step, "__sklearn_tags__") and step.__sklearn_tags__().input_tags.allow_nan):
+            return False
+    return True
+
+
+def _as_skops(estimator: Any) -> dict[str, bytes]:
+    """Nothing, if it holds the user's own classes or functions: opening it would have to run whatever it names."""
+    if not type(estimator).__module__.startswith(_TRUSTED):
+        return {}
+    import skops.io  # it imports all of scikit-learn
+
+    try:
+        _from_skops(content := skops.io.dumps(estimator))
+    except Exception:
+        return {}
+    return {_SKOPS_FILE: content}
+
+
+def _from_skops(content: bytes) -> Any:
+    import skops.io
+
+    named = skops.io.get_untrusted_types(data=content)
+    if foreign := [name for name in named if not name.startswith(_TRUSTED)]:
+        raise ValueError(f"it names {foreign[0]}, which is no part of an estimator's library")
+    return skops.io.loads(content, trusted=named)

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from backtest.engine.drive import Decisions
 from backtest.engine.parameters import Positive
@@ -17,7 +18,7 @@ from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy
 from backtest.jit import Array
 from backtest.learning.features import candle_features
-from backtest.learning.labels import Labels, forward_returns
+from backtest.learning.labels import Labels, as_utc, forward_returns
 from backtest.learning.model import Model, ModelSpec
 from backtest.learning.samples import Features
 from backtest.learning.storage.store import Metadata
@@ -28,6 +29,10 @@ _T = TypeVar("_T")
 RULE, INFERENCE = "of the rule", "of inference"
 OfRule = Annotated[_T, RULE]  # a parameter that can change without training again
 OfInference = Annotated[_T, INFERENCE]  # likewise, though it changes the outputs
+
+TrainedUntil = Annotated[
+    datetime | None, BeforeValidator(as_utc)
+]  # the first moment that a model has not seen
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,9 @@ class Predictions(NamedTuple):
     features: Features
     rows: Array
     outputs: Array
-    inputs: tuple[Array, Array]  # the scaled features from the first window on, and the same rows among them
+    inputs: tuple[
+        Array, Array
+    ]  # what the model got: the features from the first window on, and the same rows among them
 
 
 class Forecaster(Strategy):
@@ -66,6 +73,9 @@ class Forecaster(Strategy):
 
     rule_params: ClassVar[tuple[str, ...]] = ()  # your parameters that only `decide` reads
     unscaled_features: ClassVar[tuple[str, ...]] = ()  # codes from 0 to 1
+    model_only_features: ClassVar[
+        tuple[str, ...]
+    ] = ()  # read as they are by a given model, and not by the baseline
 
     def features(self, bars: pd.DataFrame) -> Any:
         return candle_features(bars)
@@ -75,7 +85,8 @@ class Forecaster(Strategy):
 
     def forecast(self, outputs: Array) -> Forecast:
         """What the outputs, [bars, outputs], say about the return over the next `horizon` bars."""
-        return vars(self)["_trained"].model.forecast(outputs)
+        trained = vars(self)["_trained"]
+        return trained.model.forecast(outputs).scaled(trained.metadata.constants.get("return_scale", 1.0))
 
     def make_model(self, spec: ModelSpec) -> Model:
         raise NotImplementedError

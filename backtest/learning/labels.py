@@ -1,6 +1,8 @@
 """What a network should have said, and which rows may teach it."""
 
-from typing import Any, NamedTuple
+import re
+from datetime import date
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,9 +15,20 @@ from backtest.jit import Array, frozen, kernel
 UNKNOWN = np.iinfo(np.int64).max  # as the time at which a label is known
 
 
-class Labels(NamedTuple):
+class _Pair(NamedTuple):
     values: Any  # one row for each bar; NaN where unknown
     end: Any  # for each bar, the time of the last bar that its label looks at
+
+
+class Labels(_Pair):
+    """It unpacks as (values, end). `weight` says how much each bar counts in training."""
+
+    weight: Any = None
+
+    def __new__(cls, values: Any, end: Any, weight: Any = None) -> Self:
+        labels = super().__new__(cls, values, end)
+        labels.weight = weight
+        return labels
 
 
 class Split(NamedTuple):
@@ -86,18 +99,35 @@ def label_ends(ends: Any, times: pd.DatetimeIndex, known: Any) -> Array:
     return np.where(known & ends.notna(), micros(ends), UNKNOWN)
 
 
-def purged_split(times: pd.DatetimeIndex, ends: Array, usable: Array, validation: float) -> Split:
-    """Hold out the last `validation` of the rows, and drop training rows whose labels reach into it."""
-    boundary = min(len(times) - 1, round(len(times) * (1 - validation)))
+def held_out_from(times: pd.DatetimeIndex, validation: float) -> pd.Timestamp:
+    return times[min(len(times) - 1, round(len(times) * (1 - validation)))]
+
+
+def purged_split(times: pd.DatetimeIndex, ends: Array, usable: Array, since: pd.Timestamp) -> Split:
+    """Hold out the rows from `since`, and drop training rows whose labels reach into them."""
+    boundary = min(len(times) - 1, int(times.searchsorted(since)))
     rows = np.flatnonzero(usable & (ends <= micros(times)[-1]))
-    train, held_out = rows[(rows < boundary) & (ends[rows] < micros(times)[boundary])], rows[rows >= boundary]
+    train, held_out = rows[(rows < boundary) & (ends[rows] < since.value // 1000)], rows[rows >= boundary]
     if not len(train) or not len(held_out):
         raise too_short(len(times))
     return Split(train, held_out, boundary)
 
 
-def too_short(bars: int) -> InputError:
-    return InputError(
+class TooShort(InputError):
+    pass
+
+
+def too_short(bars: int) -> TooShort:
+    return TooShort(
         f"train: its {bars:,} bars are too few to train and validate on, once each sample has a whole window "
         "of features and a known label."
     )
+
+
+def as_utc(time: Any) -> Any:
+    """Only year-first spellings, because 01/02/2025 is two different days."""
+    if time is None:
+        return None
+    if not isinstance(time, date | np.datetime64) and not re.match(r"\d{4}[-./]\d", str(time)):
+        raise ValueError(f"should be a date such as 2025-01-31, not {time!r}.")
+    return pd.to_datetime(time, utc=True).to_pydatetime()

@@ -1,7 +1,7 @@
 """What every kind of model is: it learns from rows of features, and predicts. It knows nothing of orders."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +29,8 @@ class TrainingSet:
     symbols: list[str]
     features: Array  # scaled
     labels: Array  # [rows, values]
+    weights: Array | None  # None if all rows count alike
+    moves: Array  # the return over the horizon; NaN where it reaches into the held-out rows or beyond them
     split: Split
     seed: int
     progress: Progress
@@ -51,6 +53,14 @@ class Fingerprint(NamedTuple):
 
 class Model(ABC):
     device: Any = "cpu"
+    takes_nan = False  # among its features
+    is_given = False  # it was trained elsewhere, so it gets its features unscaled, and needs no training bars
+    seen_until: str | None = None  # for a pretrained model, the day of its release, or "unknown"
+
+    @property
+    def members(self) -> Sequence["Model"]:
+        """The models whose outputs it averages."""
+        return [self]
 
     @abstractmethod
     def fit(self, data: TrainingSet) -> Fit: ...
@@ -74,6 +84,29 @@ class Model(ABC):
         """What its outputs say, unless the strategy knows better."""
         return Forecast(outputs[:, 0])
 
+    def to_cpu(self) -> None:  # noqa: B027
+        """Before it is stepped bar by bar, which is no work for a GPU."""
+
     def diagnose(self, features: Array, rows: Array, diagnostics: dict[str, Any]) -> dict[str, Any]:
         """`diagnostics`, with whatever the report shows of this model's workings on these rows."""
         return diagnostics
+
+
+class GivenModel(Model):
+    """It learns nothing here. The store keeps only its rule and its baseline."""
+
+    is_given = True
+    source: str  # what it is, to the last detail that could change its outputs
+
+    def fit(self, data: TrainingSet) -> Fit:
+        return Fit({}, {})
+
+    def files(self) -> dict[str, bytes]:
+        return {"source.txt": self.source.encode()}
+
+    def restore(self, files: Mapping[str, bytes], fit: Fit) -> None:
+        if files != self.files():
+            raise ValueError("its source has changed")
+
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint([self.source])

@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.broker.records import in_order
+from backtest.data.clock import stamps
 from backtest.engine.drive import Decisions
 from backtest.engine.parameters import Positive
 from backtest.engine.runtime import Runtime
-from backtest.engine.signals import signal_instructions
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import has_own, own_copy
+from backtest.engine.weights import Universe, weight_decisions
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster, OfRule, Predictions, Rule, TrainedModel
 from backtest.learning.labels import UNKNOWN
-from backtest.learning.pipeline import Pipeline, features_of, labels_of
+from backtest.learning.pipeline import Pipeline, SharedPipeline, Targets, features_of, labels_of
 from backtest.learning.samples import PRESENT, Features
+from backtest.learning.signal_rule import SignalForecaster
 from backtest.metrics.forecasts import Forecast, forward_moves, score_across
 
 
@@ -32,7 +33,7 @@ class PanelStrategy(Forecaster):
 
     top_k: OfRule[Positive[int]] = 10  # symbols held
     drop: OfRule[Positive[int]] = 2  # the most that are replaced at one bar
-    exposure: OfRule[Positive[float]] = 1.0  # the share of the deposit that is invested
+    exposure: OfRule[Positive[float]] = 1.0  # the share of equity that is invested
 
     def make_rule(self, trained: TrainedModel) -> Rule:
         return TopKRule(self, trained.metadata.settings["symbols"])
@@ -40,6 +41,8 @@ class PanelStrategy(Forecaster):
 
 def pipelines_of(strategy: Forecaster, symbols: list[str]) -> list[Pipeline]:
     """One for each model, with a copy of the strategy, so that a run leaves nothing behind for the next."""
+    if isinstance(strategy, SignalForecaster) and strategy.shared:
+        return [SharedPipeline(own_copy(strategy), "shared", sorted(symbols))]
     if not isinstance(strategy, PanelStrategy):
         return [Pipeline(own_copy(strategy), symbol, [symbol]) for symbol in symbols]
     if len(symbols) <= strategy.top_k:
@@ -81,13 +84,17 @@ class PanelPipeline(Pipeline):
             _clock(stage), [*own[longest].names, PRESENT], values, (values[..., -1] == 1).sum(1) >= 2
         )
 
-    def labels(self, stage: Stage, features: Features) -> tuple[Array, Array]:
+    def labels(self, stage: Stage, features: Features) -> Targets:
         own = {name: labels_of(copy(self.strategy), stage, name) for name in stage.bars}
-        labels = _gather(stage, self.symbols, {name: values for name, (values, _) in own.items()})
-        ends = _gather(stage, self.symbols, {name: ends for name, (_, ends) in own.items()}, UNKNOWN)
+        if any(one.weights is not None for one in own.values()):
+            raise InputError(
+                "Labels.weight: a panel learns from all symbols of a bar at once, so it takes none."
+            )
+        labels = _gather(stage, self.symbols, {name: one.labels for name, one in own.items()})
+        ends = _gather(stage, self.symbols, {name: one.ends for name, one in own.items()}, UNKNOWN)
         known = features.present & (ends != UNKNOWN)
         labels[~known] = np.nan
-        return labels, np.where(known.any(1), np.where(known, ends, 0).max(1), UNKNOWN)
+        return Targets(labels, np.where(known.any(1), np.where(known, ends, 0).max(1), UNKNOWN))
 
     def moves(self, stage: Stage) -> Array:
         own = {name: forward_moves(bars, self.strategy.horizon) for name, bars in stage.bars.items()}
@@ -124,7 +131,7 @@ def _gather(stage: Stage, symbols: list[str], parts: dict[str, Array], missing: 
 
 @dataclass
 class TopKRule(Rule):
-    """A position keeps the size that it was bought at."""
+    """A position keeps the size that it was bought at, so only a purchase or a sale has a weight."""
 
     strategy: PanelStrategy
     symbols: list[str]
@@ -134,20 +141,15 @@ class TopKRule(Rule):
         expected = np.full(features.present.shape, np.nan)
         expected[rows] = np.where(features.present[rows], strategy.forecast(outputs).expected, np.nan)
         quoted = {name: np.ones(len(bars), bool) for name, bars in stage.bars.items()}
-        held = top_k_with_dropout(
-            expected, _gather(stage, self.symbols, quoted, False), strategy.top_k, strategy.drop
-        )
-        stake, parts = strategy.exposure * stage.terms.account.deposit / strategy.top_k, []
-        for name, bars in stage.bars.items():
-            holding = held[features.index.get_indexer(bars.index), self.symbols.index(name)]
-            bought = np.diff(holding.astype(int), prepend=0) > 0
-            sizes = stake / (bars["close"].to_numpy() * stage.lot_value(name))
-            lots = np.where(bought, sizes, np.where(holding, np.nan, 0))
-            parts.append(signal_instructions({"lots": lots}, stage, name))
-        sales, purchases = (
-            [part[(part["lots"] == 0) == selling] for part in parts] for selling in (True, False)
-        )
-        return Decisions(in_order(sales + purchases))
+        free = _gather(stage, self.symbols, quoted, False)
+        # The broker closes a symbol at its last bar, which frees its place.
+        free |= ~np.logical_or.accumulate(free[::-1])[::-1]
+        held = top_k_with_dropout(expected, free, strategy.top_k, strategy.drop)
+        changed = np.diff(held.astype(int), axis=0, prepend=0) != 0
+        weights = np.where(changed, held * strategy.exposure / strategy.top_k, np.nan)
+        universe, frame = Universe(stage), pd.DataFrame(weights, features.index, self.symbols)
+        frame = frame.reindex(stamps(universe.times), columns=stage.symbols)
+        return weight_decisions(frame.to_numpy(), universe)
 
 
 def top_k_with_dropout(scores: Array, quoted: Array, k: int, drop: int) -> Array:

@@ -1,6 +1,7 @@
 """From bars to a model's rows, and from its outputs to scores. Nothing here knows which kind of model it serves."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,11 @@ from backtest.engine.lookahead.check import Outputs, checked_call
 from backtest.engine.lookahead.snapshot import mark_random_numbers
 from backtest.engine.runtime import Progress
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import enter, has_own
+from backtest.engine.strategy import enter, has_own, own_copy
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster, Predictions, TrainedModel
-from backtest.learning.labels import Split, label_ends, purged_split
+from backtest.learning.labels import Labels, label_ends
 from backtest.learning.samples import Features, whole_runs
 from backtest.metrics.forecasts import Forecast, forward_moves, score_forecasts
 
@@ -46,8 +47,12 @@ class Pipeline:
     def features(self, stage: Stage, check: bool) -> Features:
         return features_of(self.strategy, stage, self.name, check)
 
-    def labels(self, stage: Stage, features: Features) -> tuple[Array, Array]:
+    def labels(self, stage: Stage, features: Features) -> "Targets":
         return labels_of(self.strategy, stage, self.name)
+
+    def parts(self) -> list["Pipeline"]:
+        """Those whose rows it learns from, and which then trade with the model."""
+        return [self]
 
     def moves(self, stage: Stage) -> Array:
         return forward_moves(stage.bars[self.name], self.strategy.horizon)
@@ -60,6 +65,17 @@ class Pipeline:
     ) -> dict[str, Any]:
         bars = predictions.stage.bars[self.name]
         return score_forecasts(forecast, baseline, bars, predictions.rows, self.strategy.horizon, sized)
+
+
+class SharedPipeline(Pipeline):
+    """One model learns from the rows of all its symbols."""
+
+    @cached_property
+    def _parts(self) -> list[Pipeline]:
+        return [Pipeline(own_copy(self.strategy), symbol, [symbol]) for symbol in self.symbols]
+
+    def parts(self) -> list[Pipeline]:
+        return self._parts
 
 
 def features_of(strategy: Forecaster, stage: Stage, symbol: str, check: bool) -> Features:
@@ -75,34 +91,27 @@ def features_of(strategy: Forecaster, stage: Stage, symbol: str, check: bool) ->
     )
 
 
-def labels_of(strategy: Forecaster, stage: Stage, symbol: str) -> tuple[Array, Array]:
-    """The labels, and when each is known: never, where one of its values is missing."""
+class Targets(NamedTuple):
+    labels: Array
+    ends: Array  # when each is known: never, where one of its values is missing or it has no weight
+    weights: Array | None = None
+
+
+def labels_of(strategy: Forecaster, stage: Stage, symbol: str) -> Targets:
     bars, what = stage.bars[symbol], f"{type(strategy).__name__}.labels"
     labelled = enter(strategy, stage, symbol).labels(bars.copy(deep=False))
-    if not isinstance(labelled, tuple) or len(labelled) != 2:
+    if not isinstance(labelled, tuple) or len(labelled) not in (2, 3):
         raise InputError(f"{what} should return Labels(values, end).")
-    values = np.column_stack(list(as_columns(labelled[0], bars, what).values()))
-    return values, label_ends(labelled[1], bars.index, np.isfinite(values).all(1))
-
-
-class Samples(NamedTuple):
-    features: Features
-    labels: Array
-    split: Split
-
-
-def make_samples(pipeline: Pipeline, stage: Stage, check: bool) -> Samples:
-    pipeline.prepare(stage)
-    features = pipeline.features(stage, check)
-    known = np.isfinite(features.values).reshape(-1, len(features.names)).any(0)
-    if not known.all() and len(features.index) > pipeline.strategy.window:
-        raise InputError(
-            f"The feature '{features.names[known.argmin()]}' is NaN or infinite on every training bar."
-        )
-    labels, ends = pipeline.labels(stage, features)
-    return Samples(
-        features, labels, purged_split(features.index, ends, features.usable, pipeline.strategy.validation)
-    )
+    labelled = labelled if isinstance(labelled, Labels) else Labels(*labelled)
+    values = np.column_stack(list(as_columns(labelled.values, bars, what).values()))
+    known, weights = np.isfinite(values).all(1), None
+    if labelled.weight is not None:
+        given = labelled.weight if np.ndim(labelled.weight) else np.full(len(bars), labelled.weight)
+        weights, *others = as_columns(given, bars, "Labels.weight").values()
+        if others or ((weights < 0) | np.isinf(weights))[known].any():
+            raise InputError("Labels.weight should be one finite number for each bar, and none below zero.")
+        known &= weights > 0
+    return Targets(values, label_ends(labelled.end, bars.index, known), weights)
 
 
 def predict_rows(
@@ -113,7 +122,8 @@ def predict_rows(
             f"The model was trained on the features {trained.metadata.features}, not {features.names}."
         )
     skipped = max(rows[0] - window + 1, 0)
-    inputs = trained.metadata.scaler(features.values[skipped:]), rows - skipped
+    values = features.values[skipped:]
+    inputs = values if trained.model.is_given else trained.metadata.scaler(values), rows - skipped
     return Predictions(stage, features, rows, trained.model.predict(*inputs, progress), inputs)
 
 
@@ -127,7 +137,7 @@ def refuse_mixed_windows(strategy: Forecaster, trained: TrainedModel, prediction
 
     def earlier_outputs(shock: float) -> Array:
         shocked = features[: rows[-1] + 1].copy()
-        shocked[rows[half - 1] + 1 :] += shock
+        shocked[rows[half - 1] + 1 :] += shock * (np.nanstd(shocked, 0) if trained.model.is_given else 1)
         outputs = trained.model.predict(shocked, rows, Progress())[:half]
         rewind()
         return outputs

@@ -1,25 +1,37 @@
 """The usual rule: `decide` turns all of a symbol's outputs into `Signals` at once."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from backtest.engine.columns import bar_by_bar
 from backtest.engine.drive import Decisions
 from backtest.engine.lookahead.check import Outputs, checked_call
 from backtest.engine.parameters import Positive
 from backtest.engine.runtime import Progress, Runtime
-from backtest.engine.signals import Signals, signal_columns, signal_instructions
+from backtest.engine.signals import Signals, signal_columns, signal_decisions
 from backtest.engine.strategy import has_own, scope_of, with_state
 from backtest.errors import InputError
 from backtest.jit import Array
-from backtest.learning.forecaster import Attempt, Forecaster, OfRule, Predictions, Rule, TrainedModel, Tuned
+from backtest.learning.forecaster import (
+    Attempt,
+    Forecaster,
+    OfRule,
+    Predictions,
+    Rule,
+    TrainedModel,
+    TrainedUntil,
+    Tuned,
+)
 from backtest.learning.thresholds import most_profitable, thresholds_among
 from backtest.metrics.forecasts import Forecast
 
 
 class SignalForecaster(Forecaster):
+    shared: bool = False  # one model for all symbols
+    ensemble: Annotated[int, Field(ge=1, le=100)] = 1  # seeds whose outputs are averaged
     lots: OfRule[Positive[float]] = 0.1
     # If given, `lots` shrinks for forecasts whose probability is below it.
     full_confidence: OfRule[float | None] = None
@@ -95,12 +107,14 @@ class SignalRule(Rule):
         outputs = np.full((len(stage.bars[symbol]), predictions.outputs.shape[1]), np.nan)
         outputs[predictions.rows] = predictions.outputs
         columns = self.columns(outputs, stage.bars[symbol], runtime.check)
-        return Decisions(signal_instructions(columns, stage, symbol))
+        return signal_decisions(columns, stage, symbol)
 
     def tune(self, held_out: Predictions, attempt: Attempt, progress: Progress) -> Tuned:
         if not self.needs_tuning:
             return super().tune(held_out, attempt, progress)
-        tried = {one: attempt({"threshold": one}) for one in thresholds_among(self.conviction(held_out))}
+        conviction = self.conviction(held_out)
+        thresholds = [1.0] if np.isnan(conviction).all() else thresholds_among(conviction)
+        tried = {one: attempt({"threshold": one}) for one in thresholds}
         return Tuned({"threshold": (best := most_profitable(tried))}, tried[best], len(tried))
 
     def conviction(self, predictions: Predictions) -> Array:
@@ -122,3 +136,9 @@ def in_round_trips(strategy: Forecaster, predictions: Predictions) -> Array:
     moves = np.abs(np.nan if expected is None else expected) * stage.bars[symbol]["close"].to_numpy()[rows]
     with np.errstate(divide="ignore", invalid="ignore"):
         return moves / stage.round_trip_costs(symbol)[rows]
+
+
+class GivenForecaster(SignalForecaster):
+    """Its model was trained elsewhere."""
+
+    trained_until: TrainedUntil = None

@@ -17,6 +17,7 @@ from backtest.jit import Array
 from backtest.learning.baseline import baseline_scores
 from backtest.learning.forecaster import Predictions, Rule, TrainedModel
 from backtest.learning.pipeline import Pipeline, predict_rows, refuse_mixed_windows
+from backtest.learning.samples import Features, Scaler
 from backtest.metrics.forecasts import Forecast, headlines
 from backtest.metrics.trading import Metrics, measure
 
@@ -40,18 +41,27 @@ class ModelTrader:
 
     def describe(self) -> dict[str, Any]:
         trained = self.trained
-        place = {"folder": trained.folder and str(trained.folder), "reused": trained.reused}
+        place: dict[str, Any] = {"folder": trained.folder and str(trained.folder), "reused": trained.reused}
+        place |= {"seen_until": trained.model.seen_until} if trained.model.seen_until else {}
         return place | {
             "device": str(trained.model.device),
             **trained.metadata.learned,
             **self.rule.settings(),
         }
 
+    def features(self, stage: Stage, check: bool) -> Features:
+        features = self.pipeline.features(stage, check)
+        return (
+            features.with_gaps(self.pipeline.strategy.window)
+            if self.trained.metadata.scaler.keeps_nan
+            else features
+        )
+
     def predictions(self, stage: Stage, runtime: Runtime) -> Predictions:
         """At every row of the period that has a whole window."""
         pipeline, strategy = self.pipeline, self.pipeline.strategy
         if self.latest is None or self.latest.stage.extent != stage.extent:
-            features = pipeline.features(stage, runtime.check)
+            features = self.features(stage, runtime.check)
             rows = np.flatnonzero(features.usable & (micros(features.index) >= stage.start))
             if not len(rows):
                 raise InputError(
@@ -66,10 +76,14 @@ class ModelTrader:
         return self.latest._replace(stage=stage)
 
     def decisions(self, stage: Stage, runtime: Runtime) -> Decisions:
-        return self.rule.decisions(self.predictions(stage, runtime), runtime)
+        if np.isnan((predictions := self.predictions(stage, runtime)).outputs).all():
+            raise InputError(f"test: the model has no forecast for any bar of {self.pipeline.name}.")
+        return self.rule.decisions(predictions, runtime)
 
     def tune(self, held_out: Stage, runtime: Runtime) -> dict[str, Any]:
         """What trading the held-out bars chooses for the rule, and their metrics."""
+        if self.trained.model.is_given and not self.rule.needs_tuning:  # it may have seen these bars anyway
+            return {"validation": held_out.first_and_last() | {"rules_tried": 0}}
         runtime = replace(runtime, check=False)
         predictions = self.predictions(held_out, runtime)
 
@@ -106,6 +120,10 @@ class ModelTrader:
         if wishes := self.rule.wishes(predictions, decisions):
             bars = len(stage.bars[name]) - stage.first_row(name)
             diagnostics["wishes"] = {"bars": bars, "no_features": bars - len(predictions.rows), **wishes}
+        if gaps := predictions.features.gaps(
+            np.flatnonzero(micros(predictions.features.index) >= stage.start)
+        ):
+            diagnostics["gaps"] = gaps
         return self.trained.model.diagnose(*predictions.inputs, diagnostics)
 
     def table(self, predictions: Predictions) -> pd.DataFrame:
@@ -120,6 +138,10 @@ class ModelTrader:
         }
         columns = {"time": features.index[rows[bars]], "symbol": np.array(self.pipeline.symbols)[symbols]}
         columns |= {name: np.reshape(column, present.shape)[present] for name, column in values.items()}
+        if forecast is not None and forecast.expected is not None and self._of_returns():
+            columns["expected_move"] = np.reshape(forecast.expected, present.shape)[present]
+        if (threshold := self.rule.settings().get("threshold")) is not None:
+            columns["threshold"] = threshold
         raw = outputs.reshape(*present.shape, -1)[present]
         return pd.DataFrame(columns | {f"output_{number}": column for number, column in enumerate(raw.T)})
 
@@ -128,5 +150,30 @@ class ModelTrader:
         return not has_own(strategy, "labels") or has_own(strategy, "forecast")
 
     def _baseline(self, predictions: Predictions) -> Array:
-        scaled, rows = predictions.inputs
-        return baseline_scores(self.trained.metadata.learned.get("baseline"), scaled[rows])
+        metadata, values = self.trained.metadata, predictions.features.values[predictions.rows]
+        return baseline_scores(metadata.learned.get("baseline"), metadata.scaler(values))
+
+
+def traders_of(pipeline: Pipeline, trained: TrainedModel) -> list[ModelTrader]:
+    """A shared model has one for each symbol, with that symbol's scaling and threshold."""
+    metadata = trained.metadata
+    if not (by_symbol := metadata.constants.get("by_symbol")):
+        return [ModelTrader(part, trained) for part in pipeline.parts()]
+    learned = {name: value for name, value in metadata.learned.items() if name != "by_symbol"}
+    constants, traders = (
+        {name: value for name, value in metadata.constants.items() if name != "by_symbol"},
+        [],
+    )
+    for part in pipeline.parts():
+        if not (own := by_symbol.get(part.name)):
+            raise InputError(
+                f"The shared model was trained on {', '.join(by_symbol)}, and not on {part.name}."
+            )
+        view = replace(
+            metadata,
+            scaler=Scaler(**own["scaler"]),
+            constants=constants | {"return_scale": own["return_scale"]},
+            learned=learned | metadata.learned.get("by_symbol", {}).get(part.name, {}),
+        )
+        traders.append(ModelTrader(part, replace(trained, metadata=view)))
+    return traders

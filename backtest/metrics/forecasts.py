@@ -28,6 +28,12 @@ class Forecast(NamedTuple):
     probability: Any = None  # of a rise
     magnitude: Any = None  # the size of the return
 
+    def scaled(self, factor: float) -> "Forecast":
+        expected, magnitude = (
+            None if one is None else one * factor for one in (self.expected, self.magnitude)
+        )
+        return self if factor == 1 else Forecast(expected, self.probability, magnitude)
+
     @property
     def lean(self) -> Array:
         return self.expected if self.probability is None else 2 * self.probability - 1

@@ -76,6 +76,7 @@ class Description(Split):
     without_bars: list[str]  # in the test
     untrained: list[str]
     folds: list[Fold]
+    days_a_year: int  # of its daily returns
     device: str
     versions: dict[str, str]
     command: NotRequired[str]

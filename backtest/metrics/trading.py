@@ -5,7 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from backtest.broker.book import EQUITY, EQUITY_LOW
 from backtest.broker.ledger import Ledger
+from backtest.broker.records import Status
 from backtest.data.clock import DAY, Calendar, day_ends
 from backtest.engine.drawdown import underwater
 from backtest.engine.stage import Stage
@@ -26,6 +28,28 @@ def measure(ledger: Ledger, stage: Stage) -> Metrics:
         "max_drawdown": max_drawdown,
         "ambiguous_trades": ledger.ambiguous_trades,
         "rejected_orders": ledger.rejected_orders,
+    }
+
+
+def measure_part(ledger: Ledger, stage: Stage, first: int, last: int) -> Metrics:
+    """Of the bars from `first` up to `last`: the change in equity, and the trades that closed in them."""
+    marks, (orders, deals, *_) = ledger.logs.marks, ledger.logs
+    opening = float(marks[EQUITY, first - 1]) if first else stage.terms.account.deposit
+    ends = np.union1d(stage.day_ends[(stage.day_ends > first) & (stage.day_ends < last)], [last])
+    equity, exits = np.append(opening, marks[EQUITY, ends - 1]), deals[deals["exit"]]
+    inside, sent = ((first <= records["bar"]) & (records["bar"] < last) for records in (exits, orders))
+    closed = inside[ledger.last_exits]
+    return {
+        "net_profit": round(float(equity[-1] - equity[0]), 2),
+        "trades": int(inside.sum()),
+        **position_figures(ledger.position_profits[closed]),
+        "sharpe_proxy": sharpe_proxy(ledger.returns[closed]),
+        **ratios(daily_returns(equity), stage.days_a_year),
+        "max_drawdown": float(
+            underwater(marks[EQUITY, first:last], opening, marks[EQUITY_LOW, first:last]).max()
+        ),
+        "ambiguous_trades": int(exits["ambiguous"][inside].sum()),
+        "rejected_orders": int(np.count_nonzero(orders["status"][sent] >= Status.MARKET_CLOSED)),
     }
 
 
@@ -74,7 +98,7 @@ def day_closes(times: Array, calendar: Calendar) -> tuple[pd.DatetimeIndex, Arra
     ends = day_ends(calendar, times).ends
     following = times.searchsorted(ends)
     traded = np.diff(following, prepend=0) > 0
-    return pd.to_datetime((ends[traded] - 1) // DAY * DAY, unit="us"), following[traded] - 1
+    return pd.to_datetime((ends[traded] - DAY // 2) // DAY * DAY, unit="us"), following[traded] - 1
 
 
 def next_rollovers(times: Array, lasting: int) -> Array:

@@ -23,7 +23,7 @@ _BEST_HIT_RATE = 0.8  # nor calls the direction more often, however rarely it sp
 _BEYOND_REAL, _BEYOND_CHANCE = 3.0, 5.0  # in standard errors
 _HORIZONS = np.union1d(np.r_[1:25, 30, 48, 60, 120, 240, 288, 1440], np.geomspace(27, 9000, 40).astype(int))
 _MOST_CALLS, _MOST_SYMBOLS = 3000, 10  # more add time and no certainty
-_QUOTED = {*PRICES, "volume", "spread", "bid", "ask"}
+_QUOTED = {*PRICES, "volume", "spread", "bid", "ask", "trade_price"}
 _ADVICE = (
     "which no real signal does, so it is taken for a leak (if you are sure of it, set `trust_data: true`)."
 )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from backtest.broker.ledger import Ledger
-from backtest.broker.records import Kind, Status
+from backtest.broker.records import Kind, Limit, Status
 from backtest.broker.rules import loss_in_cents
 from backtest.engine.stage import Stage
 
@@ -11,10 +11,12 @@ RUINOUS_DRAWDOWN = 0.9
 
 
 def is_ruined(ledger: Ledger, stage: Stage) -> bool:
-    """It fell by nine tenths, reached `total_loss`, or ended at a loss with too little margin for its last order."""
+    """It fell by nine tenths, broke a final limit, or ended at a loss with no margin for its last order."""
     (equity, drawdown), orders = ledger.curve, ledger.logs.orders
     loss = round(100 * (equity[0] - equity[-1]))
     if drawdown >= RUINOUS_DRAWDOWN or loss >= loss_in_cents(stage.terms.rules.total_loss, equity[0]):
+        return True
+    if (ledger.logs.reached["limit"] == Limit.TRAILING_LOSS).any():
         return True
     if loss <= 0 or not (refused := orders["status"] == Status.NO_MONEY).any():
         return False

@@ -233,5 +233,5 @@ def _train(bars: str, packed: bytes) -> tuple[Metadata, dict[str, bytes]] | None
     stages = Stages(job, replace(_open(bars), traded=traded))
     with tempfile.TemporaryDirectory() as models, _TRAINING:
         runtime = replace(stages.runtime, models=Path(models), progress=_WhileWanted(bars))
-        folder = train_or_reuse(WantedModel(pipeline, runtime), stages.stage(span, span.start)).trained.folder
+        folder = train_or_reuse(WantedModel(pipeline, runtime), stages.stage(span, span.start)).folder
         return load_model(folder) if folder else None

@@ -18,7 +18,7 @@ Rows = Iterable[tuple[int, dict[str, Any]]]  # each with its combination
 @contextmanager
 def measuring(runner: TrialRunner, workers: Workers, table: TrialTable) -> Iterator[Callable[[Rows], None]]:
     """Yields the function that fills rows. It plans a batch at a time, so the first trials end at once."""
-    progress = ShownProgress()
+    progress, first_checked = ShownProgress(), not runner.job.check or workers.remote
     with Journal(runner) as journal, workers, progress.task("Trials", len(table)) as advance:
         if len(journal):
             progress.note(f"Resuming: {len(journal):,} trials are already done.")
@@ -40,7 +40,15 @@ def measuring(runner: TrialRunner, workers: Workers, table: TrialTable) -> Itera
                     put(row, combination, Outcome(None, None, str(error)))
 
         def fill(rows: Rows) -> None:
+            nonlocal first_checked
             waiting = planned(rows)
+            # The first is checked for look-ahead before any trial can have filled a cache of the user's.
+            if not first_checked and (first := next(waiting, None)):
+                row, combination, plan = first
+                workers.train([plan])
+                journal.add(combination, outcome := runner.measure(plan, check=True))
+                put(row, combination, outcome)
+            first_checked = True
             while batch := list(islice(waiting, workers.batch)):
                 for number, outcome in workers.measure([plan for *_, plan in batch], len(table)):
                     row, combination, _ = batch[number]
@@ -48,3 +56,13 @@ def measuring(runner: TrialRunner, workers: Workers, table: TrialTable) -> Itera
                     put(row, combination, outcome)
 
         yield fill
+
+
+def passes_the_check(runner: TrialRunner, table: TrialTable, row: int) -> bool:
+    """Check a finished trial for look-ahead. One that fails is recorded as such, or raises unless choosing."""
+    if not runner.job.check:
+        return True
+    runner.train_missing([plan := runner.plan(combination := table[row][0])])
+    if (outcome := runner.measure(plan, check=True)).error:
+        table.put(row, combination, outcome)
+    return not outcome.error

@@ -3,25 +3,27 @@
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Unpack, cast
 
 import numpy as np
 import pandas as pd
 
-from backtest.api.job import Job
+from backtest.api.fitting import Fitted
+from backtest.api.job import Job, Sections
 from backtest.api.periods import Period, choose_periods
 from backtest.api.result import Result, extent
-from backtest.api.run import Backtest, load_job_bars, make_job
+from backtest.api.run import AnyStrategy, Backtest, Bars, load_job_bars, make_job
 from backtest.api.space import Range, Sweep, combinations, grid_size
 from backtest.data.sources import Dataset
 from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError, require_extra
+from backtest.metrics.record import SweepSummary
 from backtest.research.overfitting import neighbourhood, overfitting_probability
 from backtest.research.sharpe import luckiest_sharpe, probabilistic_sharpe
 from backtest.research.variants import record_variants
 from backtest.sweeps.contenders import fixed_terms, why_excluded
 from backtest.sweeps.journal import keeping_trials
-from backtest.sweeps.measuring import Rows, measuring
+from backtest.sweeps.measuring import Rows, measuring, passes_the_check
 from backtest.sweeps.table import Trial, TrialTable
 from backtest.sweeps.trials import TrialRunner
 from backtest.sweeps.workers import Workers
@@ -30,12 +32,12 @@ _ASKED_AT_ONCE = 8  # fixed, so that a search does not depend on the number of w
 
 
 def optimise(
-    strategy: Strategy | type[Strategy] | str,
-    bars: Mapping[str, pd.DataFrame] | None = None,
+    strategy: AnyStrategy,
+    bars: Bars = None,
     *,
     workers: int | None = None,
     scheduler: str | None = None,
-    **sections: Any,
+    **sections: Unpack[Sections],
 ) -> Result:
     """As `run`, with a `sweep` section. The result is the winner's test, and its `trials` has the rest."""
     instance, job = make_job(strategy, sections)
@@ -53,15 +55,35 @@ def open_cluster(scheduler: str | None, dataset: Dataset) -> AbstractContextMana
     return Cluster(scheduler, dataset)
 
 
+class Choice(NamedTuple):
+    """A strategy that is ready for its test, with the sweep that chose it, if one did."""
+
+    backtest: Backtest
+    strategy: Strategy
+    fitted: Fitted | None = None
+    trials: pd.DataFrame | None = None
+    summary: SweepSummary | None = None
+
+    def test(self) -> Result:
+        result = self.backtest.run(self.strategy, self.fitted)
+        return replace(result, trials=self.trials, run=replace(result.run, sweep=self.summary))
+
+
 @keeping_trials()
 def choose_and_test(
+    job: Job, strategy: Strategy, dataset: Dataset, workers: int | None, cluster: Any
+) -> Result:
+    return choose(job, strategy, dataset, workers, cluster).test()
+
+
+def choose(
     job: Job,
     strategy: Strategy,
     dataset: Dataset,
     workers: int | None,
     cluster: Any,
     balance: float | None = None,
-) -> Result:
+) -> Choice:
     if not job.version:  # fixed here, because a rule without periods would be tested on all bars
         traded = {symbol: dataset.bars[symbol] for symbol in dataset.traded}
         training, testing = choose_periods(job.train, job.test, traded, True)
@@ -72,32 +94,35 @@ def choose_and_test(
     if plan.search:  # it would spend its trials on the kindest terms
         plan = plan.model_copy(update={"search": plan.search | {key: [terms[key]] for key in terms}})
     # If every trial reaches the loss limit, they are told apart without it. The winner's test still has it.
-    unlimited = job.model_copy(update={"rules": job.rules.model_copy(update={"total_loss": None})})
-    for judged in [job, unlimited] if job.rules.total_loss else [job]:
+    limits = {name: limit for name in ("total_loss", "trailing_loss") if (limit := getattr(job.rules, name))}
+    unlimited = job.model_copy(update={"rules": job.rules.model_copy(update=dict.fromkeys(limits))})
+    for judged in [job, unlimited] if limits else [job]:
         runner = TrialRunner(judged, strategy, dataset, choosing=True)
         trials = _try_all(runner, plan, Workers(runner, workers, cluster))
         excluded = [why_excluded(*trial, terms, plan.min_trades) for trial in trials]
         if None in excluded or "ruined" not in excluded:
             break
     scores = np.array([_score(trial, terms, plan) for trial in trials])
-    if np.isnan(scores).all():
+    for best in np.argsort(-scores, kind="stable")[: np.count_nonzero(~np.isnan(scores))].tolist():
+        if passes_the_check(runner, trials, best):
+            break
+        scores[best], excluded[best] = np.nan, "failed"
+    else:
         raise InputError(_why_no_winner(trials, excluded, plan, type(strategy).__name__))
-    best = int(np.nanargmax(scores))
-    winner = runner.plan(trials[best][0])
-    for key, (backtest, untrained) in runner.untrained([winner]).items():  # after resuming
-        runner.train(key, backtest, untrained)
+    runner.train_missing([winner := runner.plan(trials[best][0])])  # after resuming
     (winning_job, winning_data), variant = runner.vary(winner.sections), runner.variant(winner)
     if not any(key.startswith("instruments") for key in winner.sections):
         winning_job = winning_job.model_copy(update={"instruments": job.instruments})
-    if judged is unlimited and winning_job.rules.total_loss is None:
-        rules = winning_job.rules.model_copy(update={"total_loss": job.rules.total_loss})
+    if judged is unlimited:
+        lifted = {name: limit for name, limit in limits.items() if getattr(winning_job.rules, name) is None}
+        rules = winning_job.rules.model_copy(update=lifted)
         winning_job = winning_job.model_copy(update={"rules": rules})
-    result = Backtest(winning_job, variant, winning_data, balance).run(variant, runner.refitted(winner))
     table = trials.settings_frame().assign(**trials.metrics_frame(), excluded=excluded, error=trials.errors)
     record_variants([runner.judged_on(winner)], trials.measured(), in_fold=balance is not None)
     summary = _summarise(runner, trials, scores, best, table)
     summary |= {"fixed_terms": terms, "without_loss_limit": judged is unlimited}
-    return replace(result, trials=table, run=replace(result.run, sweep=summary))
+    backtest = Backtest(winning_job, variant, winning_data, balance)
+    return Choice(backtest, variant, runner.refitted(winner), table, cast(SweepSummary, summary))
 
 
 def _why_no_winner(trials: TrialTable, excluded: list[str | None], plan: Sweep, name: str) -> str:

@@ -43,6 +43,8 @@ class TrialTable:
         if outcome.moments is not None:
             self.moments[row] = outcome.moments
         if outcome.metrics is None:
+            for column in self.metrics.values():
+                column[row] = np.nan
             self.errors[row] = sys.intern(outcome.error or "")
         self._ruined[row] = outcome.ruined
 

@@ -20,6 +20,7 @@ from backtest.data.identify import identify
 from backtest.data.instruments import Draft, checked_entry
 from backtest.data.sources import Dataset
 from backtest.data.symbols import key_for
+from backtest.engine.indicators import Indicators
 from backtest.engine.runtime import Progress
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy, changed_state, params_of, with_state
@@ -59,13 +60,8 @@ class TrialRunner:
         # A worker has no instrument file.
         identified = identify(dataset.bars, dataset.traded, job.instruments)
         pinned = {symbol: dict(one.instrument) for symbol, one in identified.items()}
-        self.job, self.pinned, self.strategy, self.dataset, self.choosing = (
-            job,
-            pinned,
-            strategy,
-            dataset,
-            choosing,
-        )
+        self.job, self.pinned, self.strategy, self.dataset = job, pinned, strategy, dataset
+        self.choosing, self._indicators = choosing, Indicators()
         self.networks: dict[str, tuple[Fitted, Metrics] | str] = {}  # or why training failed
         self._training: dict[str, Plan] = {}
         self._params = set(params_of(strategy))
@@ -153,11 +149,15 @@ class TrialRunner:
             fitted = backtest.fit(strategy)
             stage = self._stage(self._training[key].sections, fitted)
             outcome = fitted.trade(stage, backtest.runtime)
-            self.networks[key] = fitted, fitted.assess(outcome, stage, backtest.runtime).metrics
+            self.networks[key] = fitted, fitted.assess(outcome.decisions, stage, backtest.runtime).metrics
         except Exception as error:
             if not self.choosing:
                 raise
             self.networks[key] = _describe(error)
+
+    def train_missing(self, plans: Sequence[Plan]) -> None:
+        for key, (backtest, strategy) in self.untrained(plans).items():
+            self.train(key, backtest, strategy)
 
     def fitted(self, plan: Plan) -> Fitted | None:
         """The shared network, under this plan's rule."""
@@ -181,10 +181,10 @@ class TrialRunner:
             return shared
         return self._backtest(self._training[plan.network].sections)[0].fit(self.variant(plan))
 
-    def measure(self, plan: Plan) -> Outcome:
-        """When choosing, a variant that fails is recorded. Otherwise its error is raised."""
+    def measure(self, plan: Plan, check: bool = False) -> Outcome:
+        """With `check`, it is checked for look-ahead. When choosing, a variant that fails is recorded."""
         try:
-            ledger, metrics, stage = self._trade(plan)
+            ledger, metrics, stage = self._trade(plan, check)
         except Exception as error:
             if not self.choosing:
                 raise
@@ -202,10 +202,11 @@ class TrialRunner:
         own.dataset = replace(self.dataset, bars={})
         return own
 
-    def _trade(self, plan: Plan) -> tuple[Ledger, Metrics, Stage]:
+    def _trade(self, plan: Plan, check: bool = False) -> tuple[Ledger, Metrics, Stage]:
         backtest = self._backtest(plan.sections)[0]
         fitted = self.fitted(plan) or backtest.fit(self.variant(plan))
-        runtime = replace(backtest.runtime, whole_curve=False, progress=Progress())
+        lean: dict[str, Any] = {"whole_curve": False, "progress": Progress(), "indicators": self._indicators}
+        runtime = replace(backtest.runtime, check=check and self.job.check, **lean)
         forecasts = self.networks[plan.network][1] if plan.network else {}
         assert isinstance(forecasts, dict)
         stage = self._stage(plan.sections, fitted)
@@ -240,7 +241,11 @@ class TrialRunner:
             return backtest.testing
         if backtest.training is None:
             raise InputError("sweep: choosing needs the bars that the model was trained on.")
-        start = max(one.trained.metadata.learned["validation"]["first_bar"] for one in fitted.models.values())
+        validations = [one.trained.metadata.learned.get("validation") for one in fitted.models.values()]
+        start = max(
+            one["first_bar"] if one else backtest.training.first_and_last()["first_bar"]
+            for one in validations
+        )
         if start not in held_out:
             held_out[start] = backtest.training.part(backtest.training.symbols, pd.Timestamp(start))
         return held_out[start]

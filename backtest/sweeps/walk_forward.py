@@ -1,36 +1,43 @@
 """Train and test again and again as time moves on, and join the tests into one run."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from backtest.api.job import Job
-from backtest.api.periods import Period, Span, common_clock, span_of
+from backtest.api.job import Job, Sections
+from backtest.api.periods import Span
 from backtest.api.progress import ShownProgress
 from backtest.api.result import Result, Run
-from backtest.api.run import Backtest, Stages, load_job_bars, make_job
+from backtest.api.run import AnyStrategy, Backtest, Bars, Stages, load_job_bars, make_job
+from backtest.broker.ledger import Ledger
 from backtest.broker.rules import loss_in_cents
-from backtest.data.clock import day_ends
 from backtest.data.sources import Dataset
+from backtest.engine.drive import drive
+from backtest.engine.handover import Stretch, hand_over
+from backtest.engine.stage import Stage, main_calendar
 from backtest.engine.stitch import stitch
 from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError
 from backtest.metrics.record import Fold
-from backtest.metrics.trading import Metrics, mean_metrics, measure
+from backtest.metrics.trading import Metrics, mean_metrics, measure, measure_part
 from backtest.research.variants import record_variants, strategy_key
+from backtest.sweeps.folds import plan_folds
 from backtest.sweeps.journal import keeping_trials
-from backtest.sweeps.optimise import choose_and_test, open_cluster
+from backtest.sweeps.optimise import Choice, choose, open_cluster
+
+Prepare = Callable[[int, float], Choice]  # a fold by its number, at a balance
+Walked = tuple[Stage, Ledger, list[Result]]  # the whole test, and each fold's
 
 
 def walk_forward(
-    strategy: Strategy | type[Strategy] | str,
-    bars: Mapping[str, pd.DataFrame] | None = None,
+    strategy: AnyStrategy,
+    bars: Bars = None,
     *,
     workers: int | None = None,
     scheduler: str | None = None,
-    **sections: Any,
+    **sections: Unpack[Sections],
 ) -> Result:
     """As `run`. The result is the stitched out-of-sample run; `description["folds"]` has each fold's figures.
 
@@ -52,52 +59,79 @@ def walk(
     sections = Job.model_fields.keys() - {"params", "seed"}
     if fixed := [key for key in axes if key.partition(".")[0] in sections and key not in params_of(strategy)]:
         raise InputError(f"sweep: the folds are joined into one run, so they cannot differ in {fixed[0]}.")
-    folds, results, balance = plan_folds(job, dataset), [], job.account.deposit
-    floor = max(round(balance - loss_in_cents(job.rules.total_loss, balance) / 100, 2), 0)
-    jobs = [
-        job.model_copy(update={"train": training.period(), "test": testing.period()})
-        for training, testing in folds
-    ]
+    stages = Stages(job, dataset)
+    spans = plan_folds(
+        job, dataset, main_calendar(stages.identified[one].instrument for one in dataset.traded)
+    )
+    jobs = [job.model_copy(update={"train": train.period(), "test": test.period()}) for train, test in spans]
     with open_cluster(scheduler, dataset) as cluster:
         if cluster and not axes:
             cluster.train([(Backtest(one, strategy, dataset), strategy) for one in jobs])
-        for number, one in enumerate(jobs):
-            ShownProgress().note(f"Fold {number + 1} of {len(folds)}: testing {folds[number][1]}")
+
+        def prepare(number: int, balance: float) -> Choice:
+            ShownProgress().note(f"Fold {number + 1} of {len(spans)}: testing {spans[number][1]}")
             if axes:
-                results.append(choose_and_test(one, strategy, dataset, workers, cluster, balance))
-            else:
-                results.append(Backtest(one, strategy, dataset, balance).run(strategy))
-            if (balance := round(balance + (results[-1].metrics["net_profit"] or 0), 2)) <= floor:
-                break  # the account is closed
-    span = Span(folds[0][1].start, folds[len(results) - 1][1].end)
-    stages = Stages(job, dataset)
-    whole = stages.stage(span.with_warm_up(), span.start)
-    ledger = stitch([(result.run.testing, result.run.ledger) for result in results], whole)
+                return choose(jobs[number], strategy, dataset, workers, cluster, balance)
+            return Choice(Backtest(jobs[number], strategy, dataset, balance), strategy)
+
+        # These rules remember more than a balance.
+        carries_on = job.walk_forward.every or job.rules.trailing_loss or job.rules.profit_target
+        trade = _on_one_account if carries_on else _one_after_another
+        whole, ledger, folds = trade(stages, [test for _, test in spans], prepare)
     metrics = measure(ledger, whole)
-    metrics |= _pooled(
-        [{name: value for name, value in result.metrics.items() if name not in metrics} for result in results]
-    )
+    metrics |= _pooled([{k: v for k, v in fold.metrics.items() if k not in metrics} for fold in folds])
     described: list[Fold] = [
-        {"fold": number, "metrics": result.metrics, **result.run.as_fold()}
-        for number, result in enumerate(results, 1)
+        {"fold": number, "metrics": fold.metrics, **fold.run.as_fold()}
+        for number, fold in enumerate(folds, 1)
     ]
-    job = job.model_copy(update={"params": params_of(strategy)})
+    job, runs = job.model_copy(update={"params": params_of(strategy)}), [fold.run for fold in folds]
     record_variants([whole], [metrics], strategy=strategy_key(job.strategy, job.params))
-    tables = [result.predictions.assign(fold=number) for number, result in enumerate(results, 1)]
-    predictions = pd.concat(tables, ignore_index=True) if results[0].run.models else None
-    untrained = tuple(dict.fromkeys(symbol for result in results for symbol in result.run.untrained))
-    run = Run(
-        job,
-        dataset,
-        stages.identified,
-        None,
-        whole,
-        ledger,
-        predictions=predictions,
-        folds=described,
-        untrained=untrained,
-    )
-    return Result(metrics, run)
+    found: dict[str, Any] = {
+        "predictions": _joined([run.predictions for run in runs]),
+        "untrained": tuple(dict.fromkeys(symbol for run in runs for symbol in run.untrained)),
+        "fitted": runs[-1].fitted,
+        "validated_on": runs[-1].training,
+    }
+    run = Run(job, dataset, stages.identified, None, whole, ledger, folds=described, **found)
+    return Result(metrics, run, _joined([fold.trials for fold in folds]))
+
+
+def _joined(tables: list[pd.DataFrame | None]) -> pd.DataFrame | None:
+    numbered = [table.assign(fold=fold) for fold, table in enumerate(tables, 1) if table is not None]
+    return pd.concat(numbered, ignore_index=True) if numbered else None
+
+
+def _one_after_another(stages: Stages, tests: list[Span], prepare: Prepare) -> Walked:
+    """Each fold closes its positions, and the next starts with its balance."""
+    balance, results = stages.job.account.deposit, []
+    floor = max(round(balance - loss_in_cents(stages.job.rules.total_loss, balance) / 100, 2), 0)
+    for number in range(len(tests)):
+        results.append(prepare(number, balance).test())
+        if (balance := round(balance + (results[-1].metrics["net_profit"] or 0), 2)) <= floor:
+            break  # the account is closed
+    whole = stages.stage(tests[len(results) - 1].with_warm_up(), tests[0].start)
+    ledger = stitch([(result.run.testing, result.run.ledger) for result in results], whole)
+    return whole, ledger, results
+
+
+def _on_one_account(stages: Stages, tests: list[Span], prepare: Prepare) -> Walked:
+    """Positions, pending orders and the rules carry on while each fold's strategy takes over from the last."""
+    whole, turns = stages.stage(tests[-1].with_warm_up(), tests[0].start), []
+    for number in range(len(tests)):
+        choice = prepare(number, stages.job.account.deposit)
+        fitted = choice.fitted or choice.backtest.fit(choice.strategy)
+        stretch = Stretch(choice.backtest.testing, whole)
+        turns.append((choice, fitted, stretch, fitted.decide(stretch, choice.backtest.runtime)))
+    ledger, folds = drive(hand_over([(stretch, decisions) for *_, stretch, decisions in turns]), whole), []
+    for (choice, fitted, stretch, decisions), test in zip(turns, tests, strict=True):
+        own = choice.backtest
+        forecasts, diagnostics, predictions = fitted.assess(decisions, stretch, own.runtime)
+        traded = own.job, own.dataset, own.identified, own.training, own.testing, ledger
+        learned = fitted.describe(), diagnostics, predictions, fitted.untrained
+        run = Run(*traded, *learned, sweep=choice.summary, fitted=fitted)
+        metrics = measure_part(ledger, whole, *whole.market.time.searchsorted(test))
+        folds.append(Result(metrics | forecasts, run, choice.trials))
+    return whole, ledger, folds
 
 
 def _pooled(folds: list[Metrics]) -> Metrics:
@@ -109,29 +143,3 @@ def _pooled(folds: list[Metrics]) -> Metrics:
         for end, value in (("low", ends.mean() - margin), ("high", ends.mean() + margin)):
             means[f"{name}_{end}"] = None if np.isnan(value) else float(value)
     return means
-
-
-def plan_folds(job: Job, dataset: Dataset) -> list[tuple[Span, Span]]:
-    """The bars from the start of `train` to the end of `test` are walked. Folds start with a trading day."""
-    plan, traded = job.walk_forward, [dataset.bars[symbol] for symbol in dataset.traded]
-    span = span_of(
-        Period(start=job.train.start, end=job.test.end or (None if job.test.start else job.train.end))
-    )
-    times = common_clock(traded)
-    times = times[slice(*times.searchsorted(span))]
-    first = int(len(times) * plan.first_train)
-    if len(times) - first < plan.folds or first < 1:
-        raise InputError(
-            f"walk_forward: the {len(times):,} bars from {span} are too few for {plan.folds} folds."
-        )
-    edges = times[np.linspace(first, len(times), plan.folds + 1)[:-1].astype(int)]
-    day_starts = day_ends("fx", times).ends
-    rounded = day_starts[day_starts.searchsorted(edges, "right") - 1]
-    if (np.diff(times.searchsorted(rounded), prepend=0) > 0).all():
-        edges = rounded
-    rows, folds = times.searchsorted(edges), []
-    for row, start, end in zip(rows, edges.tolist(), [*edges[1:].tolist(), span.end], strict=True):
-        begin = int(times[row - rows[0]]) if plan.mode == "rolling" else span.start
-        stop = int(times[max(row - plan.gap, 0)]) if plan.gap else start
-        folds.append((Span(begin, stop), Span(start, end)))
-    return folds

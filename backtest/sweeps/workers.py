@@ -40,6 +40,7 @@ class Workers:
             raise InputError(f"workers: should be at least 1, not {count}.")
         self._runner, self._count, self._cluster = runner, count or loky.cpu_count(), cluster
         self._processes: list[_TrialProcess] = []
+        self.remote = cluster is not None
         # So many plans at a time keep every worker busy.
         self.batch = _BATCH_OF_A_CLUSTER if cluster else _BATCH_A_WORKER * self._count
 
@@ -50,15 +51,17 @@ class Workers:
         for process in self._processes:
             process.close()
 
+    def train(self, plans: Sequence[Plan]) -> None:
+        if self._cluster:
+            self._cluster.train(list(self._runner.untrained(plans).values()))
+        self._runner.train_missing(plans)
+
     def measure(self, plans: Sequence[Plan], expected: int) -> Iterator[tuple[int, Outcome]]:
         """Each plan's number and outcome, as they end. `expected` counts the plans of later calls too."""
         if not plans:
             return
-        runner, untrained, numbered = self._runner, self._runner.untrained(plans), enumerate(plans)
-        if self._cluster:
-            self._cluster.train(list(untrained.values()))
-        for key, (backtest, strategy) in untrained.items():
-            runner.train(key, backtest, strategy)
+        runner, numbered = self._runner, enumerate(plans)
+        self.train(plans)
         if self._cluster:
             yield from self._cluster.measure(runner, plans)
             return

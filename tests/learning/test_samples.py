@@ -21,7 +21,9 @@ def test_scaling_is_fitted_on_what_it_is_given_and_tames_outliers():
 def test_labels_that_reach_past_a_boundary_are_purged():
     bars = candles(*range(1, 1251))
     values, ends = forward_returns(bars, 10)
-    split = purged_split(bars.index, label_ends(ends, bars.index, values.notna()), np.ones(1250, bool), 0.2)
+    split = purged_split(
+        bars.index, label_ends(ends, bars.index, values.notna()), np.ones(1250, bool), bars.index[1000]
+    )
     assert (split.train[-1], split.validation[0], split.validation[-1]) == (989, 1000, 1239)
 
 

@@ -46,10 +46,10 @@ def read_orders(path: Path, timezone: str) -> pd.DataFrame:
     refuse(~(orders["lots"] > 0) & (~closes | orders["lots"].notna()), "lots", "should be above zero")
     refuse((orders["type"] != "market") & ~(orders["price"] > 0), "price", "is needed for a pending order")
     refuse((orders["type"] != "market") & closes, "type", "cannot close: `close` trades at the market")
-    return orders.assign(time=_utc_times(table, timezone))
+    return orders.assign(time=utc_times(table, timezone))
 
 
-def _utc_times(table: Table, timezone: str) -> pd.DatetimeIndex:
+def utc_times(table: Table, timezone: str) -> pd.DatetimeIndex:
     cells = table.cells["time"]
     times = read_times(cells, None, None, table.path)
     table.refuse(pd.Series(~times.valid, cells.index), cells, "should be written as 2025-01-31 14:30")

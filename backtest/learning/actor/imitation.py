@@ -25,6 +25,7 @@ from backtest.learning.actor.teacher import (
 from backtest.learning.baseline import smoothed
 from backtest.learning.labels import too_short
 from backtest.learning.model import TrainingSet
+from backtest.learning.neural.device import upload
 from backtest.learning.neural.stepping import Statement, as_policy
 from backtest.learning.neural.trainer import History, Schedule, train, train_on_rows
 from backtest.learning.neural.windows import Windows, infer
@@ -58,14 +59,14 @@ class Imitation:
         proposals = ((actions - taught.mean(0)) / taught.std(0).clamp(min=1e-6)).clamp(-3, 3)
 
         def loss(rows: Array) -> Tensor:
-            latents = network.encode(self.windows[rows])
+            latents, there = network.encode(self.windows[rows]), upload(rows, leans.device)
             # As a penalty, so that the learning curve is the direction's alone.
             if network.proposes and network.training:
-                network.penalty = _PROPOSAL_WEIGHT * nn.functional.mse_loss(latents[:, 2:], proposals[rows])
-            return direction_loss(latents, leans[rows])
+                network.penalty = _PROPOSAL_WEIGHT * nn.functional.mse_loss(latents[:, 2:], proposals[there])
+            return direction_loss(latents, leans[there])
 
         schedule = replace(schedule, name="Direction")
-        return train_on_rows(network, loss, data.split.train, data.split.validation, schedule)
+        return train_on_rows(network, loss, data.split.train, data.split.validation, schedule, data.weights)
 
     def train_policy(
         self,
@@ -101,7 +102,7 @@ class Imitation:
             actor = replace(actor, rule=replace(rule, threshold=float(threshold)))
         # From the policy as it starts, so that a resumed run is judged alike.
         validation = roll_out(actor, stage, self.symbol, self.atr, held_out, unseen, np.random.default_rng(0))
-        schedule = replace(schedule, name="Risk", learning_rate=_POLICY_RATE)
+        schedule = replace(schedule, name="Risk", learning_rate=_POLICY_RATE, optimiser=None)
         return train(actor.network.policy(), loss, draw_epoch, validation, schedule)
 
 
@@ -129,7 +130,7 @@ def roll_out(
     """
     inputs, device = np.dstack([latents, atr[rows]]), next(actor.network.parameters()).device
     actor.network.cpu()
-    policy = as_policy(actor.act, inputs.shape[2], actor.state_size)
+    policy = as_policy(actor.act, inputs.shape[2], actor.state_size, Progress())
     step_apart(steppers := [Stepper(policy, stage, symbol, *one) for one in zip(rows, inputs, strict=True)])
     actor.network.to(device)
     stacked = np.stack([stepper.statements for stepper in steppers])

@@ -45,7 +45,7 @@ class ActorStrategy(TorchForecaster):
     window: int = 120
     horizon: int = 24  # bars that the teacher looks ahead
     lots: OfRule[Positive[float]] = 0.1  # the largest position
-    epochs: int = 4
+    epochs: Positive[int] = 4
     epoch_size: int = 40_000
     validation_size: int = 6_000
     batch_size: int = 128
@@ -84,6 +84,14 @@ def _max_points(strategy: ActorStrategy, bars: pd.DataFrame) -> float:
 
 def _atr_in_points(stage: Stage, symbol: str, constants: dict[str, Any]) -> Array:
     return average_true_range(stage.bars[symbol]) / constants["point"]
+
+
+def actor_extras(
+    stage: Stage, symbol: str, rows: Array, constants: dict[str, Any], cleared_every: int | None
+) -> tuple[Array, Array]:
+    blocks = micros(stage.bars[symbol].index)[rows] // ((cleared_every or 1) * stage.timeframe)
+    resets = (np.diff(blocks, prepend=-1) != 0) & bool(cleared_every)
+    return _atr_in_points(stage, symbol, constants)[rows, None], resets
 
 
 def _untuned_rule(strategy: ActorStrategy, constants: dict[str, Any], lots: float) -> OrderRule:
@@ -155,16 +163,14 @@ class ActorRule(StepRule):
         self.actor = Actor(
             network, replace(rule, max_lots=strategy.lots), unit, self._constants.get("deposit")
         )
-        super().__init__(strategy, trained, self.actor.act, self.actor.state_size)
+        super().__init__(strategy, trained, self.actor.state_size, self.actor.act)
 
     def settings(self) -> dict[str, Any]:
         return {"rule": asdict(self.actor.rule)}
 
     def extras(self, stage: Stage, rows: Array) -> tuple[Array, Array]:
-        symbol = scope_of(self.strategy).symbol
-        blocks = micros(stage.bars[symbol].index)[rows] // (self.strategy.sequence * stage.timeframe)
-        resets = (np.diff(blocks, prepend=-1) != 0) & self._clears
-        return _atr_in_points(stage, symbol, self._constants)[rows, None], resets
+        cleared_every = self.strategy.sequence if self._clears else None
+        return actor_extras(stage, scope_of(self.strategy).symbol, rows, self._constants, cleared_every)
 
     def tune(self, held_out: Predictions, attempt: Attempt, progress: Progress) -> Tuned:
         rule = _untuned_rule(self.strategy, self._constants, self.strategy.lots)

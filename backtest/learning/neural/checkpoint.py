@@ -1,7 +1,7 @@
 """The state of training after an epoch, so that an interrupted run resumes there."""
 
 import json
-import uuid
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +12,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from backtest.errors import InputError
+from backtest.folders import draft_folder
 from backtest.learning.neural.migration import from_format_1
 
 
@@ -46,10 +48,15 @@ def save_checkpoint(
     groups = {"now": network.state_dict(), "average": state.average, "best": state.best}
     groups |= optimiser.state_dict()["state"]
     tensors = {f"{group}/{name}": x for group, members in groups.items() for name, x in members.items()}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{uuid.uuid4().hex}")
-    draft.write_bytes(tensor_bytes(tensors, {"epochs": json.dumps([state.history, state.best_epoch])}))
-    draft.replace(path)
+    if not all(
+        isinstance(x, Tensor) for x in tensors.values()
+    ):  # an optimiser of the user's may keep anything
+        return
+    content = tensor_bytes(tensors, {"epochs": json.dumps([state.history, state.best_epoch])})
+    # On a full disk training goes on, and storing the model says why it cannot.
+    with suppress(InputError), draft_folder(path.parent) as draft:
+        (draft / "state").write_bytes(content)
+        (draft / "state").replace(path)
 
 
 def load_checkpoint(path: Path, network: nn.Module, optimiser: torch.optim.Optimizer) -> Checkpoint | None:

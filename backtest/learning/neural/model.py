@@ -7,15 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
 from backtest.engine.parameters import Positive
 from backtest.engine.runtime import Progress
+from backtest.engine.strategy import has_own
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster
 from backtest.learning.model import Fingerprint, Fit, Model, ModelSpec, TrainingSet
 from backtest.learning.neural.checkpoint import load_weights, tensor_bytes
-from backtest.learning.neural.device import choose_device, in_mixed_precision, seeded
+from backtest.learning.neural.device import choose_device, in_mixed_precision, seeded, upload
 from backtest.learning.neural.trainer import History, Schedule, train_on_rows
 from backtest.learning.neural.windows import Windows, infer
 
@@ -25,16 +27,20 @@ WEIGHTS = "weights.safetensors"
 class TorchForecaster(Forecaster):
     """Its model is a `TorchModel`."""
 
-    epochs: Positive[int] = 20
+    epochs: NonNegativeInt = 20
     epoch_size: Positive[int] = 100_000  # samples drawn for each epoch
     validation_size: Positive[int] = 50_000  # samples, evenly spaced, on which each epoch is judged
     batch_size: Positive[int] = 256
     learning_rate: Positive[float] = 1e-3
     patience: Positive[int] = 3
 
+    def optimiser(self, parameters: list[nn.Parameter]) -> Any:
+        """Define this to return a torch optimiser, or one with its scheduler, in place of Adam and our schedule."""
+
 
 def schedule_of(strategy: TorchForecaster, data: TrainingSet) -> Schedule:
-    schedule = partial(Schedule, seed=data.seed, folder=data.folder, progress=data.progress)
+    own = strategy.optimiser if has_own(strategy, "optimiser") else None
+    schedule = partial(Schedule, optimiser=own, seed=data.seed, folder=data.folder, progress=data.progress)
     sizes = strategy.batch_size, strategy.epoch_size, strategy.validation_size
     return schedule("Training", strategy.epochs, strategy.learning_rate, strategy.patience, *sizes)
 
@@ -70,13 +76,20 @@ class TorchModel(Model):
         targets = torch.tensor(labels, dtype=torch.float32, device=self.device)
 
         def batch_loss(rows: Array) -> Tensor:
-            return loss(in_mixed_precision(self.forward, windows[rows]), targets[rows])
+            return loss(in_mixed_precision(self.forward, windows[rows]), targets[upload(rows, self.device)])
 
-        return train_on_rows(self.network, batch_loss, data.split.train, data.split.validation, schedule)
+        return train_on_rows(
+            self.network, batch_loss, data.split.train, data.split.validation, schedule, data.weights
+        )
 
     def predict(self, features: Array, rows: Array, progress: Progress) -> Array:
         self.network.to(self.device)
-        outputs = infer(self._inference, Windows(features, self.window, self.device), rows, progress)
+        outputs = infer(
+            self._inference,
+            Windows(features.astype(np.float32, copy=False), self.window, self.device),
+            rows,
+            progress,
+        )
         return outputs.numpy() * np.float32(self.scale)
 
     def files(self) -> dict[str, bytes]:
@@ -89,6 +102,9 @@ class TorchModel(Model):
 
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(list(self.network.modules()), self.network.state_dict())
+
+    def to_cpu(self) -> None:
+        self.network.cpu()
 
     def portable(self) -> Self:
         """A copy in plain torch on the CPU."""

@@ -11,14 +11,13 @@ from torch import Tensor
 from backtest.accelerate.recorder import Unrecordable, record
 from backtest.broker.statement import Line
 from backtest.engine.drive import Decisions
-from backtest.engine.runtime import Runtime
+from backtest.engine.runtime import Progress, Runtime
 from backtest.engine.stage import Stage
 from backtest.engine.steps import Policy, Stepper
 from backtest.engine.strategy import scope_of
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster, Predictions, Rule, TrainedModel
-from backtest.learning.neural.model import TorchModel
 from backtest.learning.signal_rule import in_round_trips
 
 
@@ -56,31 +55,39 @@ def step_in_torch(act: Act, inputs: Tensor, lines: Tensor, state: Tensor) -> tup
 
 
 @torch.no_grad()
-def step_on_arrays(act: Act, *arrays: Array) -> tuple[Array, Array]:
+def _step_on_arrays(act: Act, *arrays: Array) -> tuple[Array, Array]:
     decision, state = step_in_torch(act, *(torch.tensor(one, dtype=torch.float32) for one in arrays))
     return decision.numpy(), state.numpy()
 
 
-def as_policy(
-    act: Act, input_size: int, state_size: int, on_obstacle: Callable[[str], None] | None = None
-) -> Policy:
-    """Recorded on a tape, if it can be. Played or called, it decides alike."""
+def as_policy(act: Act, input_size: int, state_size: int, progress: Progress | None) -> Policy:
+    """Recorded on a tape, if it can be and there is a `progress` to say why not. Played or called, it decides alike."""
     # Any plausible values will do, but not zeros, which would hide errors from the recording's check.
     examples = [torch.linspace(0.5, 1, size) for size in (input_size, len(Line), state_size)]
     with torch.no_grad():
         decision_size = len(step_in_torch(act, *examples)[0])
-    try:
-        return Policy(record(partial(step_in_torch, act), *examples), state_size, decision_size)
-    except Unrecordable as obstacle:
-        if on_obstacle:
-            on_obstacle(str(obstacle))
-        return Policy(partial(step_on_arrays, act), state_size, decision_size)
+    if progress:
+        try:
+            return Policy(record(partial(step_in_torch, act), *examples), state_size, decision_size)
+        except Unrecordable as obstacle:
+            progress.note(f"`act` steps in torch, which is slow: {obstacle}.")
+    return Policy(partial(_step_on_arrays, act), state_size, decision_size)
 
 
 class StepRule(Rule):
-    def __init__(self, strategy: Forecaster, trained: TrainedModel, act: Act, state_size: int) -> None:
-        self.strategy, self.act, self.state_size = strategy, act, state_size
-        self.network = cast(TorchModel, trained.model).network
+    act: Act
+
+    def __init__(
+        self, strategy: Forecaster, trained: TrainedModel, state_size: int, act: Act | None = None
+    ) -> None:
+        self.strategy, self.model, self.state_size = strategy, trained.model, state_size
+        if act:
+            self.act = act
+
+    def policy(self, input_size: int, progress: Progress | None) -> Policy:
+        """Without `progress`, its step is a function."""
+        self.model.to_cpu()
+        return as_policy(self.act, input_size, self.state_size, progress)
 
     def extras(self, stage: Stage, rows: Array) -> tuple[Array, Array]:
         """What a step gets besides the network's outputs, and the rows at which its state returns to zero."""
@@ -91,19 +98,14 @@ class StepRule(Rule):
         stage, rows = predictions.stage, predictions.rows
         extras, resets = self.extras(stage, rows)
         inputs = np.column_stack([predictions.outputs, extras])
-        self.network.cpu()  # one small step at a time is no work for a GPU
         return Stepper(
             make_policy(inputs.shape[1]), stage, scope_of(self.strategy).symbol, rows, inputs, resets
         )
 
     def decisions(self, predictions: Predictions, runtime: Runtime) -> Decisions:
-        def note(obstacle: str) -> None:
-            runtime.progress.note(
-                f"{type(self.strategy).__name__}.act steps in torch, which is slow: {obstacle}."
-            )
-
-        stepper = self.stepper(predictions, lambda inputs: as_policy(self.act, inputs, self.state_size, note))
-        return Decisions(deciders=[stepper])
+        return Decisions(
+            deciders=[self.stepper(predictions, partial(self.policy, progress=runtime.progress))]
+        )
 
     def conviction(self, predictions: Predictions) -> Array:
         return in_round_trips(self.strategy, predictions)

@@ -1,6 +1,6 @@
 """A strategy around any torch network: windows, scaling, training, batching and storage are supplied."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from backtest.engine.strategy import has_own
 from backtest.errors import InputError, blamed_on
-from backtest.learning.forecaster import Rule, TrainedModel
+from backtest.learning.forecaster import Rule, TrainedModel, TrainedUntil
 from backtest.learning.model import Fit, Model, ModelSpec, TrainingSet
 from backtest.learning.neural.model import TorchForecaster, TorchModel, schedule_of
 from backtest.learning.neural.stepping import Statement, StepRule
@@ -18,7 +18,16 @@ from backtest.learning.signal_rule import SignalForecaster
 class NeuralStrategy(TorchForecaster, SignalForecaster):
     """Define `network`. Replace `features`, `labels`, `loss` or `decide` where the defaults do not fit."""
 
+    trained_until: TrainedUntil = None  # of a network that comes with weights. With `epochs: 0` it is frozen
+
     state_size: ClassVar[int] = 0  # for `act`
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__(**params)
+        if not self.epochs and not self.trained_until:
+            raise InputError(
+                "params.epochs: 0 freezes the network, so say what it has seen with `trained_until`."
+            )
 
     def network(self, features: int) -> nn.Module:
         """A module from [batch, window, features], oldest bar first, to [batch, outputs]."""
@@ -45,7 +54,7 @@ class NeuralStrategy(TorchForecaster, SignalForecaster):
 
     def make_rule(self, trained: TrainedModel) -> Rule:
         return (
-            StepRule(self, trained, self.act, self.state_size)
+            StepRule(self, trained, self.state_size, self.act)
             if has_own(self, "act")
             else super().make_rule(trained)
         )
@@ -56,6 +65,7 @@ class NetworkModel(TorchModel):
 
     def __init__(self, strategy: NeuralStrategy, spec: ModelSpec) -> None:
         self._strategy, self._name = strategy, type(strategy).__name__
+        self.is_given = not strategy.epochs
 
         def make_network() -> nn.Module:
             if not isinstance(network := strategy.network(spec.shape[-1]), nn.Module):
@@ -76,6 +86,8 @@ class NetworkModel(TorchModel):
         return outputs.reshape(len(windows), -1)
 
     def fit(self, data: TrainingSet) -> Fit:
+        if self.is_given:
+            return Fit({}, {})
         if not has_own(self._strategy, "loss"):
             self.scale = float(np.sqrt(np.mean(data.labels[data.split.train] ** 2)))
         history = self.train_on(

@@ -18,16 +18,11 @@ from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.neural.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from backtest.learning.neural.device import seeded
-from backtest.learning.samples import evenly_spaced, in_batches
+from backtest.learning.neural.rates import OurRates, Rates, own_optimiser
+from backtest.learning.samples import by_weight, in_batches
 
 Batch = TypeVar("Batch")
 History = list[dict[str, Any]]
-
-
-def warm_up_and_decay(done: float, epochs: int) -> float:
-    """The factor on the learning rate after `done` epochs. It ends at zero, so the last batches add no noise."""
-    warm_up = min(epochs / 10, 0.5)
-    return min(done / warm_up, (epochs - done) / (epochs - warm_up))
 
 
 @dataclass(frozen=True)
@@ -40,10 +35,10 @@ class Schedule:
     epoch_size: int | None = None  # samples drawn for each epoch
     validation_size: int | None = None
     least_epochs: int = 1  # earlier ones are never kept, whatever their validation loss
-    rate: Callable[[float, int], float] = warm_up_and_decay
     averaging: float = 5  # the weights that are kept average about the last 2 / averaging of the steps so far
     clip: float = 1.0
     betas: tuple[float, float] = (0.9, 0.99)
+    optimiser: Callable[[list[nn.Parameter]], Any] | None = None  # the user's, with its own rates
     seed: int = 0
     folder: Path | None = None  # of the finished model; checkpoints are kept beside it
     progress: Progress = field(default_factory=Progress)
@@ -63,7 +58,11 @@ def train(
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     if not parameters:
         raise InputError("The network has no parameters to train.")
-    optimiser = torch.optim.Adam(parameters, schedule.learning_rate, schedule.betas, fused=True)
+    if schedule.optimiser:
+        optimiser, rates = own_optimiser(schedule.optimiser(parameters))
+    else:
+        optimiser = torch.optim.Adam(parameters, schedule.learning_rate, schedule.betas, fused=True)
+        rates = OurRates(optimiser, schedule.learning_rate, schedule.epochs)
     phase, folder = zlib.crc32(schedule.name.encode()), schedule.folder
     checkpoint = folder.with_name(f".{folder.name}-{phase:x}") if folder else None
     resumed = load_checkpoint(checkpoint, network, optimiser) if checkpoint else None
@@ -71,13 +70,13 @@ def train(
     history = state.history
     if resumed:
         schedule.progress.note(f"{schedule.name}: resuming after epoch {len(history)}")
+        rates.replay(history)
     network.eval()
     while (done := len(history)) < schedule.epochs and done - state.best_epoch < schedule.patience:
         random, epoch = np.random.default_rng([schedule.seed, phase, done]), done + 1
         with seeded(int(random.integers(2**63))):
-            trained = _run_epoch(
-                network, optimiser, state.average, loss, draw_epoch(done, random), schedule, epoch
-            )
+            batches = draw_epoch(done, random)
+            trained = _run_epoch(network, optimiser, rates, state.average, loss, batches, schedule, epoch)
             with torch.no_grad(), _with_weights(network, state.average):
                 judged = float(torch.stack(list(map(loss, validation))).mean())
         if not math.isfinite(trained + judged):
@@ -85,7 +84,9 @@ def train(
         schedule.progress.note(f"{schedule.name}, epoch {epoch}: loss {trained:.4f}, validation {judged:.4f}")
         if epoch <= schedule.least_epochs or judged < history[state.best_epoch - 1]["validation"]:
             state.best_epoch, state.best = epoch, deepcopy(state.average)
-        history.append({"phase": schedule.name, "epoch": epoch, "train": trained, "validation": judged})
+        losses = {"train": trained, "validation": judged}
+        history.append({"phase": schedule.name, "epoch": epoch, "batches": len(batches), **losses})
+        rates.after_epoch(judged)
         if checkpoint:
             save_checkpoint(checkpoint, state, network, optimiser)
     network.load_state_dict(state.best)
@@ -93,28 +94,35 @@ def train(
 
 
 def train_on_rows(
-    network: nn.Module, loss: Callable[[Array], Tensor], rows: Array, held_out: Array, schedule: Schedule
+    network: nn.Module,
+    loss: Callable[[Array], Tensor],
+    rows: Array,
+    held_out: Array,
+    schedule: Schedule,
+    weights: Array | None = None,
 ) -> History:
     """For samples that are numbered. None is drawn again until all have been drawn.
 
-    Until then nothing can have been memorised, and a worse validation loss is only noise.
+    Until then nothing can have been memorised, and a worse validation loss is only noise. With `weights`, each
+    is drawn as often as its weight asks, which suits any loss.
     """
     size = min(schedule.epoch_size or len(rows), len(rows))
     order = np.random.default_rng(schedule.seed).permutation(rows)
 
     def draw_epoch(done: int, random: np.random.Generator) -> list[Array]:
         drawn = order.take(done * size + np.arange(size), mode="wrap")
+        drawn = drawn if weights is None else by_weight(order, weights, size, random.random())
         return in_batches(random.permutation(drawn), schedule.batch_size)
 
-    judged = in_batches(
-        evenly_spaced(held_out, schedule.validation_size or len(held_out)), schedule.batch_size
-    )
+    count = min(schedule.validation_size or len(held_out), len(held_out))
+    judged = in_batches(by_weight(held_out, weights, count), schedule.batch_size)
     return train(network, loss, draw_epoch, judged, replace(schedule, least_epochs=round(len(rows) / size)))
 
 
 def _run_epoch(
     network: nn.Module,
     optimiser: torch.optim.Optimizer,
+    rates: Rates,
     average: dict[str, Tensor],
     loss: Callable[[Batch], Tensor],
     batches: Sequence[Batch],
@@ -126,14 +134,14 @@ def _run_epoch(
     with schedule.progress.task(f"{schedule.name}, epoch {epoch}/{schedule.epochs}", len(batches)) as advance:
         network.train()
         for step, batch in enumerate(batches, (epoch - 1) * len(batches)):
-            factor = schedule.rate((step + 0.5) / len(batches), schedule.epochs)
-            optimiser.param_groups[0]["lr"] = schedule.learning_rate * factor
+            rates.before_batch((step + 0.5) / len(batches))
             optimiser.zero_grad()
             batch_loss = loss(batch)
             penalties = (vars(module).pop("penalty") for module in modules if "penalty" in vars(module))
             sum(penalties, batch_loss).backward()
             nn.utils.clip_grad_norm_(network.parameters(), schedule.clip)
             optimiser.step()
+            rates.after_batch()
             _follow(average, network, 1 / (1 + step / schedule.averaging))
             losses.append(batch_loss.detach())
             advance(1)

@@ -17,8 +17,11 @@ from backtest.learning.storage.imports import module_file
 from backtest.learning.storage.opened_files import file_digest
 from backtest.version import __version__
 
+# Down to this depth, keys may be added: new terms by a release, and other symbols by a shared model.
+_DEPTH_OF_GROWTH = {"instruments": 2, "costs": 1, "account": 1, "rules": 1}
 
-def describe_training(stage: Stage, symbols: list[str], samples: Iterable[Array]) -> dict[str, Any]:
+
+def describe_training(stage: Stage, symbols: list[str], samples: Iterable[Array | None]) -> dict[str, Any]:
     """`samples` are the features and labels themselves, which covers whatever helped to make them."""
     frames = [stage.finest[symbol] for symbol in symbols]
     first, last = min(bars.index[0] for bars in frames), max(bars.index[-1] for bars in frames)
@@ -30,7 +33,9 @@ def describe_training(stage: Stage, symbols: list[str], samples: Iterable[Array]
             "last_bar": last.isoformat(),
             "rows": sum(map(len, frames)),
         },
-        "samples": _digest([*samples, *columns, *(micros(bars.index) for bars in frames)]),
+        "samples": _digest(
+            [*(one for one in samples if one is not None), *columns, *(micros(bars.index) for bars in frames)]
+        ),
     }
 
 
@@ -66,13 +71,13 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any], ignored: Iterabl
     return [
         f"other {name}" if isinstance(ours[name], dict) else f"{name} {ours[name]}, not {theirs[name]}"
         for name in names
-        if _differ(ours[name], theirs[name], name in ("instruments", "account", "rules"))
+        if _differ(ours[name], theirs[name], _DEPTH_OF_GROWTH.get(name, 0))
     ]
 
 
-def _differ(one: Any, other: Any, may_grow: bool) -> bool:
-    if may_grow and isinstance(one, dict) and isinstance(other, dict):
-        return any(_differ(one[key], other[key], True) for key in one.keys() & other.keys())
+def _differ(one: Any, other: Any, depth: int) -> bool:
+    if depth and isinstance(one, dict) and isinstance(other, dict):
+        return any(_differ(one[key], other[key], depth - 1) for key in one.keys() & other.keys())
     return bool(one != other)
 
 

@@ -10,9 +10,11 @@ from backtest.engine.parameters import marked
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import params_of
+from backtest.learning.ensemble import Ensemble
 from backtest.learning.forecaster import INFERENCE, RULE, Forecaster, TrainedModel
 from backtest.learning.model import Fit, Model, ModelSpec
 from backtest.learning.pipeline import Pipeline
+from backtest.learning.signal_rule import SignalForecaster
 from backtest.learning.storage import store
 from backtest.learning.storage.fingerprint import as_stored, describe_libraries, describe_terms, given_weights
 from backtest.learning.storage.opened_files import OpenedFiles
@@ -70,7 +72,9 @@ class WantedModel:
         spec = ModelSpec(
             self.pipeline.shape(features), self.runtime.seed if seed is None else seed, self.runtime.device
         )
-        return self.pipeline.strategy.make_model(spec)
+        strategy = self.pipeline.parts()[0].strategy
+        size = strategy.ensemble if isinstance(strategy, SignalForecaster) else 1
+        return Ensemble(strategy.make_model, spec, size) if size > 1 else strategy.make_model(spec)
 
     def build_and_describe(
         self, features: int, code: UserCode, opened: OpenedFiles
@@ -84,7 +88,9 @@ class WantedModel:
             initial: str | None = code.digest_of([parts[0], type(parts[-1])])
         else:
             initial = given_weights(weights, twin.fingerprint().weights or {}) if twin else None
-        return model, describe_libraries(self.pipeline.strategy, [*parts, model]) | {"initial": initial}
+        return model, describe_libraries(self.pipeline.strategy, [*parts, model, *model.members[:1]]) | {
+            "initial": initial
+        }
 
 
 def restored(model: Model, folder: Path, rule: dict[str, Any], reused: bool = True) -> TrainedModel:

@@ -8,14 +8,13 @@ from backtest.engine.parameters import marked
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import enter
 from backtest.errors import InputError
-from backtest.learning.forecaster import INFERENCE
+from backtest.learning.forecaster import INFERENCE, TrainedModel
 from backtest.learning.storage import store
 from backtest.learning.storage.fingerprint import differences
 from backtest.learning.storage.identity import WantedModel, our_classes, restored
 from backtest.learning.storage.opened_files import OpenedFiles
 from backtest.learning.storage.store import Metadata
 from backtest.learning.storage.user_code import UserCode
-from backtest.learning.trader import ModelTrader
 
 # Their defaults are no longer those that models of format 1 had, and a trained model does not read them.
 _ONLY_FOR_TRAINING = (
@@ -34,7 +33,7 @@ def period_of_version(wanted: WantedModel) -> tuple[str, str]:
     return period["first_bar"], period["last_bar"]
 
 
-def open_version(wanted: WantedModel, timeframe: int) -> ModelTrader:
+def open_version(wanted: WantedModel, timeframe: int) -> TrainedModel:
     folder = store.find_version(wanted.versions, str(wanted.runtime.version))
     metadata = store.load_model(folder)[0]
     ignored = _only_for_training(wanted) if metadata.format == 1 else ()
@@ -45,7 +44,7 @@ def open_version(wanted: WantedModel, timeframe: int) -> ModelTrader:
 
 def open_latest(
     wanted: WantedModel, stage: Stage, within: tuple[int, int], stated: Collection[str]
-) -> ModelTrader:
+) -> TrainedModel:
     """The best model trained `within` these times that a run would reuse, as far as recent bars can tell.
 
     `stated` are the parameters that the user gave, which no release has changed.
@@ -76,10 +75,11 @@ def open_latest(
     return _open(wanted, folder, stored[folder], wanted.rule)
 
 
-def _open_verified(wanted: WantedModel, stored: dict[Path, Metadata], stage: Stage) -> ModelTrader:
+def _open_verified(wanted: WantedModel, stored: dict[Path, Metadata], stage: Stage) -> TrainedModel:
     strategy, rule = wanted.pipeline.strategy, wanted.rule
     code, settings = UserCode(strategy, rule), wanted.settings(stage)
-    enter(strategy, stage, wanted.pipeline.name)
+    for part in wanted.pipeline.parts():
+        enter(part.strategy, stage, part.name)
     with OpenedFiles(code.folder) as opened:
         changes = {folder: _changes(wanted, one, settings, code, opened) for folder, one in stored.items()}
     if not (sound := [folder for folder in stored if not changes[folder]]):
@@ -94,8 +94,8 @@ def _open_verified(wanted: WantedModel, stored: dict[Path, Metadata], stage: Sta
     metadata, free = stored[folder], {"lots", *marked(type(strategy), INFERENCE)}
     tried = [metadata.rule, *(choice["rule"] for choice in metadata.choices)]
     near = [one for one in (rule, *tried) if one in tried and not _differing(one, rule) - free]
-    trader = _open(wanted, folder, metadata, near[0] if near else rule)
-    if trader.rule.needs_tuning and rule not in tried:
+    trained = _open(wanted, folder, metadata, near[0] if near else rule)
+    if strategy.make_rule(trained).needs_tuning and rule not in tried:
         other = ", ".join(sorted(_differing(near[0] if near else metadata.rule, rule)))
         advice = (
             f"The rule of {folder} was tuned with other {other}. `train` tunes it again, and keeps the model."
@@ -103,7 +103,7 @@ def _open_verified(wanted: WantedModel, stored: dict[Path, Metadata], stage: Sta
         if not near:
             raise InputError(advice)
         wanted.runtime.progress.note(advice)
-    return trader
+    return trained
 
 
 def _changes(
@@ -121,10 +121,10 @@ def _changes(
     return [] if initial == metadata.settings.get("initial") else ["other initial weights"]
 
 
-def _open(wanted: WantedModel, folder: Path, metadata: Metadata, rule: dict[str, Any]) -> ModelTrader:
+def _open(wanted: WantedModel, folder: Path, metadata: Metadata, rule: dict[str, Any]) -> TrainedModel:
     model = wanted.build(len(metadata.features))
     wanted.runtime.progress.note(f"Using {folder} on {model.device}")
-    return ModelTrader(wanted.pipeline, restored(model, folder, rule))
+    return restored(model, folder, rule)
 
 
 def _only_for_training(wanted: WantedModel) -> set[str]:

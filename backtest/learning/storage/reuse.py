@@ -15,7 +15,6 @@ from backtest.jit import source_digest
 from backtest.learning.baseline import fit_baseline
 from backtest.learning.forecaster import TrainedModel
 from backtest.learning.model import Model, TrainingSet
-from backtest.learning.pipeline import Samples, make_samples
 from backtest.learning.samples import Scaler
 from backtest.learning.storage import store
 from backtest.learning.storage.fingerprint import as_stored, describe_training
@@ -23,34 +22,46 @@ from backtest.learning.storage.identity import WantedModel, restored
 from backtest.learning.storage.opened_files import OpenedFiles
 from backtest.learning.storage.store import Metadata
 from backtest.learning.storage.user_code import UserCode
-from backtest.learning.trader import ModelTrader
+from backtest.learning.trader import traders_of
+from backtest.learning.training_set import Observed, make_samples, observe, validation_start
 
 
-def train_or_reuse(wanted: WantedModel, stage: Stage) -> ModelTrader:
+def train_or_reuse(wanted: WantedModel, stage: Stage) -> TrainedModel:
     pipeline, settings = wanted.pipeline, wanted.settings(stage)
     code = UserCode(pipeline.strategy, wanted.rule)
     with OpenedFiles(code.folder) as opened:
         try:
             opened.add_named(code.texts)
-            features, labels, split = samples = make_samples(pipeline, stage, wanted.runtime.check)
-            arrays = [np.array(features.names), features.values, labels, split.train]
-            settings |= describe_training(stage, pipeline.traded(stage), arrays)
-            model, built = wanted.build_and_describe(len(features.names), code, opened)
+            observed = {part.name: observe(part, stage, wanted.runtime.check) for part in pipeline.parts()}
+            names = next(iter(observed.values())).features.names
+            arrays = [array for one in observed.values() for array in (one.features.values, *one.targets)]
+            settings |= describe_training(stage, pipeline.traded(stage), [np.array(names), *arrays])
+            model, built = wanted.build_and_describe(len(names), code, opened)
             settings = as_stored(settings | built | {"code": code.parts, "pipeline": source_digest(__name__)})
-            trained = _find(wanted, model, settings, opened) or _train(
-                wanted, model, settings, stage, samples, code, opened
-            )
-            if trained.metadata.rule != wanted.rule and trained.folder:
-                chosen = _tune(wanted, trained, stage, samples)
-                trained = replace(trained, metadata=replace(trained.metadata, rule=wanted.rule)).choosing(
-                    chosen
-                )
+            trained = _find(wanted, model, settings, opened)
+            trained = trained or _train(wanted, model, settings, stage, observed, code, opened)
+            if trained.folder and trained.metadata.rule != wanted.rule:
+                choice: dict[str, Any] = {
+                    "rule": wanted.rule,
+                    "learned": _tune(wanted, trained, stage, observed),
+                }
                 with suppress(InputError, OSError):  # a store that cannot be written still serves a run
-                    store.save_choice(Path(str(trained.folder)), {"rule": wanted.rule, "learned": chosen})
+                    store.save_choice(trained.folder, choice)
+                trained = replace(trained, metadata=replace(trained.metadata, rule=wanted.rule)).choosing(
+                    choice["learned"]
+                )
             opened.pass_on(trained.metadata.opened)
-            return ModelTrader(pipeline, trained)
+            return trained
         finally:
             code.allow_own_changes(opened.digests)
+
+
+def as_given(wanted: WantedModel, stage: Stage) -> TrainedModel:
+    """A model from elsewhere, when there are no earlier bars on which to tune its rule and fit a baseline."""
+    for part in wanted.pipeline.parts():
+        names = part.features(stage, check=False).names
+    scaler = Scaler([0.0] * len(names), [1.0] * len(names))
+    return TrainedModel(wanted.build(len(names)), Metadata(wanted.settings(stage), names, scaler, {}, {}))
 
 
 def _find(
@@ -77,45 +88,57 @@ def _train(
     model: Model,
     settings: dict[str, Any],
     stage: Stage,
-    samples: Samples,
+    observed: dict[str, Observed],
     code: UserCode,
     opened: OpenedFiles,
 ) -> TrainedModel:
-    (features, labels, split), pipeline, runtime = samples, wanted.pipeline, wanted.runtime
-    place = store.model_folder(runtime.models, settings)
-    runtime.progress.note(f"Training {store.with_files(place, opened.digests)} on {model.device}")
+    pipeline, runtime, place = (
+        wanted.pipeline,
+        wanted.runtime,
+        store.model_folder(wanted.runtime.models, settings),
+    )
+    values, labels, weights, moves, split, scaler, scaling = make_samples(
+        pipeline.strategy, observed, model.takes_nan
+    )
+    doing = "Tuning the rule of" if model.is_given else "Training"
+    runtime.progress.note(f"{doing} {store.with_files(place, opened.digests)} on {model.device}")
+    for name, (features, *_) in observed.items():
+        if not model.takes_nan and (gaps := features.gaps(np.arange(len(features.index)))):
+            runtime.progress.note(f"Training on {name}: {gaps}.")
     opened.on_new = _guard_checkpoints(place, opened)
-    scaler = Scaler.fit(
-        features.values[: split.boundary], np.isin(features.names, pipeline.strategy.unscaled_features)
-    )
-    scaled, taught = (
-        scaler(features.values),
-        split.train[split.train + pipeline.strategy.horizon < split.boundary],
-    )
-    data = TrainingSet(
-        stage, pipeline.traded(stage), scaled, labels, split, runtime.seed, runtime.progress, place
-    )
+    rows = values, labels, weights, moves, split
+    data = TrainingSet(stage, pipeline.traded(stage), *rows, runtime.seed, runtime.progress, place)
     learned, constants = model.fit(data)
-    learned = learned | {"baseline": fit_baseline(scaled[taught], pipeline.moves(stage)[taught])}
-    trained = TrainedModel(
-        model, Metadata(settings, features.names, scaler, constants, learned, rule=wanted.rule)
-    )
-    trained = trained.choosing(_tune(wanted, trained, stage, samples))
+    learned = learned | {"baseline": fit_baseline(data.features[split.train], data.moves[split.train])}
+    metadata = Metadata(settings, features.names, scaler, constants | scaling, learned, rule=wanted.rule)
+    trained = TrainedModel(model, metadata)
+    trained = trained.choosing(_tune(wanted, trained, stage, observed))
     opened.on_new = None
-    _delete_checkpoints(place)
     if not (files := model.files()):
+        _delete_checkpoints(place)
         runtime.progress.note("This model cannot be stored without pickling, so each run trains it.")
         return trained
     folder = store.with_files(place, read := code.cached_files | opened.digests)
-    store.save_model(folder, replace(trained.metadata, opened=read), files)
+    try:
+        store.save_model(folder, replace(trained.metadata, opened=read), files)
+    except InputError as error:
+        runtime.progress.note(f"{error} The model is used, but not stored.")
+        return trained
+    _delete_checkpoints(place)
     return restored(
         model, folder, wanted.rule, reused=False
     )  # so that a first run and its repeats cannot differ
 
 
-def _tune(wanted: WantedModel, trained: TrainedModel, stage: Stage, samples: Samples) -> dict[str, Any]:
-    held_out = stage.part(wanted.pipeline.traded(stage), samples.features.index[samples.split.boundary])
-    return ModelTrader(wanted.pipeline, trained).tune(held_out, wanted.runtime)
+def _tune(
+    wanted: WantedModel, trained: TrainedModel, stage: Stage, observed: dict[str, Observed]
+) -> dict[str, Any]:
+    since = validation_start(wanted.pipeline.strategy, observed)
+    chosen = {
+        trader.pipeline.name: trader.tune(stage.part(trader.pipeline.traded(stage), since), wanted.runtime)
+        for trader in traders_of(wanted.pipeline, trained)
+    }
+    return chosen.get(wanted.pipeline.name, {"by_symbol": chosen})
 
 
 def _guard_checkpoints(place: Path, opened: OpenedFiles) -> Callable[[dict[str, str]], None]:

@@ -14,9 +14,9 @@ from backtest.errors import InputError, suggest
 from backtest.folders import draft_folder, publish, safe_name
 from backtest.learning.samples import Scaler
 
-FORMAT = (
-    2  # 1 has no baseline and no record of the user's code, and its actors clear their memories by the clock
-)
+# 1 has no baseline and no record of the user's code, and its actors clear their memories by the clock.
+# 2 has no shared models or ensembles, and no scaler that keeps NaN.
+FORMAT = 3
 _METADATA = "model.json"
 
 
@@ -48,7 +48,10 @@ class Untrained(Exception):
 
 
 def versions_folder(models: Path, strategy: str, symbol: str) -> Path:
-    return models / safe_name(strategy.lower()) / safe_name(symbol)
+    place = models / safe_name(strategy.lower()) / safe_name(symbol)
+    # Earlier releases did not avoid the names of Windows's devices.
+    earlier = models.joinpath(*(part.removeprefix("-") for part in place.parts[-2:]))
+    return earlier if symbol[0] != "-" and earlier.is_dir() else place
 
 
 def model_folder(models: Path, settings: dict[str, Any]) -> Path:

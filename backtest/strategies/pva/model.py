@@ -18,10 +18,11 @@ from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import OfInference
 from backtest.learning.model import Fit, ModelSpec, TrainingSet
-from backtest.learning.neural.device import in_mixed_precision, seeded
+from backtest.learning.neural.device import in_mixed_precision, seeded, upload
 from backtest.learning.neural.model import TorchForecaster, TorchModel, schedule_of
 from backtest.learning.neural.trainer import History, Schedule, train_on_rows
 from backtest.learning.neural.windows import Samples, Windows, infer
+from backtest.learning.samples import by_weight
 from backtest.metrics.forecasts import Forecast
 from backtest.nets.blocks import Dropout, at_zero
 from backtest.nets.forest import Forest
@@ -69,9 +70,12 @@ class EncoderAndTrees(TorchModel):
         super().__init__(lambda: PvaEncoder(spec.shape[0], window, *layers), window, spec)
 
     def fit(self, data: TrainingSet) -> Fit:
-        samples = Windows(data.features, self.window, self.device), data.labels[:, 0], *data.split[:2]
-        self.fit_encoder(*samples, schedule_of(cast(TorchForecaster, self.sizes), data))
-        self.fit_trees(*samples, data.progress)
+        windows, returns = Windows(data.features, self.window, self.device), data.labels[:, 0]
+        (rows, held_out, _), schedule = data.split, schedule_of(cast(TorchForecaster, self.sizes), data)
+        self.fit_encoder(windows, returns, rows, held_out, schedule, data.weights)
+        if data.weights is not None:
+            rows, held_out = (by_weight(some, data.weights, len(some)) for some in (rows, held_out))
+        self.fit_trees(windows, returns, rows, held_out, data.progress)
         return Fit(self.learned, {})
 
     def forward(self, windows: Tensor) -> Tensor:
@@ -107,7 +111,13 @@ class EncoderAndTrees(TorchModel):
         self._plant()
 
     def fit_encoder(
-        self, windows: Samples, returns: Array, rows: Array, held_out: Array, schedule: Schedule
+        self,
+        windows: Samples,
+        returns: Array,
+        rows: Array,
+        held_out: Array,
+        schedule: Schedule,
+        weights: Array | None = None,
     ) -> History:
         require_xgboost()
         sizes, self.trees = self.sizes, {}
@@ -126,9 +136,9 @@ class EncoderAndTrees(TorchModel):
         def loss(rows: Array) -> Tensor:
             batch = windows[rows]
             outputs = head(in_mixed_precision(self.network.tokens if reconstructs else self.network, batch))
-            return F.mse_loss(outputs, batch if reconstructs else targets[rows, None])
+            return F.mse_loss(outputs, batch if reconstructs else targets[upload(rows, self.device), None])
 
-        history = train_on_rows(network, loss, rows, held_out, replace(schedule, name="Encoder"))
+        history = train_on_rows(network, loss, rows, held_out, replace(schedule, name="Encoder"), weights)
         self.learned = {"history": history, "encoder_loss": min(epoch["validation"] for epoch in history)}
         return history
 

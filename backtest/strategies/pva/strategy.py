@@ -28,7 +28,7 @@ class PvaFeatures:
 class Pva(TorchForecaster, SignalForecaster, PvaFeatures, PvaSizes):
     preset: Annotated[str, presets_of("pva")] = "full"
     window: int = 100
-    epochs: int = 50
+    epochs: Positive[int] = 50
     batch_size: int = 64
     learning_rate: float = 1e-4
     patience: int = 10

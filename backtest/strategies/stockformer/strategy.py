@@ -25,7 +25,7 @@ class _Multitask(TorchForecaster):
     """It forecasts the next two periods of `horizon` bars, and trades on the first."""
 
     window: int = 20
-    epochs: int = 100
+    epochs: Positive[int] = 100
     batch_size: int = 12
     patience: int = 40
     width: Positive[int] = 128

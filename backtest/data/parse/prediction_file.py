@@ -1,0 +1,53 @@
+"""Read a table of forecasts that were made elsewhere."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from backtest.data.parse.archives import unpack
+from backtest.data.parse.numbers import decimal_mark, read_numbers
+from backtest.data.parse.order_file import utc_times
+from backtest.data.parse.tables import Table, plain_name, read_table, trimmed
+from backtest.errors import InputError
+
+_EXPECTED = ("expected", "expectedmove")  # the second is a run's own predictions.parquet
+
+
+def read_predictions(path: Path, timezone: str) -> pd.DataFrame:
+    """`time`, `symbol` (empty for any), `expected`, and the `threshold` that a run of ours traded them with."""
+    path = path / "predictions.parquet" if path.is_dir() else path
+    table, *others = (read_table(member, _is_header) for member in unpack(path))
+    if others:
+        raise InputError(f"{path} holds several files. Name the one with the predictions.")
+    if table is None or not _is_header(table.cells.columns):
+        raise InputError(f"{path} needs a header line with the columns time and expected.")
+    names = list(map(plain_name, table.cells.columns))
+    if repeated := [name for name in ("time", "symbol", *_EXPECTED) if names.count(name) > 1]:
+        raise InputError(f"{path} has two columns named {repeated[0]}.")
+    table.cells.columns = names
+    ours = "expected" not in names
+    columns = {
+        "time": utc_times(table, timezone),
+        "symbol": trimmed(table.cells["symbol"].astype("str").fillna("")).to_numpy()
+        if "symbol" in names
+        else "",
+        "expected": _numbers(table, _EXPECTED[ours]),
+        "threshold": _numbers(table, "threshold") if ours and "threshold" in names else np.nan,
+    }
+    return pd.DataFrame(columns)
+
+
+def _is_header(cells: Sequence[str]) -> bool:
+    names = set(map(plain_name, cells))
+    return "time" in names and not names.isdisjoint(_EXPECTED)
+
+
+def _numbers(table: Table, name: str) -> np.ndarray:
+    if pd.api.types.is_numeric_dtype(cells := table.cells[name]):
+        return cells.to_numpy(float, na_value=np.nan)
+    cells = trimmed(cells.astype("str").fillna(""))
+    numbers = np.asarray(read_numbers(cells, decimal_mark([cells]) or "."), float)
+    table.refuse(np.isnan(numbers) & ~cells.str.lower().isin(["", "nan"]), cells, "should be a number")
+    return numbers

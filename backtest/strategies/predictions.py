@@ -1,0 +1,83 @@
+"""Trade a table of forecasts that were made elsewhere."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.data.parse.prediction_file import read_predictions
+from backtest.data.symbols import same_symbol
+from backtest.engine.runtime import Progress
+from backtest.engine.strategy import scope_of
+from backtest.errors import InputError
+from backtest.jit import Array
+from backtest.learning.forecaster import Rule, TrainedModel
+from backtest.learning.model import GivenModel, Model, ModelSpec
+from backtest.learning.signal_rule import GivenForecaster
+
+
+class Predictions(GivenForecaster):
+    """The features serve only the baseline."""
+
+    file: Path
+    timezone: str = "UTC"  # of the file's times that name no offset
+    window: int = 1
+
+    model_only_features = ("expected", "known")
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__(**params)
+        if not self.trained_until:
+            raise InputError("params.trained_until: say until when the model behind the table was trained.")
+
+    def features(self, bars: pd.DataFrame) -> Any:
+        expected = self._own_rows()["expected"].reindex(bars.index)
+        return super().features(bars).assign(expected=expected.fillna(0), known=expected.notna())
+
+    def make_model(self, spec: ModelSpec) -> Model:
+        return _LastColumns(hashlib.sha256(self._own_rows()["expected"].to_numpy().tobytes()).hexdigest())
+
+    def make_rule(self, trained: TrainedModel) -> Rule:
+        if self.threshold is None and len(thresholds := self._own_rows()["threshold"].dropna().unique()):
+            if len(thresholds) > 1:
+                raise InputError(
+                    f"The folds in {self.file} had thresholds of their own. Set `params.threshold`."
+                )
+            self.threshold = float(thresholds[0])
+        return super().make_rule(trained)
+
+    def _own_rows(self) -> pd.DataFrame:
+        scope = scope_of(self)
+        if "_rows" not in vars(self):
+            table = read_predictions(self.file, self.timezone)
+            if len(scope.stage.symbols) > 1 and not table["symbol"].all():
+                raise InputError(f"{self.file} needs a `symbol` in each row, since several are traded.")
+            names = [name for name in table["symbol"].unique() if not name or same_symbol(name, scope.symbol)]
+            self._rows = table[table["symbol"].isin(names)].set_index("time").sort_index()
+        _check_times(
+            self._rows.index, scope.stage.bars[scope.symbol].index, f"{self.file}, for {scope.symbol},"
+        )
+        return self._rows
+
+
+def _check_times(times: pd.Index, bars: pd.Index, what: str) -> None:
+    if not len(times):
+        raise InputError(f"{what} has no predictions.")
+    if times.has_duplicates:
+        raise InputError(f"{what} has two predictions for {times[times.duplicated()][0]}.")
+    among = times[times.searchsorted(bars[0]) : times.searchsorted(bars[-1], "right")]
+    if np.count_nonzero(astray := bars[bars.searchsorted(among)] != among) > 0.1 * len(among):
+        raise InputError(
+            f"{what} has times at which no bar opens, such as {among[astray][0]}. `time` is the opening of the bar "
+            "at whose close the forecast was known: check `data.timeframe` and `params.timezone`."
+        )
+
+
+class _LastColumns(GivenModel):
+    def __init__(self, source: str) -> None:
+        self.source = source
+
+    def predict(self, features: Array, rows: Array, progress: Progress) -> Array:
+        return np.where(features[rows, -1:] > 0, features[rows, -2:-1], np.nan)
