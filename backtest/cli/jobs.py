@@ -23,17 +23,25 @@ Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on 
 MANY_CHANGES = {"allow_extra_args": True}
 
 
-def read_job(
-    context: typer.Context, file: Path, data: Path | None, changes: list[str] | None, sweeping: bool = False
-) -> tuple[Any, Any, Any]:
-    """The job, its strategy and its bars. One `--set` may be followed by several changes."""
-    from backtest.api.run import load_job_bars
+def read_settings(
+    context: typer.Context, file: Path, data: Path | None, changes: list[str] | None
+) -> tuple[Any, Any]:
+    """The strategy and its job. One `--set` may be followed by several changes."""
     from backtest.api.run_file import read_run_file
-    from backtest.cli.summary import print_stand_in
 
     if context.args and not changes:
         raise typer.BadParameter(f"one run file at a time; {context.args[0]} is one too many.")
-    strategy, job = read_run_file(file, [*(changes or []), *context.args], data)
+    return read_run_file(file, [*(changes or []), *context.args], data)
+
+
+def read_job(
+    context: typer.Context, file: Path, data: Path | None, changes: list[str] | None, sweeping: bool = False
+) -> tuple[Any, Any, Any]:
+    """The job, its strategy and its bars."""
+    from backtest.api.run import load_job_bars
+    from backtest.cli.summary import print_stand_in
+
+    strategy, job = read_settings(context, file, data, changes)
     dataset = load_job_bars(job, sweeping=sweeping)
     print_stand_in(dataset.stands_in_for, job)
     return job, strategy, dataset

@@ -6,7 +6,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NoReturn
 
@@ -39,6 +39,23 @@ def stoppable() -> Iterator[None]:
         finally:
             if received:
                 _end(received[0])
+
+
+@contextmanager
+def asked_to_stop() -> Iterator[Callable[[], bool]]:
+    """Whether either signal has come, for work that must end in its own time. A second one ends it as usual."""
+    asked = threading.Event()
+    with ExitStack() as held:
+
+        def ask(*_: object) -> None:
+            asked.set()
+            held.close()
+
+        if threading.current_thread() is threading.main_thread():
+            held.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(-1))
+            for number in (signal.SIGINT, signal.SIGTERM):
+                held.callback(signal.signal, number, signal.signal(number, ask))
+        yield asked.is_set
 
 
 def _watch(listener: socket.socket) -> None:

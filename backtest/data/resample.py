@@ -27,6 +27,11 @@ def resample(bars: pd.DataFrame, length: int, calendar: Calendar) -> pd.DataFram
     return resampled.astype({"spread": float}) if "spread" in resampled else resampled
 
 
+def bar_openings(times: Array, length: int, calendar: Calendar) -> Array:
+    """Of the bars that `resample` would put `times` in."""
+    return _openings(times, length, day_ends(calendar, times, _MARGIN))
+
+
 def closing_times(openings: Array, length: int, calendar: Calendar) -> Array:
     """When each of the bars that `resample` made is due to be complete."""
     if length not in (WEEK, MONTH) or not len(openings):

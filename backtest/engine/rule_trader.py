@@ -19,23 +19,23 @@ from backtest.errors import InputError
 class RuleTrader:
     def __init__(self, strategy: Strategy, symbols: list[str], training: Stage | None) -> None:
         """Each symbol gets a copy, so that one run leaves nothing behind for the next."""
-        self._strategy, self._copies = strategy, {symbol: own_copy(strategy) for symbol in symbols}
-        for symbol, own in self._copies.items():
+        self.strategy, self.copies = strategy, {symbol: own_copy(strategy) for symbol in symbols}
+        for symbol, own in self.copies.items():
             if training:
                 enter(own, training, symbol).fit(training.bars[symbol].copy(deep=False))
 
     def fresh(self) -> Self:
         """With copies of its own, since `on_bar` leaves its state in them."""
         trader = copy(self)
-        trader._copies = {symbol: own_copy(own) for symbol, own in self._copies.items()}
+        trader.copies = {symbol: own_copy(own) for symbol, own in self.copies.items()}
         return trader
 
     def decisions(self, stage: Stage, runtime: Runtime) -> Decisions:
-        strategy = self._strategy
+        strategy = self.strategy
         if isinstance(strategy, ScriptedStrategy):
             return Decisions(strategy.instructions(stage), report_late=True)
         copies = {
-            symbol: enter(self._copies[symbol], stage, symbol, None, runtime.indicators)
+            symbol: enter(self.copies[symbol], stage, symbol, None, runtime.indicators)
             for symbol in stage.symbols
         }
         if not has_own(strategy, "on_bar"):

@@ -17,10 +17,10 @@ from backtest.broker.ledger import net_profit
 from backtest.broker.market import SPREAD
 from backtest.broker.names import NAMES
 from backtest.broker.records import INSTRUCTION, POSITION, Instruction, Kind, Reason, Record
-from backtest.broker.statement import position_profits
+from backtest.broker.statement import Line, position_profits, write_statement
 from backtest.data.clock import stamp
 from backtest.engine.stage import Stage
-from backtest.engine.venue import Fill, Order, Position
+from backtest.engine.venue import Fill, Order, Position, side_name
 from backtest.errors import InputError, suggest
 from backtest.jit import Array, direct
 
@@ -126,7 +126,13 @@ class SimulatedVenue:
         price, rows = self.price, self._pending[["ticket", "lots", "risk", "limit", "stop", "tag"]].tolist()
         return [
             Order(
-                ticket, _side(lots), None if risk else abs(lots), price(limit), price(stop), NAMES[tag], self
+                ticket,
+                side_name(lots),
+                None if risk else abs(lots),
+                price(limit),
+                price(stop),
+                NAMES[tag],
+                self,
             )
             for ticket, lots, risk, limit, stop, tag in rows
         ]
@@ -147,6 +153,12 @@ class SimulatedVenue:
 
     def spread(self) -> float:
         return self.stage.market.bars.item(self._number, SPREAD, self.bar - 1) * self.instrument.point
+
+    def statement(self) -> Array:
+        if logs(book := self.simulator.book)[4] < self.bar:
+            self.simulator.catch_up(self.bar)
+        write_statement(book, self._number, lines := np.zeros((1, len(Line)), np.float32), 0)
+        return lines[0]
 
     def price(self, points: float) -> Any:
         return points / self._scale if points else None
@@ -179,7 +191,7 @@ class SimulatedVenue:
         return Fill(
             stamp(self.stage.market.time[deal["bar"]]),
             int(deal["label"]),
-            _side(deal["side"]),
+            side_name(deal["side"]),
             self.in_lots(int(deal["volume"])),
             self.price(int(deal["price"])),
             bool(deal["exit"]),
@@ -205,7 +217,7 @@ class _Held(Position):
 
     ticket, _first_deal = (_field(name, lambda _, number: number) for name in ("label", "ticket"))
     tag = _field("tag", lambda _, tag: NAMES[tag])
-    side = _field("side", lambda _, side: _side(side))
+    side = _field("side", lambda _, side: side_name(side))
     lots = _field("volume", SimulatedVenue.in_lots)
     entry_time = _field("ticket", SimulatedVenue.opened)
     entry_price, sl, tp = (_field(name, SimulatedVenue.price) for name in ("price", "sl", "tp"))
@@ -239,7 +251,3 @@ class _LazyList(UserList[Position]):
 
     def copy(self) -> Any:
         return list(self)
-
-
-def _side(sign: float) -> str:
-    return "long" if sign > 0 else "short"

@@ -43,12 +43,21 @@ class Stage:
     """It holds no bar after the period, so nothing that it is handed to can see one."""
 
     def __init__(
-        self, finest: Mapping[str, pd.DataFrame], symbols: list[str], start: int, timeframe: int, terms: Terms
+        self,
+        finest: Mapping[str, pd.DataFrame],
+        symbols: list[str],
+        start: int,
+        timeframe: int,
+        terms: Terms,
+        resampled: dict[tuple[str, int], pd.DataFrame] | None = None,
     ) -> None:
-        """`finest` is the bars as given, with warm-up and context. `symbols` trade from the time `start`."""
+        """`finest` is the bars as given, with warm-up and context. `symbols` trade from the time `start`.
+
+        `resampled` has bars that are already made, by symbol and length, and gains those that are made here.
+        """
         self.finest, self.start, self.timeframe = finest, start, timeframe
         self.terms, self.instruments = terms, terms.instruments
-        self._resampled: dict[tuple[str, int], pd.DataFrame] = {}
+        self._resampled = {} if resampled is None else resampled
         bars = {symbol: self._bars_of(symbol, timeframe) for symbol in symbols}
         rows = {symbol: int(micros(own.index).searchsorted(start)) for symbol, own in bars.items()}
         self._first_rows = {symbol: row for symbol, row in rows.items() if row < len(bars[symbol])}
@@ -217,6 +226,8 @@ class Stage:
         return max(map(len, self.finest.values()))
 
     def _bars_of(self, symbol: str, length: int) -> pd.DataFrame:
+        if (symbol, length) in self._resampled:
+            return self._resampled[symbol, length]
         bars = self.finest[symbol]
         given = 1 if holds_ticks(bars) else bar_length(micros(bars.index))
         if length % given:  # a quiet market has minutes without a bar
@@ -228,8 +239,7 @@ class Stage:
             raise InputError(
                 f"{wanted} bars cannot be made from the {had} bars of {symbol}. Choose another timeframe."
             )
-        if (symbol, length) not in self._resampled:
-            self._resampled[symbol, length] = resample(bars, length, self.instruments[symbol].calendar)
+        self._resampled[symbol, length] = resample(bars, length, self.instruments[symbol].calendar)
         return self._resampled[symbol, length]
 
 

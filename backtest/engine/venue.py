@@ -1,4 +1,4 @@
-"""What `ctx` talks to. The simulator is one venue, and a broker's terminal could be another."""
+"""What `ctx` talks to. The simulator is one venue, and a live account is another."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -11,6 +11,7 @@ import pandas as pd
 from backtest.broker.records import FARTHEST, KEEP, Instruction, Kind
 from backtest.data.instruments import Instrument
 from backtest.errors import InputError
+from backtest.jit import Array
 
 
 class Fill(NamedTuple):
@@ -60,6 +61,9 @@ class Venue(Protocol):
     def equity(self) -> float: ...
 
     def spread(self) -> float: ...
+
+    def statement(self) -> Array:
+        """The numbers of `broker.statement.Line`. The previous balance and equity are the present ones."""
 
 
 class Position:
@@ -139,6 +143,10 @@ class Order:
         prices = {"limit": limit, "stop": stop, "sl": sl, "tp": tp}
         changes = {name: _change(name, price, self._venue.instrument.point) for name, price in prices.items()}
         self._venue.send(Instruction(Kind.AMEND, ticket=self.ticket, **changes))
+
+
+def side_name(sign: float) -> str:
+    return "long" if sign > 0 else "short"
 
 
 def positive(name: str, value: float | None) -> float:
