@@ -44,6 +44,16 @@ def fortnight():
     return simulate_bars(start="2024-03-04", end="2024-03-16")
 
 
+@pytest.fixture(scope="session")
+def bolt():
+    """The smallest Chronos, or a skip."""
+    chronos = pytest.importorskip("chronos")
+    try:
+        return chronos.BaseChronosPipeline.from_pretrained("amazon/chronos-bolt-tiny")
+    except OSError:
+        pytest.skip("the Hugging Face hub cannot be reached")
+
+
 @pytest.fixture
 def command(capsys, monkeypatch):
     """Runs the command line in this process, and gives its exit status, output and errors."""

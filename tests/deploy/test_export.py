@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from backtest.deploy.onnx_graphs import open_graph
+from backtest.learning.onnx_runtime import open_graph
 from tests.learning.small import DUET, PVA, STOCKFORMER, trending
 
 MODELS = {

@@ -16,7 +16,8 @@ import pytest
 import yaml
 
 from backtest import InputError, Live, run, train
-from backtest.deploy.onnx_graphs import describe_graph, open_graph
+from backtest.deploy.onnx_graphs import describe_graph
+from backtest.learning.onnx_runtime import open_graph
 from tests.learning.small import market
 
 STORED = Path(__file__).with_name("format_1")

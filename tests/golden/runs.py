@@ -1,6 +1,7 @@
-"""Every shipped run file at a tiny size. `python -m tests.golden.runs` records what they give now."""
+"""Every shipped run file at a tiny size. `python -m tests.golden.runs NAME ...` records what those give now."""
 
 import contextlib
+import sys
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,7 @@ TRADE = ["symbol", "side", "lots", "entry_time", "entry_price", "exit_time", "ex
 _BRIEFLY = {"epochs": 1, "epoch_size": 1024, "validation_size": 256}
 _SMALLER = {
     "amct": small.AMCT,
+    "chronos": {"model": "amazon/chronos-bolt-tiny", "window": 32},
     "duet": small.DUET,
     "pva": small.PVA,
     "stockformer": small.STOCKFORMER | _BRIEFLY,
@@ -50,7 +52,11 @@ def tiny_run(name):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as workspace, contextlib.chdir(workspace):
-        runs = {name: tiny_run(name) for name in NAMES}
+        runs = {name: tiny_run(name) for name in sys.argv[1:] or NAMES}
     for number, kind in enumerate(("trades", "forecasts")):
         tables = [own[number].assign(run=name) for name, own in runs.items() if len(own[number])]
-        pd.concat(tables).to_parquet(HERE / f"{kind}.parquet", index=False, compression="zstd")
+        old = pd.read_parquet(file := HERE / f"{kind}.parquet")
+        table = pd.concat([old[old["run"].isin({*NAMES} - {*runs})], *tables]).sort_values(
+            "run", kind="stable"
+        )
+        table.to_parquet(file, index=False, compression="zstd")

@@ -13,7 +13,9 @@ def recorded(kind, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_shipped_run_file_gives_its_recorded_results(name):
+def test_a_shipped_run_file_gives_its_recorded_results(name, request):
+    if name == "chronos":
+        request.getfixturevalue("bolt")
     trades, forecasts = tiny_run(name)
     expected, scores = recorded("trades", name), recorded("forecasts", name)["score"]
     assert len(expected)

@@ -128,15 +128,6 @@ def test_a_table_that_does_not_fit_says_why(change, message):
         run("predictions", market(4), params={"file": "table.csv", "trained_until": "2024-01-01"}, **TEST)
 
 
-@pytest.fixture(scope="module")
-def bolt():
-    chronos = pytest.importorskip("chronos")
-    try:
-        return chronos.BaseChronosPipeline.from_pretrained("amazon/chronos-bolt-tiny")
-    except OSError:
-        pytest.skip("the Hugging Face hub cannot be reached")
-
-
 @pytest.mark.filterwarnings("ignore")
 def test_chronos_forecasts_as_its_own_pipeline_does_and_once_for_a_sweep(bolt, monkeypatch):
     sections = {"params": {"window": 64, "threshold": 0.1}} | TEST
