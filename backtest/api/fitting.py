@@ -1,9 +1,13 @@
 """A strategy made ready to trade: the one loop that trains each symbol, and what its traders then do."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
+from backtest.api.portfolio import Portfolio
 from backtest.broker.ledger import Ledger
 from backtest.engine.drive import Decisions, Trader, drive
 from backtest.engine.rule_trader import RuleTrader
@@ -25,6 +29,8 @@ from backtest.metrics.trading import Metrics, mean_metrics, measure
 
 
 def learns(strategy: Strategy) -> bool:
+    if isinstance(strategy, Portfolio):
+        return any(map(learns, strategy.members.values()))
     return isinstance(strategy, Forecaster) or has_own(strategy, "fit")
 
 
@@ -58,13 +64,20 @@ class Assessment(NamedTuple):
     predictions: pd.DataFrame | None
 
 
-class Fitted(NamedTuple):
+@dataclass(frozen=True)
+class Fitted:
     traders: list[Trader]  # one for each model, or one for a strategy that has none
     untrained: tuple[str, ...] = ()  # symbols with too few training bars to learn from, which are not traded
 
     @property
     def models(self) -> dict[str, ModelTrader]:
         return {one.pipeline.name: one for one in self.traders if isinstance(one, ModelTrader)}
+
+    def fresh(self) -> Self:
+        """Ready to start again, since `on_bar` leaves its state in a strategy."""
+        return replace(
+            self, traders=[one.fresh() if isinstance(one, RuleTrader) else one for one in self.traders]
+        )
 
     def describe(self) -> dict[str, Any]:
         return {name: trader.describe() for name, trader in self.models.items()}
@@ -87,12 +100,49 @@ class Fitted(NamedTuple):
                 predictions = trader.predictions(stage, runtime)
                 diagnostics[trader.pipeline.name] = trader.diagnostics(predictions, decisions)
                 tables.append(trader.table(predictions))
-        table = pd.concat(tables).sort_values("time", kind="stable", ignore_index=True) if tables else None
-        return Assessment(mean_metrics(map(headlines, diagnostics.values())), diagnostics, table)
+        return _assessment(diagnostics, tables)
 
     def _trading(self, stage: Stage) -> list[Trader]:
         """A symbol's model rests in a period in which the symbol has no bars."""
         return [one for one in self.traders if not isinstance(one, ModelTrader) or one.pipeline.traded(stage)]
+
+
+@dataclass(frozen=True)
+class FittedPortfolio(Fitted):
+    members: Mapping[str, Fitted] = field(default_factory=dict)
+    seeds: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def models(self) -> dict[str, ModelTrader]:
+        return {f"{name} {key}": one for name, own in self.members.items() for key, one in own.models.items()}
+
+    def fresh(self) -> Self:
+        return replace(self, members={name: own.fresh() for name, own in self.members.items()})
+
+    def decide(self, stage: Stage, runtime: Runtime) -> list[Decisions]:
+        return [
+            one._replace(notes=[partial(_signed, note, name) for note in one.notes])
+            for name, own in stage.members.items()
+            for one in self.members[name].decide(own, replace(runtime, seed=self.seeds[name]))
+        ]
+
+    def assess(self, traded: list[Decisions], stage: Stage, runtime: Runtime) -> Assessment:
+        diagnostics, tables, left = dict[str, Any](), [], iter(traded)
+        for name, own in stage.members.items():
+            theirs = [next(left) for _ in self.members[name]._trading(own)]
+            _, found, table = self.members[name].assess(theirs, own, replace(runtime, seed=self.seeds[name]))
+            diagnostics |= {f"{name} {key}": one for key, one in found.items()}
+            tables += [] if table is None else [table.assign(strategy=name)]
+        return _assessment(diagnostics, tables)
+
+
+def _signed(note: Callable[[], pd.DataFrame], strategy: str) -> pd.DataFrame:
+    return note().assign(strategy=strategy)
+
+
+def _assessment(diagnostics: dict[str, Any], tables: list[pd.DataFrame]) -> Assessment:
+    table = pd.concat(tables).sort_values("time", kind="stable", ignore_index=True) if tables else None
+    return Assessment(mean_metrics(map(headlines, diagnostics.values())), diagnostics, table)
 
 
 def fit(

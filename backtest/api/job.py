@@ -47,8 +47,25 @@ class WalkForward(Section):
         }
 
 
+class MemberData(Section):
+    symbols: list[str]
+    timeframe: str | None
+
+
+class Member(Section):
+    """One of a portfolio's strategies."""
+
+    name: str
+    strategy: str
+    params: dict[str, Any]
+    data: MemberData
+    seed: int
+    version: str | None
+
+
 class Job(Section):
     strategy: str
+    strategies: list[Member] = Field(default_factory=list)  # of a portfolio
     params: dict[str, Any] = Field(default_factory=dict)
     data: Data = Field(default_factory=Data)
     train: Period = Period()

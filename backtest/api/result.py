@@ -31,6 +31,7 @@ from backtest.engine.stage import Stage
 from backtest.errors import InputError
 from backtest.learning.importance import importance
 from backtest.learning.model import Model
+from backtest.metrics.members import daily_profits, member_figures
 from backtest.metrics.record import (
     Candles,
     Description,
@@ -55,6 +56,9 @@ from backtest.version import __version__
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_OF_MEMBERS = ("by_strategy", "strategy_daily")
+_TABLES = ("trades", "positions", "orders", "deals", "equity", "log", "stops", "predictions", *_OF_MEMBERS)
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,29 @@ class Result:
         return self._table("deals")
 
     @property
+    def log(self) -> pd.DataFrame:
+        """What was logged, plotted or prepared, by the opening of the bar that had just closed."""
+        return self._table("log")
+
+    @property
+    def breaches(self) -> pd.DataFrame:
+        """Each `time` that `equity` fell to the `level` at which a `rule` with this `limit` stood."""
+        table = pd.DataFrame(
+            self.description["breaches"], columns=["time", "rule", "limit", "level", "equity"]
+        )
+        return table.assign(time=pd.to_datetime(table["time"], utc=True, format="ISO8601"))
+
+    @property
+    def by_strategy(self) -> pd.DataFrame:
+        """A row for each member of a portfolio, with the figures of its own trades."""
+        return self._of_portfolio("by_strategy")
+
+    @property
+    def strategy_daily(self) -> pd.DataFrame:
+        """Each member's profit on each day. `.corr()` shows how alike they are."""
+        return self._of_portfolio("strategy_daily")
+
+    @property
     def predictions(self) -> pd.DataFrame:
         """A model's `score` at each bar, the `move` that followed, the `baseline`'s score, and the raw outputs."""
         nothing = ["time", "symbol", "score", "move", "baseline"]
@@ -128,22 +155,44 @@ class Result:
     @property
     def models(self) -> dict[str, Model]:
         """The trained model of each symbol. After a walk-forward, the last fold's."""
-        traders = self.run.fitted.models.values() if self.run.fitted else ()
-        return {symbol: trader.trained.model for trader in traders for symbol in trader.pipeline.symbols}
+        traders = self.run.fitted.models if self.run.fitted else {}
+        return {
+            name.removesuffix(trader.pipeline.name) + symbol: trader.trained.model  # after a member's name
+            for name, trader in traders.items()
+            for symbol in trader.pipeline.symbols
+        }
 
     def importance(self) -> pd.Series:
         """For each feature, largest first, the rank IC that is lost on held-out bars when it is taken from others."""
-        traders, training = (
-            self.run.fitted.models if self.run.fitted else {},
-            self.run.validated_on or self.run.training,
-        )
+        if self.run.job.strategies:
+            raise InputError("`importance` is of one strategy. Run the member alone, which reuses its model.")
+        traders = self.run.fitted.models if self.run.fitted else {}
+        training = self.run.validated_on or self.run.training
         if not (traders and training):
             raise InputError("`importance` needs a model, and the training bars on which it was validated.")
         each = [importance(trader, training) for trader in traders.values()]
         return pd.concat(each, axis=1).mean(axis=1).rename("importance").sort_values(ascending=False)
 
     def _table(self, name: str) -> Any:
+        """None if this run has no such table."""
+        if name in _OF_MEMBERS:
+            return self._members.get(name)
         return self.run.predictions if name == "predictions" else getattr(self.run.ledger, name)
+
+    def _of_portfolio(self, name: str) -> pd.DataFrame:
+        if (table := self._table(name)) is None:
+            raise InputError(
+                f"`{name}` is of a portfolio, such as `run([A(), B()])`, and this is one strategy."
+            )
+        return table
+
+    @cached_property
+    def _members(self) -> dict[str, pd.DataFrame]:
+        ledger, stage = self.run.ledger, self.run.testing
+        if not stage.members:
+            return {}
+        daily = daily_profits(ledger, stage)
+        return {"strategy_daily": daily, "by_strategy": member_figures(ledger, stage, daily)}
 
     @cached_property
     def daily(self) -> pd.DataFrame:
@@ -194,6 +243,9 @@ class Result:
         settings = self.run.job.model_dump()
         settings["data"]["symbols"] = testing.symbols
         settings["data"]["timeframe"] = timeframe_name(testing.timeframe)
+        for member in settings["strategies"]:
+            own = testing.members[member["name"]]
+            member["data"] = {"symbols": own.symbols, "timeframe": timeframe_name(own.timeframe)}
         models = self.run.models or (self.run.folds[-1].get("models", {}) if self.run.folds else {})
         libraries = ["numba", "numpy", "pandas", *(["torch"] if models else [])]
         description = {
@@ -207,6 +259,7 @@ class Result:
             "rejections": self.orders["status"][self.orders["rejected"]].value_counts().to_dict(),
             "stop_outs": int(np.count_nonzero(self.run.ledger.logs.deals["reason"] == Reason.STOP_OUT)),
             "breaches": self.run.ledger.breaches.to_dict("records"),
+            "target_reached": self.run.ledger.target_reached,
             "ruined": is_ruined(self.run.ledger, testing),
             "test_precedes_training": training is not None and testing.start < training.start,
             "data": {symbol: self._describe_bars(symbol) for symbol in self.run.dataset.bars},
@@ -295,20 +348,17 @@ class Result:
         return {testing.listed[number]: stamp(testing.market.time[bar]).isoformat() for number, bar in closed}
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        tables = {name: getattr(self, name) for name in ("trades", "positions", "orders", "deals", "equity")}
-        tables |= {"log": self.run.ledger.log, "stops": self.run.ledger.stops}
-        tables |= {} if self.trials is None else {"trials": self.trials}
-        return tables | ({} if self.run.predictions is None else {"predictions": self.run.predictions})
+        tables = {name: self._table(name) for name in _TABLES} | {"trials": self.trials}
+        return {name: table for name, table in tables.items() if table is not None}
 
     def _candles(self) -> dict[str, Candles]:
         market, candles = self.run.testing.market, {}
-        for number, symbol in enumerate(self.run.testing.symbols):
+        for symbol in self.run.testing.symbols:
+            number = self.run.testing.numbers[symbol]
             rows, point = live_bars(market, number), self.run.testing.instruments[symbol].point
             prices = market.bars[number, :SPREAD].take(rows, axis=1)
-            spreads, decisions = (
-                market.bars[number, SPREAD, rows],
-                rows.searchsorted(openings_of(market, number)[:-1]),
-            )
+            spreads = market.bars[number, SPREAD, rows]
+            decisions = rows.searchsorted(openings_of(market, number)[:-1])
             candles[symbol] = Candles(market.time[rows], prices, point, spreads, decisions)
         return candles
 

@@ -1,6 +1,6 @@
 """Train if needed, and test."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -9,10 +9,11 @@ from typing import Any, Unpack
 
 import pandas as pd
 
-from backtest.api.fitting import Fitted, comes_trained, fit, learns, wanted_models
+from backtest.api.fitting import Fitted, FittedPortfolio, comes_trained, fit, learns, wanted_models
 from backtest.api.job import Job, Sections
 from backtest.api.loading import find_strategy
 from backtest.api.periods import Period, Span, choose_periods, span_of
+from backtest.api.portfolio import Named, Portfolio, entries_of, join, naming, split
 from backtest.api.progress import ShownProgress
 from backtest.api.result import Result, Run
 from backtest.api.run_file import is_run_file, read_run_file
@@ -26,6 +27,7 @@ from backtest.data.instruments import ANY_OTHER, checked_entry, find_instrument,
 from backtest.data.sources import Data, Dataset, expand_symbols, given_dataset, load_dataset
 from backtest.data.symbols import key_for
 from backtest.engine.runtime import Runtime
+from backtest.engine.shared_stage import SharedStage
 from backtest.engine.stage import Stage, are_few, own_timeframe
 from backtest.engine.strategy import Strategy, has_own, params_of, with_params
 from backtest.engine.thinning import thinned
@@ -35,7 +37,8 @@ from backtest.metrics.trading import Metrics
 from backtest.research.variants import record_variants, strategy_key
 from backtest.settings import S, parse
 
-AnyStrategy = Strategy | type[Strategy] | str | Path  # or a built-in's name, `file.py:Class`, or a run file
+OneStrategy = Strategy | type[Strategy] | str | Path  # or a built-in's name, `file.py:Class`, or a run file
+AnyStrategy = OneStrategy | Sequence[OneStrategy | Mapping[str, Any]]  # several share an account
 Bars = Mapping[str, pd.DataFrame] | None
 
 
@@ -49,18 +52,29 @@ def run(strategy: AnyStrategy, bars: Bars = None, **sections: Unpack[Sections]) 
 
 
 def make_job(strategy: Any, sections: Mapping[str, Any]) -> tuple[Strategy, Job]:
+    if misplaced := sections.keys() & Costs.model_fields.keys():
+        raise InputError(f"Write it as costs={{'{misplaced.pop()}': ...}}.")
+    if isinstance(strategy, list | tuple):
+        return join([_member(entry) for entry in entries_of({**sections, "strategies": strategy})], sections)
     if is_run_file(strategy):
         return read_run_file(Path(strategy).expanduser(), sections=sections)
     cls = type(strategy) if isinstance(strategy, Strategy) else strategy
     cls = find_strategy(cls, Path()) if isinstance(cls, str) else cls
     if not (isinstance(cls, type) and issubclass(cls, Strategy)):
         raise InputError(f"The strategy should extend backtest.Strategy, and {strategy!r} does not.")
-    if misplaced := sections.keys() & Costs.model_fields.keys():
-        raise InputError(f"Write it as costs={{'{misplaced.pop()}': ...}}.")
     job = parse(Job, {"strategy": strategy if isinstance(strategy, str) else cls.__name__, **sections})
     if not isinstance(strategy, Strategy):
         return cls(**job.params), job
     return with_params(strategy, job.params) if job.params else strategy, job
+
+
+def _member(entry: Any) -> Named:
+    """A strategy, or a mapping with the `strategy`, its sections and perhaps a `name`."""
+    sections = dict(entry) if isinstance(entry, Mapping) else {"strategy": entry}
+    given, name = sections.pop("strategy", None), sections.pop("name", None)
+    strategy, job = make_job(given, sections)
+    usual = Path(given).stem if is_run_file(given) else job.strategy.rpartition(":")[2]
+    return Named(str(name or usual), strategy, job)
 
 
 def load_job_bars(
@@ -93,9 +107,17 @@ class Stages:
         most = max(map(len, every))
         telling = [bars for bars in every if not are_few(bars, most)]
         self.timeframe = timeframe_length(named) if named else max(map(own_timeframe, telling))
+        self.members: Mapping[str, Stages] = {name: Stages(*own) for name, own in split(job, dataset).items()}
 
     def stage(self, span: Span, start: int, deposit: float | None = None) -> Stage:
         trading = Span(start, span.end)
+        if self.members:  # one may start late, or end early
+            active = {
+                name: own
+                for name, own in self.members.items()
+                if any(map(trading.holds_any, own.traded.values()))
+            }
+            return SharedStage({name: own.stage(span, start, deposit) for name, own in active.items()})
         terms = self._terms if deposit is None else _carried_on(self._terms, deposit)
         symbols = [symbol for symbol, bars in self.traded.items() if trading.holds_any(bars)]
         context = {symbol: bars for symbol, bars in self.dataset.bars.items() if symbol not in self.traded}
@@ -104,6 +126,14 @@ class Stages:
         )
 
     def fit(self, strategy: Strategy) -> Fitted:
+        if isinstance(strategy, Portfolio):
+            members = {}
+            for name, own in self.members.items():
+                with naming(name):
+                    members[name] = own.fit(strategy.members[name])
+            return FittedPortfolio(
+                [], (), members, {name: own.job.seed for name, own in self.members.items()}
+            )
         stage = self.testing or self.training
         assert stage
         return fit(strategy, self.dataset.traded, self.training, stage, self.runtime)
@@ -142,6 +172,9 @@ class Backtest(Stages):
         super().__init__(job, dataset)
         self._in_fold = balance is not None
         train, trains = job.train, learns(strategy)
+        if isinstance(strategy, Portfolio):
+            self._share_account(strategy, balance)
+            return
         if job.version:  # its own training period counts, whatever the run file says
             periods = map(period_of_version, wanted_models(strategy, dataset.traded, self.runtime))
             times = [pd.Timestamp(time) for period in periods for time in period]
@@ -151,11 +184,28 @@ class Backtest(Stages):
         self.training = self.stage(training, training.start) if training else None
         self.testing = self.stage(testing.with_warm_up(), testing.start, balance)
 
-    def _periods(self, strategy: Strategy, train: Period, trains: bool) -> tuple[Span | None, Span]:
-        test, until = (
-            self.job.test,
-            getattr(strategy, "trained_until", None) if trains or self.job.version else None,
+    def _share_account(self, portfolio: Portfolio, balance: float | None) -> None:
+        """Each member is trained as it would be alone, on periods that are the same for all."""
+        if self.job.version:
+            raise InputError("version: give it to the member whose model it names.")
+        training, testing = choose_periods(self.job.train, self.job.test, self.traded, learns(portfolio))
+        periods = {"train": training.period() if training else self.job.train, "test": testing.period()}
+        backtests = {}
+        for name, own in self.members.items():
+            if self._in_fold and not any(map(testing.holds_any, own.traded.values())):
+                continue
+            with naming(name):
+                job = own.job.model_copy(update=periods)
+                backtests[name] = Backtest(job, portfolio.members[name], own.dataset, balance)
+        self.members, self.testing = (
+            backtests,
+            SharedStage({name: own.testing for name, own in backtests.items()}),
         )
+        self.training = next((own.training for own in backtests.values() if own.training), None)
+
+    def _periods(self, strategy: Strategy, train: Period, trains: bool) -> tuple[Span | None, Span]:
+        test = self.job.test
+        until = getattr(strategy, "trained_until", None) if trains or self.job.version else None
         if until and not test.start and not train.end:
             usual = choose_periods(train, test, self.traded, trains)[1]
             test = Period(start=max(until, usual.period().start or until), end=test.end)
@@ -177,10 +227,8 @@ class Backtest(Stages):
         fitted = fitted or self.fit(strategy)
         outcome = fitted.trade(self.testing, self.runtime)
         forecasts, diagnostics, predictions = fitted.assess(outcome.decisions, self.testing, self.runtime)
-        job, metrics = (
-            self.job.model_copy(update={"params": params_of(strategy)}),
-            outcome.metrics | forecasts,
-        )
+        job = self.job.model_copy(update={"params": params_of(strategy)})
+        metrics = outcome.metrics | forecasts
         record_variants([self.testing], [metrics], self._in_fold, strategy_key(job.strategy, job.params))
         models = fitted.describe()
         # Checking a model would mean training it again.

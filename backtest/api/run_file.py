@@ -7,6 +7,7 @@ from typing import Any
 
 from backtest.api.job import Job
 from backtest.api.loading import beside, find_strategy
+from backtest.api.portfolio import Named, entries_of, join, naming
 from backtest.api.run_folder import read_run_folder
 from backtest.engine.parameters import path_params
 from backtest.engine.strategy import Strategy
@@ -32,9 +33,7 @@ def read_run_file(
 
     The keys of `sections` replace those that the file has under the same headings.
     """
-    folder, values = (Path(), _settings_of_run(path)) if path.is_dir() else (path.parent, read_yaml(path))
-    if isinstance(section := values.get("data"), dict):
-        section["path"] = _from_folder(folder, section.get("path"))
+    values, folder = _read_settings(path)
     for name, given in (sections or {}).items():
         both = isinstance(given, Mapping) and isinstance(values.get(name), dict)
         values[name] = values[name] | dict(given) if both else given
@@ -45,6 +44,39 @@ def read_run_file(
         assign(values, key.strip(), parse_yaml(text, f"--set {key}"))
     if data is not None:
         assign(values, "data.path", str(data))
+    if values.get("strategies") in (None, []):
+        return _strategy_and_job(values, folder)
+    return join([_member(entry, folder) for entry in entries_of(values)], values)
+
+
+def _read_settings(path: Path) -> tuple[dict[str, Any], Path]:
+    folder, values = (Path(), _settings_of_run(path)) if path.is_dir() else (path.parent, read_yaml(path))
+    return _with_paths_from(folder, values), folder
+
+
+def _with_paths_from(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(section := values.get("data"), dict) and "path" in section:
+        section["path"] = _from_folder(folder, section["path"])
+    return values
+
+
+def _member(entry: Any, folder: Path) -> Named:
+    """A run file, or its settings written in place."""
+    if isinstance(entry, dict):
+        values = _with_paths_from(folder, entry.copy())
+        name = values.pop("name", None) or str(values.get("strategy")).rpartition(":")[2]
+    elif isinstance(entry, str):
+        path = beside(folder, entry)
+        name, (values, folder) = path.stem, _read_settings(path)
+    else:
+        raise InputError(f"strategies: {entry!r} should be a run file, such as cross.yaml.")
+    if values.get("strategies"):
+        raise InputError(f"strategies: {name} is a portfolio itself. List its members instead.")
+    with naming(name):
+        return Named(str(name), *_strategy_and_job(values, folder))
+
+
+def _strategy_and_job(values: Mapping[str, Any], folder: Path) -> tuple[Strategy, Job]:
     job = parse(Job, values)
     cls = find_strategy(job.strategy, folder, fresh=True)
     paths = {name: job.params.get(name, getattr(cls, name, None)) for name in path_params(cls)}
@@ -60,8 +92,9 @@ def _settings_of_run(folder: Path) -> dict[str, Any]:
     description = read_run_folder(folder).description
     if description["folds"]:
         raise InputError(f"{folder} is a walk-forward, with a model for each fold. Name its run file.")
+    portfolio = description["settings"].get("strategies")
     stored = {Path(model["folder"]).name for model in description["models"].values() if model["folder"]}
-    return description["settings"] | ({"version": stored.pop()} if len(stored) == 1 else {})
+    return description["settings"] | ({"version": stored.pop()} if len(stored) == 1 and not portfolio else {})
 
 
 def _from_folder(folder: Path, paths: Any) -> Any:

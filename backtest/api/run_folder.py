@@ -28,6 +28,9 @@ _FILES = (
     "trades.csv",
     "trials.csv",  # of a sweep
     "predictions.parquet",  # of a model
+    "log.parquet",
+    "by_strategy.parquet",  # of a portfolio, as is the next
+    "strategy_daily.parquet",
     "orders.parquet",
     "deals.parquet",
     "daily.parquet",
@@ -36,6 +39,7 @@ _FILES = (
     "equity.parquet",
     "run.json",
 )
+INDEXES = {"equity": "time", "daily": "date", "strategy_daily": "date", "by_strategy": "strategy"}
 TEAR_SHEET = "tearsheet.html"  # only on request
 _LOCK = ".lock"
 _UNFINISHED = ".unfinished"  # marks files as ours while an earlier run's are being replaced
@@ -93,10 +97,22 @@ def write_run_folder(folder: Path, run: RunRecord) -> None:
 
 
 def _write_parquet(draft: Path, run: RunRecord) -> None:
-    for name, table in {"equity": run.tables["equity"], "daily": run.daily}.items():
-        table.reset_index().to_parquet(draft / f"{name}.parquet", index=False)
-    for name in run.tables.keys() & {"orders", "deals", "predictions"}:
-        run.tables[name].to_parquet(draft / f"{name}.parquet", index=False)
+    tables = {**run.tables, "daily": run.daily}
+    if len(log := tables.pop("log", ())):
+        tables["log"] = _numbers_apart(log)
+    for name, table in tables.items():
+        if f"{name}.parquet" in _FILES:
+            table.reset_index(drop=name not in INDEXES).to_parquet(draft / f"{name}.parquet", index=False)
+
+
+def _numbers_apart(log: pd.DataFrame) -> pd.DataFrame:
+    """A column has one type, so logged words go in `text`."""
+    if log["value"].dtype != object:
+        return log
+    words = log["value"].map(lambda value: isinstance(value, str)).astype(bool)
+    return log.assign(
+        value=log["value"].mask(words).astype(float), text=log["value"].where(words).astype("str")
+    )
 
 
 def copy_run_folder(source: Path, folder: Path) -> None:
@@ -144,7 +160,7 @@ def _upgrade(description: dict[str, Any], metrics: dict[str, Any], luck: dict[st
     short_of_money = profit < 0 and "no_money" in description["rejections"]
     description.setdefault("ruined", short_of_money or metrics["max_drawdown"] >= RUINOUS_DRAWDOWN)
     description.setdefault("breaches", [])
-    description.setdefault("planted", None)
+    description |= {"planted": None, "target_reached": None} | description
     calendars = [
         description["instruments"][symbol]["calendar"]
         for symbol in description["settings"]["data"]["symbols"]

@@ -4,13 +4,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
 import pandas as pd
 
 from backtest.api.result import Result
-from backtest.api.run_folder import copy_run_folder, read_run_folder
+from backtest.api.run_folder import INDEXES, copy_run_folder, read_run_folder
+from backtest.broker.ledger import log_table
 from backtest.broker.positions import positions_of
 from backtest.errors import InputError
-from backtest.metrics.record import RunRecord
+from backtest.metrics.record import Candles, RunRecord
 
 
 def load_run(folder: str | Path) -> Result:
@@ -23,21 +25,23 @@ class SavedResult(Result):
 
     _folder: Path
     _record: RunRecord
-    _tables: dict[str, pd.DataFrame]
+    _stored: dict[str, pd.DataFrame]
 
     def __init__(self, folder: Path) -> None:
         record = read_run_folder(folder)
-        tables = {file.stem: pd.read_parquet(file) for file in folder.glob("*.parquet")}
-        tables["equity"] = tables["equity"].set_index("time")
+        tables = {file.stem: _read_parquet(file) for file in folder.glob("*.parquet")}
+        tables.setdefault("log", log_table(np.zeros(0, np.int64), "", "", np.zeros(0)))
         tables["trades"] = _read_csv(folder / "trades.csv", ["symbol", "tag", "strategy"])
         trials = _read_csv(folder / "trials.csv", []) if (folder / "trials.csv").exists() else None
         known = {"description": record.description, "statistics": record.statistics, "daily": record.daily}
-        vars(self).update(
-            known, metrics=record.metrics, trials=trials, _folder=folder, _record=record, _tables=tables
-        )
+        vars(self).update(known, metrics=record.metrics, trials=trials)
+        vars(self).update(_folder=folder, _record=record, _stored=tables)
 
     def _table(self, name: str) -> pd.DataFrame | None:
-        return self._positions if name == "positions" else self._tables.get(name)
+        return self._positions if name == "positions" else self._stored.get(name)
+
+    def _candles(self) -> dict[str, Candles]:
+        return {}
 
     @cached_property
     def _positions(self) -> pd.DataFrame:
@@ -57,6 +61,14 @@ class SavedResult(Result):
     def save(self, folder: str | Path, arguments: object = ()) -> Path:
         copy_run_folder(self._folder, Path(folder))
         return Path(folder)
+
+
+def _read_parquet(file: Path) -> pd.DataFrame:
+    table = pd.read_parquet(file)
+    if file.stem == "log" and "text" in table:
+        words = table.pop("text").astype(object)
+        table["value"] = words.where(words.notna(), table["value"])
+    return table.set_index(INDEXES[file.stem]) if file.stem in INDEXES else table
 
 
 def _read_csv(file: Path, texts: list[str]) -> pd.DataFrame:

@@ -36,7 +36,11 @@ class Ledger:
 
     notes: Sequence[Callable[[], pd.DataFrame]] = ()  # each makes some rows of `log`
 
-    def __init__(self, market: Market, logs: Logs, curve: Curve, symbols: Sequence[str]) -> None:
+    def __init__(
+        self, market: Market, logs: Logs, curve: Curve, symbols: Sequence[str], owners: Sequence[str] = ()
+    ) -> None:
+        """In a portfolio, `owners` names the strategy of each of `symbols`."""
+        self._owners = tuple(owners)
         self.logs, self.curve, self._names = logs, curve, NAMES  # they go along if it is pickled
         self._orders, self._deals, marks, first, last, _ = logs
         self._clock, self._contracts, self._symbols = market.time, market.contracts, tuple(symbols)
@@ -75,7 +79,7 @@ class Ledger:
     def trades(self) -> pd.DataFrame:
         exits = self._exits
         columns = {
-            "symbol": _named(exits["symbol"], self._symbols),
+            **self._listings(exits["symbol"]),
             "side": _named(exits["side"] < 0, ("long", "short")),
             "lots": self._lots(exits),
             "entry_time": self._times(self._deals["bar"][exits["ticket"]]),
@@ -105,7 +109,7 @@ class Ledger:
         deals = self._deals
         columns = {
             "time": self._times(deals["bar"]),
-            "symbol": _named(deals["symbol"], self._symbols),
+            **self._listings(deals["symbol"]),
             "ticket": deals["label"],
             "action": _named((deals["side"] > 0) == deals["exit"], ("buy", "sell")),
             "direction": _named(deals["exit"], ("in", "out")),
@@ -124,7 +128,7 @@ class Ledger:
         unsized = (orders["kind"] >= Kind.TRIM) | ((orders["risk"] > 0) & ~filled)
         columns = {
             "time": self._times(orders["bar"]),
-            "symbol": _named(orders["symbol"], self._symbols),
+            **self._listings(orders["symbol"]),
             "kind": _named(orders["kind"], Kind),
             "lots": np.where(unsized, np.nan, orders["lots"].round(8)),
             "ticket": pd.arrays.IntegerArray(orders["label"].copy(), orders["label"] <= 0),
@@ -188,6 +192,10 @@ class Ledger:
     def _by_position(self, values: Array) -> Array:
         tickets = self._exits["ticket"]
         return np.bincount(tickets, values)[tickets[self.last_exits]].astype(np.float64)
+
+    def _listings(self, numbers: Array) -> dict[str, ExtensionArray]:
+        owners = {"strategy": _named(numbers, self._owners)} if self._owners else {}
+        return {"symbol": _named(numbers, self._symbols), **owners}
 
     def _tags(self, records: Array) -> ExtensionArray:
         if not records["tag"].any():

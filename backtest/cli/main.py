@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 import typer
 
 from backtest.cli import data as data_commands
+from backtest.cli.challenge import challenge
 from backtest.cli.faults import users_fault
 from backtest.cli.jobs import (
     MANY_CHANGES,
@@ -147,6 +148,9 @@ def sweep(
         report(
             lambda: choose_and_test(job, strategy, dataset, workers, cluster), f"{file.stem}-sweep", out, show
         )
+
+
+app.command(context_settings=MANY_CHANGES)(challenge)
 
 
 @app.command(context_settings=MANY_CHANGES)

@@ -18,7 +18,15 @@ from backtest.reports.wording import (
     planted_sentences,
 )
 
-_WORDS = ("Run", "Verdict", "Trained", "Tested", "Chosen")  # the columns that are not numbers
+_WORDS = (
+    "Run",
+    "Strategy",
+    "Outcome",
+    "Verdict",
+    "Trained",
+    "Tested",
+    "Chosen",
+)  # the columns that are not numbers
 
 
 def print_stand_in(symbols: list[str], job: Job) -> None:
@@ -45,12 +53,22 @@ def print_summary(result: Result, folder: Path | None) -> None:
         lines += [*sweep_sentences(description["sweep"]), ""]
     if description["folds"]:
         lines += [*table_lines(fold_rows(description["folds"])), ""]
+    if description["settings"]["strategies"]:
+        lines += [*table_lines(_member_rows(result)), ""]
     lines += [f"  {row.label:<22}{row.text:>16}" for row in rows]
     lines += ["", *term_lines(description), "", *model_sentences(description, result.metrics)]
     lines += [f"Verdict: {run.verdict['title']}. {run.verdict['reason']}"]
     lines += cautions(run, with_ruin=False)
     lines += [f"Report: {folder / 'report.html'}"] if folder else []
     print("\n".join(lines))
+
+
+def _member_rows(result: Result) -> list[dict[str, str]]:
+    members = result.by_strategy[["net_profit", "trades", "win_rate", "sharpe"]]
+    return [
+        {"Strategy": name} | {one.label: one.text for one in labelled_metrics(figures)}
+        for name, figures in members.astype(object).where(members.notna(), None).to_dict("index").items()
+    ]
 
 
 def table_lines(rows: Sequence[Mapping[str, str]]) -> list[str]:

@@ -48,7 +48,7 @@ class Trader(Protocol):
 
 
 def drive(strategies: Sequence[Decisions], stage: Stage, whole_curve: bool = True) -> Ledger:
-    """Each strategy decided on `stage`, or on a stage that is `on_one_account` with it.
+    """Each strategy decided on `stage`, or on one of its `members`.
 
     Without the `whole_curve`, the ledger may lack its equity table, and comes sooner.
     """

@@ -13,13 +13,13 @@ from backtest.jit import Array
 class Stretch(Stage):
     """A stage's own bars, traded on the market of a longer one that holds it."""
 
+    takes_over = True
+
     def __init__(self, stage: Stage, whole: Stage) -> None:
         vars(self).update(vars(stage), market=whole.market, listed=whole.listed, day_ends=whole.day_ends)
-        self.numbers, self._alone, self._whole = (
-            {name: whole.numbers[name] for name in self.symbols},
-            stage,
-            whole,
-        )
+        self.numbers = {name: whole.numbers[name] for name in self.symbols}
+        self.members = {name: Stretch(own, whole.members[name]) for name, own in stage.members.items()}
+        self._alone, self._whole = stage, whole
 
     def openings(self, symbol: str) -> Array:
         skipped = self._whole.first_row(symbol)
@@ -39,7 +39,11 @@ def hand_over(turns: Sequence[tuple[Stage, Sequence[Decisions]]]) -> list[Decisi
     wanted: dict[int, float] = {}
     joined = []
     for stage, decisions in turns:
-        firsts = {number: int(stage.openings(symbol)[1]) for symbol, number in stage.numbers.items()}
+        firsts = {
+            number: int(own.openings(symbol)[1])
+            for own in stage.parts
+            for symbol, number in own.numbers.items()
+        }
         before, wanted = wanted, {number: lots for number, lots in wanted.items() if number not in firsts}
         for one in decisions:
             instructions, kept = one.instructions, np.ones(len(one.instructions), bool)

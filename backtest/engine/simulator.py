@@ -14,7 +14,7 @@ import pandas as pd
 from backtest.broker.advance import advance_and_peek
 from backtest.broker.book import BALANCE, EQUITY, Book, holdings, logs, send
 from backtest.broker.ledger import net_profit
-from backtest.broker.market import SPREAD
+from backtest.broker.market import SPREAD, openings_of
 from backtest.broker.names import NAMES
 from backtest.broker.records import INSTRUCTION, POSITION, Instruction, Kind, Reason, Record
 from backtest.broker.statement import Line, position_profits, write_statement
@@ -107,7 +107,7 @@ class SimulatedVenue:
     def expiry(self, when: pd.Timestamp | int) -> int:
         if isinstance(when, pd.Timestamp):
             return max(int(self.stage.market.time.searchsorted(when.value // 1000)), 1)
-        openings = self.stage.openings(self._symbol).data
+        openings = openings_of(self.stage.market, self._number).data  # beyond the end of a fold too
         return int(openings[min(bisect_left(openings, self.bar) + when, len(openings) - 1)])
 
     def positions(self) -> Sequence[Position]:
@@ -140,7 +140,8 @@ class SimulatedVenue:
     def fills(self) -> list[Fill]:
         deals = logs(self.simulator.book)[1][self._heard :]
         self._heard += len(deals)
-        return [self._fill(deal) for deal in deals if deal["symbol"] == self._number]
+        first = self.stage.openings(self._symbol)[0]  # earlier ones were another fold's
+        return [self._fill(deal) for deal in deals if deal["symbol"] == self._number and deal["bar"] >= first]
 
     def lots(self) -> float:
         return self.in_lots(self._longs[self._number] - self._shorts[self._number])

@@ -1,8 +1,7 @@
 """One period of trading: the bars that a strategy decides on, and the market that fills it."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from copy import copy
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -41,6 +40,9 @@ class EmptyPeriod(InputError):
 
 class Stage:
     """It holds no bar after the period, so nothing that it is handed to can see one."""
+
+    members: Mapping[str, "Stage"] = {}  # of a portfolio, each on this market
+    takes_over = False  # whether positions may be open as it starts
 
     def __init__(
         self,
@@ -118,6 +120,16 @@ class Stage:
         other = copy(self)
         other._trade_on(market, self._listings(0), 0)
         return other
+
+    @property
+    def parts(self) -> list["Stage"]:
+        """Its members, or else itself."""
+        return list(self.members.values()) or [self]
+
+    @property
+    def owners(self) -> list[str]:
+        """In a portfolio, the member that each of `listed` belongs to."""
+        return [name for name, member in self.members.items() for _ in member.numbers]
 
     def first_and_last(self) -> dict[str, str]:
         first, last = (stamp(time).isoformat() for time in self.market.time[[0, -1]])
@@ -219,7 +231,7 @@ class Stage:
     def finish(self, book: Book, instructions: Array, report_late: bool = False) -> Ledger:
         """Trade to the book's last bar and close what is open. A decision on that bar has no open to fill at."""
         curve = finish(book, instructions, self.day_ends, float(self.terms.account.deposit), report_late)
-        return Ledger(self.market, Logs(*logs(book)), Curve(*curve), self.listed)
+        return Ledger(self.market, Logs(*logs(book)), Curve(*curve), self.listed, self.owners)
 
     @cached_property
     def _most_bars(self) -> int:
@@ -255,16 +267,3 @@ def are_few(bars: pd.DataFrame, most: int) -> bool:
 
 def own_timeframe(bars: pd.DataFrame) -> int:
     return MINUTE if holds_ticks(bars) else bar_length(micros(bars.index))
-
-
-def on_one_account(stages: Sequence[Stage]) -> list[Stage]:
-    """Each strategy's stage on a market that they share, with the account and the costs of the first."""
-    finest = {symbol: bars for stage in stages for symbol, bars in stage.finest.items()}
-    instruments = {symbol: terms for stage in stages for symbol, terms in stage.instruments.items()}
-    terms = replace(stages[0].terms, instruments=instruments)
-    listings = [one for owner, stage in enumerate(stages) for one in stage._listings(owner)]
-    market, shared = build_market(finest, listings, terms), list(map(copy, stages))
-    for owner, stage in enumerate(shared):
-        stage.terms = terms
-        stage._trade_on(market, listings, owner)
-    return shared

@@ -1,6 +1,7 @@
 """Consecutive runs as one."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -19,6 +20,7 @@ class Stitched(Ledger):
 def stitch(parts: Sequence[tuple[Stage, Ledger]], whole: Stage) -> Ledger:
     """`parts` divide the bars of `whole` between them, and each starts with the balance that the last left."""
     orders, deals, reached, bar, order_count, deal_count, label = [], [], [], 0, 0, 0, 0
+    listed = {one: number for number, one in enumerate(zip_longest(whole.listed, whole.owners))}
     for stage, ledger in parts:
         own_orders, own_deals = ledger.logs.orders.copy(), ledger.logs.deals.copy()
         of_pending = np.isin(own_orders["kind"], [Kind.AMEND, Kind.CANCEL])
@@ -26,7 +28,7 @@ def stitch(parts: Sequence[tuple[Stage, Ledger]], whole: Stage) -> Ledger:
         own_orders["ticket"] += np.where(own_orders["ticket"] < 0, 0, earlier).astype(np.int32)
         own_orders["settled"] += bar
         own_deals["ticket"] += deal_count
-        numbers = np.array([whole.symbols.index(symbol) for symbol in stage.symbols])
+        numbers = np.array([listed[one] for one in zip_longest(stage.listed, stage.owners)])
         for records in (own_orders, own_deals):
             records["bar"] += bar
             records["label"][records["label"] > 0] += label
@@ -44,6 +46,6 @@ def stitch(parts: Sequence[tuple[Stage, Ledger]], whole: Stage) -> Ledger:
     curve = Curve(np.append(deposit, marks[EQUITY, day_ends - 1]), deepest)
     joined = (np.concatenate(records, dtype=records[0].dtype) for records in (orders, deals, reached))
     logs = Logs(next(joined), next(joined), marks, 0, bar, next(joined))
-    stitched = Stitched(whole.market, logs, curve, whole.symbols)
+    stitched = Stitched(whole.market, logs, curve, whole.listed, whole.owners)
     stitched.parts, stitched.notes = parts, [note for _, ledger in parts for note in ledger.notes]
     return stitched

@@ -173,7 +173,7 @@ def _instructions(weights: Array, universe: Universe, rows: Array, band: float) 
     stage, bars = universe.stage, universe.fill_bars(rows)
     numbers = np.array([stage.numbers[symbol] for symbol in stage.symbols])
     leverages = stage.market.contracts["leverage"][numbers]
-    wanted, gross, needed = _wanted(np.asfortranarray(weights).T, rows, bars, leverages)
+    wanted, gross, needed = _wanted(np.asfortranarray(weights).T, rows, bars, leverages, stage.takes_over)
     if len(beyond := np.flatnonzero(needed > 1 + 1e-6)):
         row = beyond[0]
         time = f"{stamps(universe.times)[rows[row]]:%Y-%m-%d %H:%M}"
@@ -196,14 +196,16 @@ def _instructions(weights: Array, universe: Universe, rows: Array, band: float) 
 
 
 @kernel
-def _wanted(weights: Array, rows: Array, bars: Array, leverages: Array) -> tuple[Array, Array, Array]:
+def _wanted(
+    weights: Array, rows: Array, bars: Array, leverages: Array, maybe_held: bool
+) -> tuple[Array, Array, Array]:
     """At each of `rows`: the newest weights since the last of them, their gross sum, and the margin that needs.
 
     `weights` is [symbols, times]. A zero after a zero, or a weight that is replaced before its fill, is left out.
     """
     wanted, gross, needed = np.full(bars.shape, np.nan), np.zeros(len(rows)), np.zeros(len(rows))
     for symbol in range(len(weights)):
-        since, newest, held = 0, np.nan, 0.0
+        since, newest, held, unknown = 0, np.nan, 0.0, maybe_held
         for number, row in enumerate(rows):
             for weight in weights[symbol, since : row + 1]:
                 newest = newest if np.isnan(weight) else weight
@@ -211,9 +213,9 @@ def _wanted(weights: Array, rows: Array, bars: Array, leverages: Array) -> tuple
             if bar < 0:
                 continue
             if not (np.isnan(newest) or (number + 1 < len(rows) and bars[number + 1, symbol] == bar)):
-                if newest or held:
+                if newest or held or unknown:
                     wanted[number, symbol] = newest
-                held, newest = abs(newest), np.nan
+                held, newest, unknown = abs(newest), np.nan, False
             gross[number] += held if np.isnan(newest) else abs(newest)
             needed[number] += (held if np.isnan(newest) else abs(newest)) / leverages[symbol]
     return wanted, gross, needed

@@ -67,6 +67,7 @@ class Description(Split):
     rejections: dict[str, int]
     stop_outs: int
     breaches: list[dict[str, Any]]  # each with its time, rule and limit
+    target_reached: str | None  # the profit target's time
     ruined: bool
     test_precedes_training: bool
     data: dict[str, Any]

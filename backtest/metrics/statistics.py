@@ -19,7 +19,7 @@ def further_figures(ledger: Ledger, stage: Stage, daily: pd.DataFrame) -> dict[s
     positions = ledger.positions[["entry_time", "exit_time"]]
     qualities = [
         metatrader.history_quality(market.time[live_bars(market, number)], stage.instruments[symbol].calendar)
-        for number, symbol in enumerate(stage.symbols)
+        for number, symbol in enumerate(stage.listed)
     ]
     return {
         "growth": growth(daily, account.deposit, stage.days_a_year, stage.years)

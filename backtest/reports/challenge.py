@@ -12,7 +12,7 @@ from backtest.reports.plot import Plot
 from backtest.reports.summary import account_facts, parameters
 from backtest.reports.wording import SIMULATED, some_symbols, strategy_name
 
-_OUTCOMES = {"passed": "Passed", **RULES, "time_limit": "Time limit", "unfinished": "Unfinished"}
+OUTCOMES = {"passed": "Passed", **RULES, "time_limit": "Time limit", "unfinished": "Unfinished"}
 
 
 class Attempts(Protocol):
@@ -30,7 +30,7 @@ class Attempts(Protocol):
     def days_to_pass(self) -> float | None: ...
 
 
-def challenge_finding(own: Attempts, random: Attempts) -> tuple[str, str, str]:
+def challenge_finding(own: Attempts, random: Attempts, suspicion: str | None = None) -> tuple[str, str, str]:
     """A grade, a title and the reason. Only a rate that is surely above that of random entries is favourable."""
     (low, high), passed = own.interval, int(own.counted["passed"].sum())
     title = f"Passed {passed:,} of {len(own.counted):,} attempts ({own.pass_rate:.0%})"
@@ -41,26 +41,35 @@ def challenge_finding(own: Attempts, random: Attempts) -> tuple[str, str, str]:
     )
     if not passed or high < random.pass_rate:
         return "loss", title, f"{reason}."
+    if suspicion:
+        return "luck", title, f"{reason}. Do not believe it yet. {suspicion}"
     if low > random.pass_rate:
         return "edge", title, f"{reason}, and the lead over them is more than luck explains."
     return "luck", title, f"{reason}, so this could be luck."
 
 
-def render_challenge(own: Attempts, random: Attempts, settings: Mapping[str, Any]) -> str:
+def outcome_shares(own: Attempts, random: Attempts) -> pd.DataFrame:
+    """How the attempts ended: a column for the strategy's, and one for those of random entries."""
+    shares = [one.counted["outcome"].value_counts(normalize=True) for one in (own, random)]
+    return pd.concat(shares, axis=1).reindex(list(OUTCOMES)).dropna(how="all").fillna(0)
+
+
+def render_challenge(
+    own: Attempts, random: Attempts, settings: Mapping[str, Any], suspicion: str | None = None
+) -> str:
     """`settings` are a whole run file, with the symbols that were traded."""
     table, symbols = own.table, settings["data"]["symbols"]
-    shares = [one.counted["outcome"].value_counts(normalize=True) for one in (own, random)]
     facts = {"Parameters": parameters(settings["params"]), **account_facts(settings)}
     return render(
         "challenge",
         heading=f"Challenge: {strategy_name(settings)} on {some_symbols(symbols)}",
         own=own,
         random=random,
-        finding=challenge_finding(own, random),
+        finding=challenge_finding(own, random, suspicion),
         cautions=[SIMULATED] * ("SYNTH" in symbols),
         facts={name: text for name, text in facts.items() if text},
-        outcomes=_OUTCOMES,
-        shares=pd.concat(shares, axis=1).reindex(list(_OUTCOMES)).dropna(how="all").fillna(0),
+        outcomes=OUTCOMES,
+        shares=outcome_shares(own, random),
         attempts=table.assign(counted=table.index.isin(own.counted.index)).to_dict("records"),
         over_time=_passed_within(own, random),
     )

@@ -27,7 +27,11 @@ def chart_data(
 ) -> dict[str, Any]:
     settings, point = description["settings"], min(10.0 ** -_digits(own.point) for own in candles.values())
     timeframe = settings["data"]["timeframe"]
-    bars, lines = _symbols(candles), indicators(tables, candles, timeframe_length(timeframe))
+    named = {"": timeframe} | {
+        one["name"]: one["data"]["timeframe"] for one in settings.get("strategies", ())
+    }
+    timeframes = {member: timeframe_length(name) for member, name in named.items()}
+    bars, lines = _symbols(candles), indicators(tables, candles, timeframes)
     marks = [(fold["test"]["first_bar"], f"Fold {fold['fold']}") for fold in description["folds"]]
     marks += [(breach["time"], RULES[breach["rule"]]) for breach in description["breaches"]]
     return {

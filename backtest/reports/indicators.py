@@ -26,9 +26,18 @@ class _Line(NamedTuple):
 
 
 def indicators(
-    tables: Mapping[str, pd.DataFrame], candles: Mapping[str, Candles], timeframe: int
+    tables: Mapping[str, pd.DataFrame], candles: Mapping[str, Candles], timeframes: Mapping[str, int]
 ) -> dict[str, list[dict[str, Any]]]:
-    lines = [*_logged(tables.get("log"), timeframe), *_forecasts(tables.get("predictions"), timeframe)]
+    """`timeframes` are by a portfolio's members, or else under an empty name."""
+    lines = [
+        line._replace(name=f"{member}: {line.name}", pane=line.pane and member) if member else line
+        for name, read in (("log", _logged), ("predictions", _forecasts))
+        if name in tables
+        for member, own in (
+            tables[name].groupby("strategy") if "strategy" in tables[name] else [("", tables[name])]
+        )
+        for line in read(own, timeframes.get(member, 0))
+    ]
     if not (lines := [line for line in lines if line.symbol in candles and len(line.known)]):
         return {}
     count = sum(len(line.known) for line in lines)
@@ -44,19 +53,15 @@ def indicators(
     return packed
 
 
-def _logged(log: pd.DataFrame | None, timeframe: int) -> Iterator[_Line]:
-    if log is None:
-        return
+def _logged(log: pd.DataFrame, timeframe: int) -> Iterator[_Line]:
     closings, values = micros_of(log["time"]) + timeframe, log["value"].to_numpy()
-    for (symbol, *names), rows in log.groupby(["symbol", *{"strategy"} & {*log}, "name"]).indices.items():
+    for (symbol, name), rows in log.groupby(["symbol", "name"]).indices.items():
         own = pd.Series(values[rows]).infer_objects()
         own = own.to_numpy() if own.dtype.kind == "f" else own.astype(str).to_numpy(object)
-        yield _Line(symbol, ": ".join(names), _last_moments(closings[rows], timeframe), own)
+        yield _Line(symbol, name, _last_moments(closings[rows], timeframe), own)
 
 
-def _forecasts(predictions: pd.DataFrame | None, timeframe: int) -> Iterator[_Line]:
-    if predictions is None:
-        return
+def _forecasts(predictions: pd.DataFrame, timeframe: int) -> Iterator[_Line]:
     for symbol, own in predictions.groupby("symbol"):
         known = _last_moments(micros_of(own["time"]) + timeframe, timeframe)
         values = {

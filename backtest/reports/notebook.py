@@ -19,9 +19,9 @@ _FRAME_STYLE = "width: 100%; height: 900px; border: 0; resize: vertical"
 
 
 class RunFigure(Figure):
-    interactive: Callable[[], str]
+    interactive: Callable[[], str | None]
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> str | None:
         return self.interactive()
 
     def _repr_png_(self) -> bytes:
@@ -55,7 +55,9 @@ def figure_of(
 
 def _frame(
     description: Description, tables: Mapping[str, pd.DataFrame], candles: Mapping[str, Candles]
-) -> str:
+) -> str | None:
+    if not candles:  # a saved run has none, and is shown as a picture
+        return None
     title = heading(description)
     page = render("chart_page", heading=title, chart_data=chart_data(description, tables, candles))
     return str(_FRAME.format(title, _FRAME_STYLE, page))

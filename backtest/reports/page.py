@@ -100,11 +100,10 @@ def _yardstick(run: RunRecord, models: Mapping[str, Any]) -> dict[str, float]:
 
 def _portfolio(tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
     members = tables["by_strategy"]
-    members = members.set_index("strategy") if "strategy" in members else members
     return {
         "members": members.astype(object).where(members.notna(), None).to_dict("index"),
         "names": [metric.name for metric in labelled_metrics(dict.fromkeys(members, 0) | {"positions": 1})],
-        "correlations": tables["strategy_daily"].corr(min_periods=10) if "strategy_daily" in tables else None,
+        "correlations": tables["strategy_daily"].corr(min_periods=10),
     }
 
 

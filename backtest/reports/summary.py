@@ -16,7 +16,7 @@ _NAMED_PARAMETERS = 12
 
 
 def alarms(description: Description, equity: pd.DataFrame, orders: pd.DataFrame) -> list[str]:
-    """Each loss limit that was reached, and ruin, with the time."""
+    """Each limit that was reached, and ruin, with the time."""
     by_rule: dict[str, list[Mapping[str, Any]]] = {}
     for breach in description["breaches"]:
         by_rule.setdefault(breach["rule"], []).append(breach)
@@ -27,6 +27,8 @@ def alarms(description: Description, equity: pd.DataFrame, orders: pd.DataFrame)
         told.append(f"The {limit} was breached on {_moment(first['time'])}{again}.")
     if description["ruined"] and (ruin := _ruin(description, equity, orders, by_rule)):
         told.append(ruin)
+    if time := description["target_reached"]:
+        told.append(f"The profit target was reached on {_moment(time)}, which ended the trading.")
     return told
 
 
@@ -56,6 +58,7 @@ def facts(run: RunRecord, positions: pd.DataFrame) -> dict[str, str]:
     description, settings = run.description, run.description["settings"]
     chosen = [name for fold in description["folds"] if fold["sweep"] for name in fold["sweep"]["axes"]]
     told = {
+        **{one["name"]: _member(one) for one in settings.get("strategies", ())},
         "Parameters": parameters(settings["params"], list(dict.fromkeys(chosen))),
         "Size": _size(positions, size_unit(description)),
         "Costs": ", ".join(_costs(run.evidence)) if len(positions) else "",
@@ -63,6 +66,11 @@ def facts(run: RunRecord, positions: pd.DataFrame) -> dict[str, str]:
         "Assumed": assumed_terms(description),
     }
     return {name: text for name, text in told.items() if text}
+
+
+def _member(member: Mapping[str, Any]) -> str:
+    traded = f"{some_of(member['data']['symbols'])} {member['data']['timeframe']}"
+    return "; ".join(filter(None, [traded, parameters(member["params"])]))
 
 
 def account_facts(settings: Mapping[str, Any]) -> dict[str, str]:

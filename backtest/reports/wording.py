@@ -40,6 +40,9 @@ def some_symbols(symbols: Sequence[str]) -> str:
 def heading(description: Description) -> str:
     settings = description["settings"]
     traded = f"{some_symbols(settings['data']['symbols'])} {settings['data']['timeframe']}"
+    if members := settings.get("strategies"):
+        timeframes = dict.fromkeys(member["data"]["timeframe"] for member in members)
+        traded = f"{some_symbols(settings['data']['symbols'])} {', '.join(timeframes)}"
     return f"{strategy_name(settings)} on {traded}{' (simulated bars)' if description['synthetic'] else ''}"
 
 

@@ -59,7 +59,7 @@ def _add_shifted_gains(
 def buy_and_hold(ledger: Ledger, stage: Stage) -> Metrics:
     """The deposit, split equally between the symbols, with no leverage and no costs."""
     period, deposit = slice(ledger.logs.first, ledger.logs.last), stage.terms.account.deposit
-    bars = stage.market.bars[:, :, period]
+    bars = stage.market.bars[list(stage.numbers.values()) if stage.members else slice(None), :, period]
     equity = deposit * (bars[:, CLOSE] / bars[:, OPEN, :1]).mean(axis=0)
     daily = np.append(deposit, equity[day_closes(stage.market.time[period], stage.calendar)[1]])
     return {
@@ -76,7 +76,7 @@ def planted_edge(synth: Synth, ledger: Ledger, stage: Stage) -> dict[str, Any]:
     There is no such rule for an edge that depends on the regime, which the bars do not show.
     """
     planted: dict[str, Any] = {"edge": synth.edge, "edge_bars": synth.edge_bars, "rule_profit": None}
-    if synth.regime or stage.symbols != [SYMBOL] or not len(ledger.profits):
+    if synth.regime or stage.listed != [SYMBOL] or not len(ledger.profits):
         return planted
     minutes = Stage(stage.finest, [SYMBOL], stage.start, MINUTE, stage.terms)
     trend = np.sign(synth.edge * minutes.bars[SYMBOL]["close"].diff(synth.edge_bars)).replace(0, np.nan)

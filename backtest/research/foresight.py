@@ -41,6 +41,9 @@ class Calls(NamedTuple):
 
 def suspected_leak(ledger: Ledger, stage: Stage) -> str | None:
     """A sentence that names what seems to know the future, if anything does."""
+    if stage.members:  # each by itself, since the honest ones would dilute a leak
+        leaks = ((name, suspected_leak(ledger, member)) for name, member in stage.members.items())
+        return next((f"In {name}: {leak[0].lower()}{leak[1:]}" for name, leak in leaks if leak), None)
     paths = {symbol: price_path(stage, symbol) for symbol in stage.symbols}
     years = (stage.market.time[-1] - stage.market.time[0] + stage.timeframe) / (365.25 * DAY)
     periods = period_starts(stage)
@@ -55,7 +58,9 @@ def suspected_leak(ledger: Ledger, stage: Stage) -> str | None:
         return f"The column {found} before that is over, {_ADVICE}"
     logs, count = ledger.logs, len(stage.market.bars)
     orders, deals = by_symbol(logs.orders, count), by_symbol(logs.deals, count)
-    books = [_positions(orders[at], deals[at], stage, at, path) for at, path in enumerate(paths.values())]
+    books = [
+        _positions(orders[at], deals[at], stage, at, paths[symbol]) for symbol, at in stage.numbers.items()
+    ]
     held, calls = [(entries.path, volumes) for volumes, entries in books], [entries for _, entries in books]
     sides = [(path, np.sign(volumes - volumes.mean())) for path, volumes in held]
     feat = _calls_too_well(calls, periods, years, (1,)) or _earns_too_well(held, years, (1,))

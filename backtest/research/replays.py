@@ -100,7 +100,7 @@ class RecordedOrders:
 
 def _usual_spreads(stage: Stage) -> Array:
     prices = np.median(stage.market.bars[:, CLOSE], axis=1) * stage.market.contracts["point"]
-    instruments = (stage.instruments[symbol] for symbol in stage.symbols)
+    instruments = (stage.instruments[symbol] for symbol in stage.listed)
     return np.maximum([one.usual_spreads(prices)[number] for number, one in enumerate(instruments)], 1)
 
 

@@ -25,7 +25,7 @@ _NOTABLE = 0.25  # of all the spread that was paid
 def rollover_cause(ledger: Ledger, stage: Stage) -> str | None:
     """A sentence, if the rollover made half of the profit, or made a fifth of it night after night."""
     profit = float(ledger.profits.sum())
-    symbols = [number for number, symbol in enumerate(stage.symbols) if _hides_its_ask(stage, symbol)]
+    symbols = [number for number, symbol in enumerate(stage.listed) if _hides_its_ask(stage, symbol)]
     if profit <= 0 or not symbols:
         return None
     trades = pd.concat([_rollover_trades(ledger, stage, number) for number in symbols])
@@ -46,7 +46,7 @@ def rollover_cost_note(ledger: Ledger, stage: Stage) -> str | None:
     deals, extra, daily = ledger.logs.deals, 0.0, False
     if not (
         widening := [
-            number for number, symbol in enumerate(stage.symbols) if widens(stage.instruments[symbol])
+            number for number, symbol in enumerate(stage.listed) if widens(stage.instruments[symbol])
         ]
     ):
         return None
@@ -71,7 +71,7 @@ def _hides_its_ask(stage: Stage, symbol: str) -> bool:
 
 
 def _bar_length(stage: Stage, number: int) -> int:
-    return bar_length(micros(stage.finest[stage.symbols[number]].index))
+    return bar_length(micros(stage.finest[stage.listed[number]].index))
 
 
 def _rollover_trades(ledger: Ledger, stage: Stage, number: int) -> pd.DataFrame:
@@ -101,7 +101,7 @@ def _rollover_trades(ledger: Ledger, stage: Stage, number: int) -> pd.DataFrame:
 
 def _hidden_dips(deals: Array, stage: Stage, number: int) -> tuple[Array, Array]:
     """Which deals may lie in a dip that long bars do not show, and their gain: it is half the widening deep."""
-    symbol, bars = stage.symbols[number], stage.market.bars[number]
+    symbol, bars = stage.listed[number], stage.market.bars[number]
     times = micros(stage.finest[symbol].index)
     rows = times.searchsorted(stage.market.time[deals["bar"]], "right") - 1
     if not has_times_of_day(times) and not (stamps(times).day_of_week == 6).any():

@@ -48,7 +48,7 @@ def record_variants(
         market = stage.market
         rows = np.arange(1, 4) * len(market.time) // 4
         sampled = market.bars[:, OPEN, rows] * market.contracts["point"][:, None]
-        for symbol, own in zip(stage.symbols, sampled.tolist(), strict=True):
+        for symbol, own in zip(stage.listed, sampled.tolist(), strict=True):
             prices[symbol] = list(zip(market.time[rows].tolist(), own, strict=True))
         edges += [int(market.time[0]), int(market.time[-1])]
     distinct = list(dict.fromkeys(map(_outcome, outcomes)))
@@ -103,7 +103,7 @@ def _overlaps(tried: _Tried, testing: Stage) -> bool:
 def _shares_market(tried: _Tried, testing: Stage) -> bool:
     return any(
         all(_was_quoted(testing, number, *sample) for sample in tried.prices[symbol])
-        for number, symbol in enumerate(testing.symbols)
+        for number, symbol in enumerate(testing.listed)
         if symbol in tried.prices
     )
 

@@ -1,30 +1,33 @@
 """Start a fresh account at many dates, and see how many pass a prop firm's rules."""
 
+import json
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import cycle
-from typing import Any
+from pathlib import Path
+from typing import Any, Unpack
 
 import numpy as np
-import pandas as pd
 
-from backtest.api.job import Job
+from backtest.api.csv_file import write_csv
+from backtest.api.fitting import Fitted
+from backtest.api.job import Job, Sections
 from backtest.api.periods import Span
-from backtest.api.run import Backtest, load_job_bars, make_job
+from backtest.api.run import AnyStrategy, Backtest, Bars, load_job_bars, make_job
+from backtest.api.run_folder import write_page
 from backtest.broker.advance import advance
 from backtest.broker.book import open_book, send
 from backtest.broker.ledger import Ledger
 from backtest.broker.records import Limit, in_order
 from backtest.data.clock import DAY, WEEK, bar_length
 from backtest.data.sources import Dataset
-from backtest.engine.drive import Decisions, Trader, drive
-from backtest.engine.rule_trader import RuleTrader
+from backtest.engine.drive import drive
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import Strategy
+from backtest.engine.strategy import Strategy, params_of
 from backtest.engine.weights import Rebalance, Universe
 from backtest.errors import InputError
 from backtest.jit import Array
@@ -37,7 +40,10 @@ from backtest.research.challenges import (
     random_copies,
     still_held,
 )
+from backtest.research.foresight import suspected_leak
+from backtest.research.rollover import rollover_cause
 
+PAGE = "challenge.html"
 _RANDOM_COPIES = 20
 _NO_LIMITS = {
     "daily_loss": None,
@@ -52,20 +58,45 @@ _NO_LIMITS = {
 class Challenge(Attempts):
     job: Job
     _at_random: Callable[[], Attempts]
+    _suspect: Callable[[], str | None]
 
     @cached_property
     def random(self) -> Attempts:
         """The same starts, for the strategy's positions moved to random times."""
         return self._at_random()
 
+    @cached_property
+    def suspicion(self) -> str | None:
+        """What, other than skill or luck, may explain the passes."""
+        return self._suspect()
+
+    def save(self, folder: str | Path) -> Path:
+        """Write the page, the `table` and the figures."""
+        from backtest.reports.challenge import render_challenge  # one that is not saved needs none of it
+
+        folder, page = (
+            Path(folder),
+            render_challenge(self, self.random, self.job.model_dump(), self.suspicion),
+        )
+        write_page(folder / PAGE, page)
+        write_csv(self.table, folder / "challenge.csv")
+        figures = {"format": 1, **_figures(self), "random": _figures(self.random)}
+        (folder / "challenge.json").write_text(json.dumps(figures, indent=2), encoding="utf-8")
+        return folder
+
+
+def _figures(attempts: Attempts) -> dict[str, Any]:
+    names = ("pass_rate", "interval", "independent_starts", "days_to_pass", "causes")
+    return {name: getattr(attempts, name) for name in names}
+
 
 def challenge(
-    strategy: Strategy | type[Strategy] | str,
-    bars: Mapping[str, pd.DataFrame] | None = None,
+    strategy: AnyStrategy,
+    bars: Bars = None,
     every: str | int = "1W",
     *,
     days: float | None = None,
-    **sections: Any,
+    **sections: Unpack[Sections],
 ) -> Challenge:
     """An account opens `every` period of the test, and trades until it passes or fails, for at most `days`.
 
@@ -87,7 +118,7 @@ def attempt_challenge(
     if (period := Rebalance.period(every)) is None:
         raise InputError(f"every: should be a period such as 1D, 1W or 1M, not {every!r}.")
     backtest = Backtest(job, strategy, dataset)
-    stage, traders = backtest.testing, backtest.fit(strategy).traders
+    stage, fitted = backtest.testing, backtest.fit(strategy)
     universe, end = Universe(stage), int(stage.market.time[-1]) + bar_length(stage.market.time)
     starts = universe.times[period.starts(universe)].tolist()
     spans = [Span(start, end if days is None else min(start + round(days * DAY), end)) for start in starts]
@@ -95,10 +126,10 @@ def attempt_challenge(
     free = copy(stage)
     free.terms = replace(stage.terms, rules=job.rules.model_copy(update=_NO_LIMITS))
     runtime = replace(backtest.runtime, whole_curve=False)
-    decisions = _decisions(traders, free, runtime)
+    decisions = fitted.fresh().decide(free, runtime)
     unlimited = drive(decisions, free, whole_curve=False)
     if any(one.deciders for one in decisions):
-        trade = _Stepping(backtest, traders, replace(runtime, check=False)).trade
+        trade = _Stepping(backtest, fitted, replace(runtime, check=False)).trade
     else:
         openers = [opener for one in decisions for opener in one.openers]
         trade = partial(_trade, stage, in_order([one.instructions for one in decisions]), openers)
@@ -110,13 +141,15 @@ def attempt_challenge(
     at_random = partial(
         _at_random, unlimited, stage, spans, end, job.seed, any(one.openers for one in decisions)
     )
-    return Challenge(attempts_table(rows), job, at_random)
+    data = job.data.model_copy(update={"symbols": stage.symbols})
+    job = job.model_copy(update={"params": params_of(strategy), "data": data})
+    return Challenge(attempts_table(rows), job, at_random, partial(_suspect, job, unlimited, free))
 
 
-def _decisions(traders: list[Trader], stage: Stage, runtime: Runtime) -> list[Decisions]:
-    return [
-        (one.fresh() if isinstance(one, RuleTrader) else one).decisions(stage, runtime) for one in traders
-    ]
+def _suspect(job: Job, unlimited: Ledger, stage: Stage) -> str | None:
+    if not job.check:
+        return "The look-ahead check was off, so it may have seen later bars."
+    return (None if job.trust_data else suspected_leak(unlimited, stage)) or rollover_cause(unlimited, stage)
 
 
 def _trade(
@@ -138,7 +171,7 @@ class _Stepping:
     """A strategy that reads its account decides anew for each start, on as few bars as may settle it."""
 
     backtest: Backtest
-    traders: list[Trader]
+    fitted: Fitted
     runtime: Runtime
     length: int = WEEK
 
@@ -146,7 +179,7 @@ class _Stepping:
         while True:
             end = min(span.start + max(self.length, 8 * self.backtest.timeframe), span.end)
             stage = self.backtest.stage(Span(span.start, end).with_warm_up(), span.start)
-            ledger = drive(_decisions(self.traders, stage, self.runtime), stage)
+            ledger = drive(self.fitted.fresh().decide(stage, self.runtime), stage)
             if len(reached := ledger.logs.reached):
                 self.length = round(1.25 * (stage.market.time[reached["bar"][0]] - span.start)) + WEEK
             if len(reached) or end == span.end:

@@ -57,6 +57,10 @@ class TrialRunner:
     """With `choosing`, variants are judged on the training period, or on its held-out end if they learn."""
 
     def __init__(self, job: Job, strategy: Strategy, dataset: Dataset, choosing: bool) -> None:
+        if job.strategies:
+            raise InputError(
+                "sweep: choose each member's settings by sweeping it alone. A portfolio is not swept."
+            )
         # A worker has no instrument file.
         identified = identify(dataset.bars, dataset.traded, job.instruments)
         pinned = {symbol: dict(one.instrument) for symbol, one in identified.items()}

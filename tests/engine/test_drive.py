@@ -6,7 +6,7 @@ from backtest.api.run import Backtest, load_job_bars, make_job
 from backtest.broker.statement import Line
 from backtest.engine.drive import Decisions, drive
 from backtest.engine.rule_trader import RuleTrader
-from backtest.engine.stage import on_one_account
+from backtest.engine.shared_stage import SharedStage
 from backtest.engine.steps import Policy, Stepper, step_apart
 
 
@@ -58,7 +58,7 @@ def test_strategies_of_every_kind_trade_together_as_they_do_alone(staged, mode):
         traders = [RuleTrader(Cross(), ["SYNTH"], None), RuleTrader(Dips(), ["SYNTH"], None), Momentum()]
         return [trader.decisions(stage, runtime) for trader, stage in zip(traders, stages, strict=True)]
 
-    shared = on_one_account(stages)
+    shared = SharedStage(dict(zip("abc", stages, strict=True))).parts
     together = drive(decisions(shared), shared[0])
     exits = together.logs.deals[together.logs.deals["exit"]]
     owners = shared[0].market.contracts["owner"][exits["symbol"]]

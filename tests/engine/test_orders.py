@@ -10,7 +10,7 @@ from backtest import InputError, Signals, Strategy, run
 from backtest.api.run import Backtest, load_job_bars, make_job
 from backtest.engine.drive import drive
 from backtest.engine.runtime import Runtime
-from backtest.engine.stage import on_one_account
+from backtest.engine.shared_stage import SharedStage
 from tests.scenes import FREE, UNIT, candles, play
 
 
@@ -58,7 +58,7 @@ def test_strategies_on_one_account_share_no_ticket_or_group():
     members = [Dip(), Hold(), Dip(price=98)]
     job = make_job(Hold, {"instruments": UNIT})[1]
     test = Backtest(job, members[0], load_job_bars(job, dict.fromkeys("X", candles(100, 100, 99, 98, 98))))
-    stages = on_one_account([test.testing] * 3)
+    stages = SharedStage(dict.fromkeys("abc", test.testing)).parts
     decisions = [
         test.fit(one).traders[0].decisions(own, Runtime()) for one, own in zip(members, stages, strict=True)
     ]
