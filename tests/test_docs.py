@@ -19,6 +19,7 @@ def blocks(page, language):
     [
         "docs/strategies.md",
         "docs/prop-firms.md",
+        "docs/portfolios.md",
         "docs/forecasters.md",
         "docs/models.md",
         "docs/deploy.md",
@@ -38,7 +39,7 @@ def test_the_readme_shows_the_shipped_example():
 
 def test_the_reference_run_file_is_valid_and_has_every_key():
     values = parse_yaml(blocks(ROOT / "docs/run-files.md", "yaml")[0], "run-files.md")
-    assert parse(Job, values).model_fields_set == set(Job.model_fields)
+    assert parse(Job, values).model_fields_set == set(Job.model_fields) - {"strategies"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

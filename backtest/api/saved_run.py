@@ -78,7 +78,6 @@ def _read_csv(file: Path, texts: list[str]) -> pd.DataFrame:
         dtype=dict.fromkeys(texts, "str"),
         keep_default_na=False,
         na_values=[""],
-        float_precision="round_trip",
     )
     for name in table.select_dtypes("str"):
         table[name] = table[name].str.replace(r"^'(?=[=+\-@\t\r])", "", regex=True)

@@ -39,6 +39,12 @@ def challenge_finding(own: Attempts, random: Attempts, suspicion: str | None = N
         f"and the true rate may be anywhere from {low:.0%} to {high:.0%}. "
         f"Random entries of the same risk pass {random.pass_rate:.0%}"
     )
+    if (own.table["outcome"] == "unfinished").all():
+        return (
+            "luck",
+            "No attempt ended",
+            "None reached the target or a limit. Test a longer period, or a larger size.",
+        )
     if not passed or high < random.pass_rate:
         return "loss", title, f"{reason}."
     if suspicion:
@@ -71,7 +77,7 @@ def render_challenge(
         outcomes=OUTCOMES,
         shares=outcome_shares(own, random),
         attempts=table.assign(counted=table.index.isin(own.counted.index)).to_dict("records"),
-        over_time=_passed_within(own, random),
+        over_time=_passed_within(own, random) if own.pass_rate or random.pass_rate else None,
     )
 
 

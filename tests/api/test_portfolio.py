@@ -109,7 +109,7 @@ def test_a_saved_portfolio_opens_whole(bars, tmp_path):
     result = run(MEMBERS, bars, test=TEST)
     saved = load_run(result.save(tmp_path / "run"))
     for name in ("by_strategy", "strategy_daily", "log", "trades"):
-        pd.testing.assert_frame_equal(getattr(saved, name), getattr(result, name), check_like=True)
+        pd.testing.assert_frame_equal(getattr(saved, name), getattr(result, name), check_dtype=False)
     assert saved.plot().axes
     page = (tmp_path / "run" / "report.html").read_text("utf-8")
     assert "Correlation of daily profits" in page

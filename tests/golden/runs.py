@@ -14,7 +14,7 @@ from tests.learning import small
 
 HERE = Path(__file__).parent
 SHIPPED = HERE.parents[1] / "strategies"
-NAMES = sorted(file.stem for file in SHIPPED.glob("*.yaml"))
+NAMES = sorted(file.stem for file in SHIPPED.glob("*.yaml") if file.stem != "portfolio")
 TRADE = ["symbol", "side", "lots", "entry_time", "entry_price", "exit_time", "exit_price", "profit"]
 
 _BRIEFLY = {"epochs": 1, "epoch_size": 1024, "validation_size": 256}
