@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from backtest.learning.labels import triple_barrier as triple_barrier
     from backtest.learning.neural.strategy import NeuralStrategy as NeuralStrategy
     from backtest.metrics.forecasts import Forecast as Forecast
+    from backtest.rl.make import make_env as make_env
+    from backtest.rl.strategy import PolicyStrategy as PolicyStrategy
     from backtest.strategies.onnx import OnnxStrategy as OnnxStrategy
     from backtest.sweeps.challenge import challenge as challenge
     from backtest.sweeps.optimise import optimise as optimise
@@ -46,6 +48,7 @@ _HOMES = {
     "NeuralStrategy": "learning.neural.strategy",
     "Panel": "engine.weights",
     "OnnxStrategy": "strategies.onnx",
+    "PolicyStrategy": "rl.strategy",
     "Result": "api.result",
     "Signals": "engine.signals",
     "Strategy": "engine.strategy",
@@ -53,6 +56,7 @@ _HOMES = {
     "compare": "comparison.compare",
     "load_bars": "data.read",
     "load_run": "api.saved_run",
+    "make_env": "rl.make",
     "optimise": "sweeps.optimise",
     "run": "api.run",
     "simulate_bars": "data.synth",

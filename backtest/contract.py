@@ -32,6 +32,8 @@ _BRIEFLY = {
     "validation_size": 32,
     "sequence_epochs": 1,
     "sequence_epoch_size": 64,
+    "reward_epochs": 1,
+    "reward_epoch_size": 240,
 }
 _ROWS = 24
 

@@ -9,13 +9,14 @@ from backtest import run
 from backtest.contract import check_network
 from backtest.strategies import BUILT_IN
 from backtest.strategies.recurrent import Cell
-from tests.learning.small import AMCT, DUET, PVA, STOCKFORMER, Mine, market, stocks
+from tests.learning.small import AMCT, DUET, PVA, REWARD, STOCKFORMER, STOCKFORMER_ACTOR, Mine, market, stocks
 
 NETS = Path(__file__).parents[1] / "nets"
 NETWORKS = {
     "duet": ("duet", DUET),
     "amct": ("amct", AMCT),
     "amct with the paper's losses": ("amct", AMCT | {"losses": "paper", "window": 8, "layers": 2}),
+    "duet with rewards": ("duet", DUET | REWARD),
     "duet-forecast": ("duet-forecast", {"preset": "small"}),
     "pva": ("pva", PVA),
     "stockformer": ("stockformer", STOCKFORMER),
@@ -23,6 +24,7 @@ NETWORKS = {
         "stockformer",
         STOCKFORMER | {"wavelet": "legendre", "fast_block": "s3"},
     ),
+    "stockformer-actor": ("stockformer-actor", STOCKFORMER_ACTOR),
     "stockformer-panel": ("stockformer-panel", STOCKFORMER | {"top_k": 3}),
     **{
         cell: ("recurrent", {"preset": "small", "cell": cell, "window": 6, "layers": 2})

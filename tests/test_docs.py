@@ -24,6 +24,7 @@ def blocks(page, language):
         "docs/models.md",
         "docs/deploy.md",
         "docs/reports.md",
+        "docs/reinforcement.md",
         "docs/training.md",
         "docs/outside-models.md",
     ],
@@ -35,6 +36,10 @@ def test_the_python_examples_run(name, capsys):
 
 def test_the_readme_shows_the_shipped_example():
     assert blocks(ROOT / "README.md", "python") == [(ROOT / "strategies/cross.py").read_text()]
+
+
+def test_the_manual_shows_the_shipped_agent():
+    assert blocks(ROOT / "docs/reinforcement.md", "py") == [(ROOT / "strategies/ppo.py").read_text()]
 
 
 def test_the_reference_run_file_is_valid_and_has_every_key():

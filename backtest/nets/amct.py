@@ -7,13 +7,10 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from backtest.nets.actor_head import ActorNet
 from backtest.nets.blocks import (
-    Centre,
     Pool,
     Residual,
-    Shortcut,
-    action_layer,
-    at_zero,
     norm,
     uniform,
     window_norm,
@@ -61,12 +58,7 @@ class Projection(nn.Module):
         return torch.einsum("btf,ftu->buf", x, self.weight) + self.bias
 
 
-class AmctNet(nn.Module):
-    """It has no memory between bars, so `scan` passes its latents on."""
-
-    scan_size = act_size = 0
-    proposes = False
-
+class AmctNet(ActorNet):
     def __init__(
         self,
         window: int,
@@ -90,16 +82,8 @@ class AmctNet(nn.Module):
         self.from_motifs, self.from_properties = (
             Projection(n, window, features) for n in (motifs, sizes.properties)
         )
-        self.pool, self.summarise = Pool(3, features, 4 * features), nn.Linear(window * features, hidden)
-        self.centre = Centre(window * features)
-        self.direction, self.read_account = at_zero(nn.Linear(hidden, 2)), nn.Linear(account_size, 32)
-        self.actor = nn.Sequential(
-            nn.Linear(hidden + 32, hidden),
-            nn.LeakyReLU(),
-            *(part for _ in range(2) for part in (nn.Linear(hidden, hidden), nn.Sigmoid())),
-            nn.Linear(hidden, 12),
-        )
-        self.output, self.shortcut = action_layer(), Shortcut(account_size)
+        self.pool = Pool(3, features, 4 * features)
+        self.add_actor(window * features, hidden, account_size)
 
     def encode(self, windows: Tensor) -> Tensor:  # [batch, window, features] -> [batch, 2 + hidden]
         atoms = x = self.normalise(windows.flip(1))
@@ -121,23 +105,7 @@ class AmctNet(nn.Module):
                     sum(map(_crowding, contrasted), x.new_zeros(())),
                 )
             self.penalty = self.weights[0] * alignment + self.weights[1] * contrast
-        summary = self.summarise(self.centre(self.pool(torch.stack(views, 2)).flatten(1)))
-        return torch.cat([self.direction(summary), summary], -1)
-
-    def policy(self) -> nn.Module:
-        """The layers of `act`."""
-        return nn.ModuleList([self.read_account, self.actor, self.output, self.shortcut])
-
-    def scan(self, latents: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        return latents, state
-
-    def act(self, latents: Tensor, account: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        seen = torch.cat([latents[..., 2:], self.read_account(account).sigmoid()], -1)
-        action, log_variance = self.actor(seen).chunk(2, -1)
-        if self.training:
-            action = action + torch.randn_like(action) * (log_variance / 2).exp()
-        logits = self.output(action.unflatten(-1, (2, 3))).flatten(-2) + self.shortcut(account)
-        return torch.cat([latents[..., :2], logits], -1), state
+        return self.latent(self.pool(torch.stack(views, 2)).flatten(1))
 
 
 def _crowding(tokens: Tensor) -> Tensor:

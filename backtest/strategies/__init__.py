@@ -15,6 +15,7 @@ BUILT_IN = {
     "recurrent": "backtest.strategies.recurrent:Recurrent",
     "replay": "backtest.strategies.replay:Replay",
     "stockformer": "backtest.strategies.stockformer.strategy:Stockformer",
+    "stockformer-actor": "backtest.strategies.stockformer.actor:StockformerActor",
     "stockformer-panel": "backtest.strategies.stockformer.strategy:StockformerPanel",
 }
 

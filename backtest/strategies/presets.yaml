@@ -11,6 +11,9 @@ pva:
 stockformer:
   full: {}
   small: {width: 16, epochs: 3, epoch_size: 24000, validation_size: 4000, batch_size: 64, learning_rate: 0.002, patience: 2}
+stockformer-actor:
+  full: {}
+  small: {window: 12, taps: 8, filters: 8, layers: 1, heads: 2, key_width: 8, hidden: 32, learning_rate: 0.001}
 stockformer-panel:
   full: {}
   small: {width: 16, epochs: 10, patience: 3}

@@ -19,6 +19,8 @@ DUET = {
     "sequence_epoch_size": 160,
 }
 AMCT = DUET | {"window": 12}
+REWARD = {"training": "reward", "episode": 20, "reward_epochs": 1, "reward_epoch_size": 400}
+STOCKFORMER_ACTOR = AMCT | REWARD
 PVA = {
     "preset": "small",
     "window": 16,

@@ -1,1 +1,1 @@
-"""Networks that see their own account, trained by behaviour cloning."""
+"""Networks that see their own account, trained by behaviour cloning and then from rewards."""

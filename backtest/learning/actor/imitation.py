@@ -115,6 +115,10 @@ def sequences_among(rows: Array, length: int, most_bars: int, bars: int) -> Arra
     return evenly_spaced(ends, count)[:, None] + np.arange(1 - length, 1)
 
 
+def starting_gains(deposit: float, count: int, random: np.random.Generator) -> Array:
+    return (random.uniform(*_STARTING_EQUITY, count) - 1) * deposit
+
+
 def roll_out(
     actor: Actor,
     stage: Stage,
@@ -134,7 +138,7 @@ def roll_out(
     step_apart(steppers := [Stepper(policy, stage, symbol, *one) for one in zip(rows, inputs, strict=True)])
     actor.network.to(device)
     stacked = np.stack([stepper.statements for stepper in steppers])
-    gains = (random.uniform(*_STARTING_EQUITY, len(rows)) - 1) * stage.terms.account.deposit
+    gains = starting_gains(stage.terms.account.deposit, len(rows), random)
     stacked[..., : Line.LONG_LOTS] += gains[:, None, None]
     return [
         Episodes(rows[some], latents[some], torch.from_numpy(stacked[some]))

@@ -44,14 +44,17 @@ class ConvictionRule:
         )
         kept = (held != 0) & (held.sign() * conviction > -self.exit * self.threshold)
         opened = conviction.sign() * (conviction.abs() > self.threshold)
-        side = torch.where(kept, held.sign(), opened)
-        volume, target, stop = torch.where(side > 0, action[1:4], action[4:7])
+        return self.order(torch.where(kept, held.sign(), opened), action, atr, account)
+
+    def order(self, side: Tensor, action: Tensor, atr: Tensor, account: Statement) -> Tensor:
+        """For a `side` of -1, 0 or 1. Leading axes are free."""
+        held = account.long_lots - account.short_lots
+        volume, target, stop = torch.where(side[..., None] > 0, action[..., 1:4], action[..., 4:7]).unbind(-1)
         lots = (self.max_lots * volume / _FULL_VOLUME).clamp(min=self.min_lots).clamp(max=self.max_lots)
-        lots = torch.where(kept & ((lots - held.abs()).abs() < _BAND * self.max_lots), held.abs(), lots)
+        kept = (side * held > 0) & ((lots - held.abs()).abs() < _BAND * self.max_lots)
         nearest = (self.floor * torch.maximum(atr, account.spread)).clamp(min=2 * self.stops_level + 2)
-        return torch.stack(
-            [side * lots, *torch.maximum(torch.stack([stop, target]) * self.max_points, nearest)]
-        )
+        distances = (torch.maximum(share * self.max_points, nearest) for share in (stop, target))
+        return torch.stack([side * torch.where(kept, held.abs(), lots), *distances], -1)
 
     def held_back(self, decisions: Array) -> dict[str, int]:
         """Why bars wanted no position."""

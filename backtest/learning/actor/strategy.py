@@ -1,11 +1,12 @@
-"""A strategy whose network sees its own account, and learns by behaviour cloning from a hindsight teacher."""
+"""A strategy whose network sees its own account, and learns from a hindsight teacher, and then from rewards."""
 
 from dataclasses import asdict, replace
-from typing import Any, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 import pandas as pd
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from backtest.data.clock import micros
@@ -13,6 +14,7 @@ from backtest.engine.parameters import Positive
 from backtest.engine.runtime import Progress
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import scope_of
+from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.actor.actor import Actor
 from backtest.learning.actor.imitation import Imitation, sequences_among
@@ -24,22 +26,29 @@ from backtest.learning.actor.order_rule import (
     stored_rule,
     tune_rule,
 )
+from backtest.learning.actor.reinforcement import Reinforcement, Runs
+from backtest.learning.actor.reward_actor import RewardActor, actor_critic_for
 from backtest.learning.actor.teacher import teacher_labels
 from backtest.learning.features import average_true_range, indicator_features
 from backtest.learning.forecaster import Attempt, OfRule, Predictions, Rule, TrainedModel, Tuned
 from backtest.learning.labels import Labels, too_short
 from backtest.learning.model import Fit, Model, ModelSpec, TrainingSet
+from backtest.learning.neural.device import seeded
 from backtest.learning.neural.model import TorchForecaster, TorchModel, schedule_of
 from backtest.learning.neural.stepping import StepRule
-from backtest.learning.neural.windows import Windows
+from backtest.learning.neural.trainer import History
+from backtest.learning.neural.windows import Windows, infer
 from backtest.metrics.forecasts import Forecast
+
+Training = Literal["imitation", "reward"]
+_EPOCHS_OF_BARS = 4  # the encoder reads this many epochs' worth of bars, and each epoch trades some of them
 
 
 class ActorStrategy(TorchForecaster):
     """`network` returns a module with `encode`, `scan`, `act` and `policy`, as `DuetNet` has.
 
     `encode` learns the direction from single bars. It is then frozen, while the policy's layers learn size,
-    take-profit and stop-loss on sequences.
+    take-profit and stop-loss on sequences. With `training: reward` an actor and a critic then learn from profit.
     """
 
     window: int = 120
@@ -58,6 +67,17 @@ class ActorStrategy(TorchForecaster):
         None  # the farthest stop or target; 100 times the usual ATR unless given
     )
     rule: Literal["tuned", "literal"] = "tuned"
+    training: Training = "imitation"
+    episode: Annotated[int, Field(ge=2)] = 120  # bars that an account trades, when it learns from rewards
+    reward_epochs: Positive[int] = 16
+    reward_epoch_size: Positive[int] = 30_000  # bars, over all the accounts
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__(**params)
+        if self.training == "reward" and self.rule == "literal":
+            raise InputError(
+                "params.rule: `literal` is for `training: imitation`. A rewarded actor picks its own side."
+            )
 
     def network(self, features: int) -> nn.Module:
         raise NotImplementedError
@@ -74,7 +94,7 @@ class ActorStrategy(TorchForecaster):
         return ActorModel(self, spec)
 
     def make_rule(self, trained: TrainedModel) -> Rule:
-        return ActorRule(self, trained)
+        return (RewardRule if self.training == "reward" else ActorRule)(self, trained)
 
 
 def _max_points(strategy: ActorStrategy, bars: pd.DataFrame) -> float:
@@ -103,12 +123,29 @@ def _untuned_rule(strategy: ActorStrategy, constants: dict[str, Any], lots: floa
     return ConvictionRule(*limits, constants["usual_move"], constants["fees"])
 
 
+def _episodes_among(strategy: ActorStrategy, data: TrainingSet) -> list[Array]:
+    """Of the training rows, and of the held-out ones."""
+    size, split = strategy.reward_epoch_size, data.split
+    return [
+        sequences_among(rows, strategy.episode, most, len(data.labels))
+        for rows, most in ((split.train, _EPOCHS_OF_BARS * size), (split.validation, size))
+    ]
+
+
+def _rewarded(actor: Actor, constants: dict[str, Any]) -> RewardActor:
+    return RewardActor(**vars(actor), usual_atr=constants["usual_atr"])
+
+
 class ActorModel(TorchModel):
     outputs_are = "The logits of (buy, sell), and then what step.onnx needs."
 
     def __init__(self, strategy: ActorStrategy, spec: ModelSpec) -> None:
         self.strategy = strategy
         super().__init__(lambda: strategy.network(spec.shape[-1]), strategy.window, spec)
+        if strategy.training == "reward":
+            with seeded(spec.seed), torch.no_grad():
+                latents = self.forward(torch.zeros(2, self.window, *spec.shape, device=self.device))
+                self.network.actor_critic = actor_critic_for(latents.shape[1]).to(self.device).eval()
 
     def forward(self, windows: Tensor) -> Tensor:
         return self.network.encode(windows)
@@ -122,6 +159,7 @@ class ActorModel(TorchModel):
         constants = self._measure(data.stage, symbol)
         rows = sequences_among(data.split.train, strategy.sequence, strategy.sequence_epoch_size, bars)
         held_out = sequences_among(data.split.validation, strategy.sequence, strategy.validation_size, bars)
+        episodes = _episodes_among(strategy, data) if strategy.training == "reward" else None
         windows = Windows(data.features, self.window, self.device)
         labels = torch.tensor(data.labels, dtype=torch.float32, device=self.device)
         imitation = Imitation(data, symbol, _atr_in_points(data.stage, symbol, constants), windows, labels)
@@ -130,7 +168,26 @@ class ActorModel(TorchModel):
         history = imitation.train_encoder(actor, schedule)
         schedule = replace(schedule, epochs=strategy.sequence_epochs)
         history += imitation.train_policy(actor, self.forward, rows, held_out, schedule)
+        if episodes:
+            constants["usual_atr"] = max(float(np.median(imitation.atr[data.split.train])), 1.0)
+            history += self._reinforce(_rewarded(actor, constants), imitation, episodes)
         return Fit({"history": history}, constants)
+
+    def _reinforce(self, actor: RewardActor, imitation: Imitation, episodes: list[Array]) -> History:
+        """On the CPU, where the broker is."""
+        strategy, data, encode = self.strategy, imitation.data, self.accelerated()
+
+        def read(rows: Array) -> Runs:
+            latents = infer(encode, imitation.windows, rows.ravel(), data.progress).unflatten(0, rows.shape)
+            return Runs(rows, torch.cat([latents, torch.tensor(imitation.atr[rows, None]).float()], -1))
+
+        runs, held_out = map(read, episodes)
+        schedule = replace(schedule_of(strategy, data), epochs=strategy.reward_epochs)
+        accounts = max(strategy.reward_epoch_size // strategy.episode, 1)
+        self.network.cpu()
+        history = Reinforcement(actor, data.stage, imitation.symbol).train(runs, held_out, accounts, schedule)
+        self.network.to(self.device)
+        return history
 
     def _measure(self, stage: Stage, symbol: str) -> dict[str, Any]:
         bars, terms, deposit = stage.bars[symbol], stage.instruments[symbol], stage.terms.account.deposit
@@ -203,3 +260,23 @@ class ActorRule(StepRule):
             )
         meanings["decision"] += " Then P(buy) - P(sell), and volume, target and stop to buy and to sell."
         return meanings
+
+
+class RewardRule(ActorRule):
+    """The actor has learned when to trade, so there is no threshold to choose."""
+
+    needs_tuning = False
+
+    def __init__(self, strategy: ActorStrategy, trained: TrainedModel) -> None:
+        super().__init__(strategy, trained)
+        self.actor = _rewarded(self.actor, self._constants)
+        self.act = self.actor.act
+
+    def settings(self) -> dict[str, Any]:
+        return {"threshold": None}
+
+    def tune(self, held_out: Predictions, attempt: Attempt, progress: Progress) -> Tuned:
+        return Tuned({}, attempt({}), 1)
+
+    def held_back(self, decisions: Array) -> dict[str, int]:
+        return {}

@@ -1,0 +1,1 @@
+"""Reinforcement learning: Gymnasium environments on the broker, and strategies that learn in them."""
