@@ -29,6 +29,7 @@ def blocks(page, language):
         "docs/outside-models.md",
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")  # from within torch's exporter
 def test_the_python_examples_run(name, capsys):
     exec("\n".join(blocks(ROOT / name, "python")), {"__name__": "example"})
     assert capsys.readouterr().out

@@ -62,3 +62,8 @@ def test_no_class_overrides_a_private_name_of_another_package():
         if is_private(name) and name != "_abc_impl"
     }
     assert overridden == set()
+
+
+def test_dir_lists_every_public_name_and_each_loads():
+    assert {"run", "Strategy", "load_run", "Context"} <= set(dir(backtest))
+    assert all(getattr(backtest, name).__name__ == name for name in backtest.__all__)

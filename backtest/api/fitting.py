@@ -24,6 +24,7 @@ from backtest.learning.storage.identity import WantedModel
 from backtest.learning.storage.reopen import open_version
 from backtest.learning.storage.reuse import as_given, train_or_reuse
 from backtest.learning.trader import ModelTrader, traders_of
+from backtest.learning.training_set import is_short
 from backtest.metrics.forecasts import headlines
 from backtest.metrics.trading import Metrics, mean_metrics, measure
 
@@ -150,20 +151,20 @@ def fit(
 ) -> Fitted:
     """Trains what is not stored yet, unless `runtime.version` names a model. `stage` is any with all the `symbols`."""
     taught = training.symbols if training and not is_panel(strategy) else symbols
-    untrained = [symbol for symbol in symbols if symbol not in taught]
     if not isinstance(strategy, Forecaster):
         if has_weights(strategy):
             return Fitted([WeightTrader(strategy, training)])
-        return Fitted([RuleTrader(strategy, taught, training)], tuple(untrained))
-    traders: list[Trader] = []
+        untrained = tuple(symbol for symbol in symbols if symbol not in taught)
+        return Fitted([RuleTrader(strategy, taught, training)], untrained)
+    traders: list[ModelTrader] = []
     for wanted in wanted_models(strategy, taught, runtime):
         try:
             traders += traders_of(wanted.pipeline, _model(wanted, training, stage))
         except InputError:
-            if runtime.version or not (training and _is_short(wanted.pipeline.name, training)):
+            if runtime.version or not (training and is_short(wanted.pipeline.name, training)):
                 raise
-            untrained.append(wanted.pipeline.name)
-    return Fitted(traders, tuple(untrained))
+    served = {symbol for trader in traders for symbol in trader.pipeline.symbols}
+    return Fitted([*traders], tuple(symbol for symbol in symbols if symbol not in served))
 
 
 def _model(wanted: WantedModel, training: Stage | None, stage: Stage) -> TrainedModel:
@@ -180,8 +181,3 @@ def _model(wanted: WantedModel, training: Stage | None, stage: Stage) -> Trained
         if not comes_trained(wanted.pipeline.strategy):
             raise
         return as_given(wanted, stage)
-
-
-def _is_short(symbol: str, training: Stage) -> bool:
-    """Whether it has under half the bars of another, whose training shows any fault but a lack of bars."""
-    return symbol in training.bars and 2 * len(training.bars[symbol]) < max(map(len, training.bars.values()))

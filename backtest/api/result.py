@@ -170,7 +170,7 @@ class Result:
         training = self.run.validated_on or self.run.training
         if not (traders and training):
             raise InputError("`importance` needs a model, and the training bars on which it was validated.")
-        each = [importance(trader, training) for trader in traders.values()]
+        each = [importance(trader, training) for trader in traders.values() if trader.validated]
         return pd.concat(each, axis=1).mean(axis=1).rename("importance").sort_values(ascending=False)
 
     def _table(self, name: str) -> Any:

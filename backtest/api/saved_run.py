@@ -31,7 +31,7 @@ class SavedResult(Result):
         record = read_run_folder(folder)
         tables = {file.stem: _read_parquet(file) for file in folder.glob("*.parquet")}
         tables.setdefault("log", log_table(np.zeros(0, np.int64), "", "", np.zeros(0)))
-        tables["trades"] = _read_csv(folder / "trades.csv", ["symbol", "tag", "strategy"])
+        tables["trades"] = _read_trades(folder / "trades.csv")
         trials = _read_csv(folder / "trials.csv", []) if (folder / "trials.csv").exists() else None
         known = {"description": record.description, "statistics": record.statistics, "daily": record.daily}
         vars(self).update(known, metrics=record.metrics, trials=trials)
@@ -69,6 +69,12 @@ def _read_parquet(file: Path) -> pd.DataFrame:
         words = table.pop("text").astype(object)
         table["value"] = words.where(words.notna(), table["value"])
     return table.set_index(INDEXES[file.stem]) if file.stem in INDEXES else table
+
+
+def _read_trades(file: Path) -> pd.DataFrame:
+    trades = _read_csv(file, ["symbol", "side", "exit_reason", "tag", "strategy"])
+    untyped = [name for name in trades if trades[name].dtype == object]  # all numbers, if there is no row
+    return trades.astype(dict.fromkeys(untyped, float) | {"ambiguous": bool, "ticket": np.int32})
 
 
 def _read_csv(file: Path, texts: list[str]) -> pd.DataFrame:

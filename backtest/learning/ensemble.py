@@ -1,6 +1,6 @@
 """Several models that differ only by seed, as one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Self
@@ -8,18 +8,27 @@ from typing import Self
 import numpy as np
 
 from backtest.engine.runtime import Progress
+from backtest.engine.strategy import with_state
 from backtest.jit import Array
+from backtest.learning.forecaster import Forecaster
 from backtest.learning.model import Fingerprint, Fit, Model, ModelSpec, TrainingSet
 from backtest.metrics.forecasts import Forecast
 
 
 class Ensemble(Model):
-    def __init__(self, make_model: Callable[[ModelSpec], Model], spec: ModelSpec, size: int) -> None:
+    def __init__(self, strategy: Forecaster, spec: ModelSpec, size: int) -> None:
         # Not consecutive, or the ensembles of two seeds would share most of their members.
         self._seeds = [spec.seed, *np.random.SeedSequence(spec.seed).generate_state(size - 1).tolist()]
-        self._members = [make_model(spec._replace(seed=seed)) for seed in self._seeds]
+        # Each has a strategy of its own, on which `network` may keep layers for `loss` or `optimiser`.
+        self._members = [
+            (with_state(strategy, {}) if member else strategy).make_model(
+                spec._replace(seed=seed, member=member)
+            )
+            for member, seed in enumerate(self._seeds)
+        ]
         first = self._members[0]
         self.device, self.takes_nan, self.is_given = first.device, first.takes_nan, first.is_given
+        self.seen_until = first.seen_until
 
     @property
     def members(self) -> Sequence[Model]:

@@ -13,7 +13,7 @@ from backtest.engine.runtime import Progress
 from backtest.engine.strategy import has_own
 from backtest.errors import InputError, blamed_on
 from backtest.jit import Array
-from backtest.learning.model import Fingerprint, Fit, Model, ModelSpec, TrainingSet
+from backtest.learning.model import Fingerprint, Fit, Model, ModelSpec, TrainingSet, unshared
 from backtest.learning.samples import by_weight, in_batches
 from backtest.learning.signal_rule import SignalForecaster
 from backtest.metrics.forecasts import Forecast
@@ -47,7 +47,7 @@ class EstimatorStrategy(SignalForecaster):
             estimator.fit(train.X[drawn], train.y[drawn])
 
     def make_model(self, spec: ModelSpec) -> Model:
-        return EstimatorModel(self, spec.seed)
+        return EstimatorModel(self, spec)
 
 
 class _Pair(NamedTuple):
@@ -62,17 +62,18 @@ class Rows(_Pair):
 
 
 class EstimatorModel(Model):
-    def __init__(self, strategy: EstimatorStrategy, seed: int) -> None:
+    def __init__(self, strategy: EstimatorStrategy, spec: ModelSpec) -> None:
         self._strategy, self._learned = strategy, dict[str, Any]()
-        self.estimator = estimator = strategy.estimator()
+        self.estimator = estimator = unshared(strategy.estimator(), strategy.estimator(), _parts)
         if isinstance(estimator, type) or not (hasattr(estimator, "fit") and hasattr(estimator, "predict")):
             raise InputError(
                 f"{type(strategy).__name__}.estimator should return an instance with `fit` and `predict`."
             )
-        self._classifies = hasattr(estimator, "predict_proba")
+        self._classifies = hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")
         self.takes_nan, params = _takes_nan(estimator), self._params()
-        if unseeded := [name for name in params if name.endswith("random_state") and params[name] is None]:
-            estimator.set_params(**dict.fromkeys(unseeded, seed % 2**32))
+        for name in [name for name in params if name.endswith("random_state")]:
+            if params[name] is None or spec.member:  # one fixed seed would make an ensemble of twins
+                estimator.set_params(**{name: spec.seed % 2**32})
 
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(
@@ -113,9 +114,16 @@ class EstimatorModel(Model):
         return made
 
     def predict(self, features: Array, rows: Array, progress: Progress) -> Array:
-        predict = self.estimator.predict_proba if self._classifies else self.estimator.predict
+        predict = self._probabilities if self._classifies else self.estimator.predict
         outputs = np.concatenate([predict(self._flat(features, some)) for some in in_batches(rows, _BATCH)])
         return outputs.reshape(len(rows), -1) * self._learned["label_scale"]
+
+    def _probabilities(self, inputs: Array) -> Array:
+        if hasattr(self.estimator, "predict_proba"):
+            return self.estimator.predict_proba(inputs)
+        margins = self.estimator.decision_function(inputs)
+        margins = np.column_stack([np.zeros(len(margins)), margins]) if margins.ndim == 1 else margins
+        return np.exp(margins - np.logaddexp.reduce(margins, 1, keepdims=True))
 
     def forecast(self, outputs: Array) -> Forecast:
         if not self._classifies:
@@ -147,6 +155,10 @@ class EstimatorModel(Model):
         return sliding_window_view(features, window, 0)[rows - window + 1].mT.reshape(
             len(rows), window * features.shape[1]
         )
+
+
+def _parts(estimator: Any) -> list[Any]:
+    return [step for _, step in getattr(estimator, "steps", [("", estimator)]) if hasattr(step, "fit")]
 
 
 def _takes_nan(estimator: Any) -> bool:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -30,9 +30,8 @@ RULE, INFERENCE = "of the rule", "of inference"
 OfRule = Annotated[_T, RULE]  # a parameter that can change without training again
 OfInference = Annotated[_T, INFERENCE]  # likewise, though it changes the outputs
 
-TrainedUntil = Annotated[
-    datetime | None, BeforeValidator(as_utc)
-]  # the first moment that a model has not seen
+# The first moment that a model has not seen. It is held as a datetime, however it was given.
+TrainedUntil = Annotated[datetime | date | str | None, BeforeValidator(as_utc)]
 
 
 @dataclass(frozen=True)

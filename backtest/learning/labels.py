@@ -103,12 +103,17 @@ def held_out_from(times: pd.DatetimeIndex, validation: float) -> pd.Timestamp:
     return times[min(len(times) - 1, round(len(times) * (1 - validation)))]
 
 
-def purged_split(times: pd.DatetimeIndex, ends: Array, usable: Array, since: pd.Timestamp) -> Split:
-    """Hold out the rows from `since`, and drop training rows whose labels reach into them."""
+def purged_split(
+    times: pd.DatetimeIndex, ends: Array, usable: Array, since: pd.Timestamp, alone: bool = True
+) -> Split:
+    """Hold out the rows from `since`, and drop training rows whose labels reach into them.
+
+    A symbol that is not `alone` in teaching its model needs no held-out rows.
+    """
     boundary = min(len(times) - 1, int(times.searchsorted(since)))
     rows = np.flatnonzero(usable & (ends <= micros(times)[-1]))
     train, held_out = rows[(rows < boundary) & (ends[rows] < since.value // 1000)], rows[rows >= boundary]
-    if not len(train) or not len(held_out):
+    if not len(train) or (alone and not len(held_out)):
         raise too_short(len(times))
     return Split(train, held_out, boundary)
 

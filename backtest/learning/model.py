@@ -1,16 +1,29 @@
 """What every kind of model is: it learns from rows of features, and predicts. It knows nothing of orders."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from backtest.engine.runtime import Progress
 from backtest.engine.stage import Stage
 from backtest.jit import Array
 from backtest.learning.labels import Split
 from backtest.metrics.forecasts import Forecast
+
+_T = TypeVar("_T")
+
+
+def unshared(earlier: _T, made: _T, parts: Callable[[_T], list[Any]]) -> _T:
+    """`made`, with copies of the `parts` that the user's code also handed out `earlier`.
+
+    Training those would carry one symbol's, seed's or period's bars into the next model.
+    """
+    lent, own = set(map(id, parts(earlier))), parts(made)
+    new = {id(part): part for part in own if id(part) not in lent}
+    return made if lent.isdisjoint(map(id, own)) else deepcopy(made, new)
 
 
 class ModelSpec(NamedTuple):
@@ -19,6 +32,7 @@ class ModelSpec(NamedTuple):
     shape: tuple[int, ...]  # of one bar's features: (features,), or (symbols, features) for a panel
     seed: int = 0
     device: str = "auto"
+    member: int = 0  # its place in an ensemble
 
 
 @dataclass(frozen=True)

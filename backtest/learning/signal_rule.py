@@ -1,5 +1,6 @@
 """The usual rule: `decide` turns all of a symbol's outputs into `Signals` at once."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -27,6 +28,8 @@ from backtest.learning.forecaster import (
 )
 from backtest.learning.thresholds import most_profitable, thresholds_among
 from backtest.metrics.forecasts import Forecast
+
+TRADED_WITH = ("horizon", "lots", "full_confidence", "hold", "sl_points", "tp_points")  # and the threshold
 
 
 class SignalForecaster(Forecaster):
@@ -142,3 +145,9 @@ class GivenForecaster(SignalForecaster):
     """Its model was trained elsewhere."""
 
     trained_until: TrainedUntil = None
+
+    def adopt(self, found: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+        """Take the parameters that came with the model, unless the run or a subclass states them."""
+        theirs = [vars(cls) for cls in type(self).__mro__ if not cls.__module__.startswith("backtest.")]
+        unstated = {name: found[name] for name in found if not any(name in one for one in (given, *theirs))}
+        SignalForecaster.__init__(self, **given, **unstated)

@@ -35,6 +35,11 @@ class ModelTrader:
     def rule(self) -> Rule:
         return self.pipeline.strategy.make_rule(self.trained)
 
+    @property
+    def validated(self) -> bool:
+        """A symbol of a shared model may have ended before the held-out bars."""
+        return self.trained.metadata.constants.get("held_out") != 0
+
     def with_rule_params(self, params: dict[str, Any]) -> Self:
         strategy = with_state(self.pipeline.strategy, params)
         return replace(self, pipeline=replace(self.pipeline, strategy=strategy))
@@ -78,6 +83,11 @@ class ModelTrader:
     def decisions(self, stage: Stage, runtime: Runtime) -> Decisions:
         if np.isnan((predictions := self.predictions(stage, runtime)).outputs).all():
             raise InputError(f"test: the model has no forecast for any bar of {self.pipeline.name}.")
+        if self._are_unread_classes(predictions.outputs) and not self._has_own("decide", "act"):
+            raise InputError(
+                f"The model's {predictions.outputs.shape[1]} outputs are probabilities of classes, and not an "
+                "expected return. Say what they mean with a method `forecast(self, outputs)`."
+            )
         return self.rule.decisions(predictions, runtime)
 
     def tune(self, held_out: Stage, runtime: Runtime) -> dict[str, Any]:
@@ -101,9 +111,8 @@ class ModelTrader:
 
     def forecast(self, outputs: Array) -> Forecast | None:
         """None if the outputs could mean anything."""
-        strategy = self.pipeline.strategy
-        by_our_rule = not (hasattr(strategy, "decide") and has_own(strategy, "decide"))
-        return strategy.forecast(outputs) if self._of_returns() or by_our_rule else None
+        known = (self._of_returns() or not self._has_own("decide")) and not self._are_unread_classes(outputs)
+        return self.pipeline.strategy.forecast(outputs) if known else None
 
     def scores(self, predictions: Predictions) -> dict[str, Any]:
         if (forecast := self.forecast(predictions.outputs)) is None:
@@ -146,8 +155,17 @@ class ModelTrader:
         return pd.DataFrame(columns | {f"output_{number}": column for number, column in enumerate(raw.T)})
 
     def _of_returns(self) -> bool:
+        return not self._has_own("labels") or self._has_own("forecast")
+
+    def _are_unread_classes(self, outputs: Array) -> bool:
+        """Of a classifier from elsewhere, whose classes nobody has explained."""
+        if not self.trained.model.is_given or self._has_own("forecast") or outputs.shape[1] < 2:
+            return False
+        return bool((outputs >= 0).all() and np.allclose(outputs.sum(1), 1, atol=1e-3))
+
+    def _has_own(self, *hooks: str) -> bool:
         strategy = self.pipeline.strategy
-        return not has_own(strategy, "labels") or has_own(strategy, "forecast")
+        return any(hasattr(strategy, hook) and has_own(strategy, hook) for hook in hooks)
 
     def _baseline(self, predictions: Predictions) -> Array:
         metadata, values = self.trained.metadata, predictions.features.values[predictions.rows]
@@ -155,24 +173,23 @@ class ModelTrader:
 
 
 def traders_of(pipeline: Pipeline, trained: TrainedModel) -> list[ModelTrader]:
-    """A shared model has one for each symbol, with that symbol's scaling and threshold."""
+    """A shared model has one for each symbol that it learned from, with that symbol's scaling and threshold."""
     metadata = trained.metadata
     if not (by_symbol := metadata.constants.get("by_symbol")):
         return [ModelTrader(part, trained) for part in pipeline.parts()]
+    if not (parts := [part for part in pipeline.parts() if part.name in by_symbol]):
+        raise InputError(
+            f"The shared model was trained on {', '.join(by_symbol)}, and not on {pipeline.symbols[0]}."
+        )
     learned = {name: value for name, value in metadata.learned.items() if name != "by_symbol"}
-    constants, traders = (
-        {name: value for name, value in metadata.constants.items() if name != "by_symbol"},
-        [],
-    )
-    for part in pipeline.parts():
-        if not (own := by_symbol.get(part.name)):
-            raise InputError(
-                f"The shared model was trained on {', '.join(by_symbol)}, and not on {part.name}."
-            )
+    constants = {name: value for name, value in metadata.constants.items() if name != "by_symbol"}
+    traders = []
+    for part in parts:
+        own = dict(by_symbol[part.name])
         view = replace(
             metadata,
-            scaler=Scaler(**own["scaler"]),
-            constants=constants | {"return_scale": own["return_scale"]},
+            scaler=Scaler(**own.pop("scaler")),
+            constants=constants | own,
             learned=learned | metadata.learned.get("by_symbol", {}).get(part.name, {}),
         )
         traders.append(ModelTrader(part, replace(trained, metadata=view)))

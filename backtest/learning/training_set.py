@@ -1,6 +1,8 @@
 """From a training period's features and labels to rows that are split, purged and scaled."""
 
+from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +13,10 @@ from backtest.engine.strategy import has_own
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster
-from backtest.learning.labels import Split, held_out_from, purged_split
+from backtest.learning.labels import Split, TooShort, held_out_from, purged_split, too_short
 from backtest.learning.pipeline import Pipeline, Targets
 from backtest.learning.samples import Features, Scaler
+from backtest.learning.signal_rule import SignalForecaster
 
 _READ_LABELS_OR_OUTPUTS = ("labels", "loss", "forecast", "decide", "act")
 
@@ -34,7 +37,24 @@ class Samples(NamedTuple):
     constants: dict[str, Any]  # for a shared model, how each symbol is scaled
 
 
-def observe(pipeline: Pipeline, stage: Stage, check: bool) -> Observed:
+def is_short(symbol: str, training: Stage) -> bool:
+    """Whether it has under half the bars of another, whose training shows any fault but a lack of bars."""
+    return symbol in training.bars and 2 * len(training.bars[symbol]) < max(map(len, training.bars.values()))
+
+
+def observe(pipeline: Pipeline, stage: Stage, check: bool) -> dict[str, Observed]:
+    """By symbol. A shared model does without one that is too short."""
+    observed = {}
+    for part in pipeline.parts():
+        try:
+            observed[part.name] = _observe(part, stage, check)
+        except InputError:
+            if part is pipeline or not is_short(part.name, stage):
+                raise
+    return observed
+
+
+def _observe(pipeline: Pipeline, stage: Stage, check: bool) -> Observed:
     pipeline.prepare(stage)
     features = pipeline.features(stage, check)
     known = np.isfinite(features.values).reshape(-1, len(features.names)).any(0)
@@ -47,23 +67,31 @@ def observe(pipeline: Pipeline, stage: Stage, check: bool) -> Observed:
 
 def validation_start(strategy: Forecaster, observed: dict[str, Observed]) -> pd.Timestamp:
     """One time for all symbols, since they move together."""
-    return held_out_from(max((one.features.index for one in observed.values()), key=len), strategy.validation)
+    times = reduce(pd.DatetimeIndex.union, (one.features.index for one in observed.values()))
+    return held_out_from(times, strategy.validation)
 
 
 def make_samples(strategy: Forecaster, observed: dict[str, Observed], takes_nan: bool) -> Samples:
     since = validation_start(strategy, observed)
-    own = {name: _samples(strategy, one, since, takes_nan) for name, one in observed.items()}
-    if len(own) == 1 and not getattr(strategy, "shared", False):
-        return next(iter(own.values()))
+    if not (isinstance(strategy, SignalForecaster) and strategy.shared):
+        return _samples(strategy, next(iter(observed.values())), since, takes_nan, alone=True)
     if len({tuple(one.features.names) for one in observed.values()}) > 1:
         raise InputError("params.shared: one model needs the same features for every symbol.")
+    own = {}
+    for name, one in observed.items():
+        with suppress(TooShort):  # it was listed late, and is not traded
+            own[name] = _samples(strategy, one, since, takes_nan, alone=False)
+    if not any(len(one.split.validation) for one in own.values()):
+        raise too_short(max(len(one.features.index) for one in observed.values()))
     return _pooled(strategy, own)
 
 
-def _samples(strategy: Forecaster, observed: Observed, since: pd.Timestamp, takes_nan: bool) -> Samples:
+def _samples(
+    strategy: Forecaster, observed: Observed, since: pd.Timestamp, takes_nan: bool, alone: bool
+) -> Samples:
     features, (labels, ends, weights), moves = observed
     features = features.with_gaps(strategy.window) if takes_nan else features
-    split = purged_split(features.index, ends, features.usable, since)
+    split = purged_split(features.index, ends, features.usable, since, alone)
     scaler = Scaler.fit(
         features.values[: split.boundary], np.isin(features.names, strategy.unscaled_features), takes_nan
     )
@@ -94,7 +122,12 @@ def _pooled(strategy: Forecaster, own: dict[str, Samples]) -> Samples:
         name: np.ones(len(one.labels)) if one.weights is None else one.weights for name, one in own.items()
     }
     by_symbol = {
-        name: {"scaler": asdict(one.scaler), "return_scale": scales[name]} for name, one in own.items()
+        name: {
+            "scaler": asdict(one.scaler),
+            "return_scale": scales[name],
+            "held_out": len(one.split.validation),
+        }
+        for name, one in own.items()
     }
     return Samples(
         joined({name: one.features for name, one in own.items()}),

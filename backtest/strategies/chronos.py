@@ -22,7 +22,7 @@ from backtest.learning.signal_rule import GivenForecaster
 from backtest.metrics.forecasts import Forecast
 
 LEVELS = np.arange(1, 10) / 10
-_RELEASES = {"chronos-t5-": "2024-03-13", "chronos-bolt-": "2024-11-26", "chronos-2": "2025-10-20"}
+_RELEASES = {"chronos-t5-": "2024-03-13", "chronos-bolt-": "2024-11-26", "chronos-2$": "2025-10-20"}
 _ACTIVATIONS = 16  # a window's worth, as `in_slices` counts them, for each of its bars
 
 
@@ -43,8 +43,10 @@ class Chronos(GivenForecaster):
 
 def release_of(name: str) -> str | None:
     """Of a hub name, or of a folder in the hub's cache. Any other folder may have been trained further."""
-    found = re.search(r"(?:^amazon/|^autogluon/|models--amazon--)(chronos-[\w-]+)", Path(name).as_posix())
-    return next((day for family, day in _RELEASES.items() if found and found[1].startswith(family)), None)
+    found = re.search(
+        r"(?:^amazon/|^autogluon/|models--amazon--)(chronos-[\w-]+)", Path(name).as_posix().lower()
+    )
+    return next((day for family, day in _RELEASES.items() if found and re.match(family, found[1])), None)
 
 
 @lru_cache(1)
@@ -69,7 +71,7 @@ class ChronosModel(GivenModel):
     def __init__(self, strategy: Chronos, spec: ModelSpec) -> None:
         self._name, self._window, self._horizon = strategy.model, strategy.window, strategy.horizon
         self.device, self._seed = choose_device(spec.device), spec.seed
-        self.seen_until = None if strategy.trained_until else release_of(self._name) or "unknown"
+        self.seen_until = release_of(self._name) or (None if strategy.trained_until else "unknown")
         sums = [
             float(weights.detach().double().sum()) for weights in self._pipeline().inner_model.parameters()
         ]

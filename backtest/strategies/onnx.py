@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
@@ -21,16 +22,16 @@ from backtest.learning.forecaster import Forecaster, Rule, TrainedModel
 from backtest.learning.labels import as_utc
 from backtest.learning.model import GivenModel, Model, ModelSpec
 from backtest.learning.samples import in_batches
-from backtest.learning.signal_rule import GivenForecaster
+from backtest.learning.signal_rule import TRADED_WITH, GivenForecaster
 from backtest.metrics.forecasts import Forecast
 from backtest.strategies import BUILT_IN, built_in
 
-_FROM_THE_EXPORT = ("window", "horizon", "lots", "full_confidence", "hold", "sl_points", "tp_points")
-_TYPES = {"tensor(double)": np.float64, "tensor(float16)": np.float16}
+_TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
+_CANDLE_FEATURES = 4
 
 
 class OnnxStrategy(GivenForecaster):
-    """The graph gets one window of unscaled features at a time, and its first output is the model's."""
+    """The graph gets one window of unscaled features at a time, and its first output of floats is the model's."""
 
     file: Path  # the graph, or the folder of an export
 
@@ -38,16 +39,23 @@ class OnnxStrategy(GivenForecaster):
         super().__init__(**params)
         require_extra("export", "onnxruntime")
         if export := _description(_graph_file(self.file, None)):
-            known = {name: export["params"][name] for name in _FROM_THE_EXPORT if name in export["params"]}
-            super().__init__(**known | params)
-            ends = [self.trained_until, as_utc(export["params"].get("trained_until"))]
-            if export["trained_on"] and export["params"].get("epochs"):
+            names = export["params"].keys() & {"window", *TRADED_WITH}
+            self.adopt({name: export["params"][name] for name in names}, params)
+            ends = [as_utc(self.trained_until), as_utc(export["params"].get("trained_until"))]
+            if export["trained_on"]:  # even a frozen network's threshold was chosen on these bars
                 ends.append(as_utc(export["trained_on"]["last_bar"]) + timedelta(seconds=1))
             self.trained_until = max(filter(None, ends))
         elif not self.trained_until:
             raise InputError(
                 "params.trained_until: say until when the model was trained, such as 2025-01-01."
             )
+        else:
+            match _session(_graph_file(self.file, None)).get_inputs()[0].shape:
+                case _, int(window), _:
+                    self.adopt({"window": window}, params)
+                case _, int(size):
+                    window = 1 if has_own(self, "features") else max(size // _CANDLE_FEATURES, 1)
+                    self.adopt({"window": window}, params)
 
     def features(self, bars: pd.DataFrame) -> Any:
         scope, origin = scope_of(self), _built_in_origin(self._export())
@@ -102,6 +110,24 @@ def _graph_file(path: Path, symbol: str | None) -> Path:
     return found
 
 
+def _session(graph: Path) -> Any:
+    from backtest.learning.onnx_runtime import open_graph
+
+    try:
+        return open_graph(str(graph))
+    except Exception as error:  # the runtime's errors share no base
+        raise InputError(f"{graph} is no ONNX model that can be run: {error}") from None
+
+
+def _digest(graph: Path) -> str:
+    """With the files beside it that it names: torch keeps the weights in one."""
+    content = graph.read_bytes()
+    named = [
+        one for one in sorted(graph.parent.iterdir()) if os.fsencode(one.name) in content and one.is_file()
+    ]
+    return hashlib.sha256(b"".join([content, *map(Path.read_bytes, named)])).hexdigest()
+
+
 def _description(graph: Path) -> dict[str, Any]:
     """The model.json of an export. Empty for a graph from elsewhere."""
     try:
@@ -126,9 +152,14 @@ def _built_in_origin(export: dict[str, Any]) -> Forecaster | None:
 class OnnxModel(GivenModel):
     def __init__(self, file: Path, window: int, spec: ModelSpec, export: dict[str, Any]) -> None:
         self._file, self._window, self._rule = file, window, export.get("rule", {})
-        self.source = hashlib.sha256(file.read_bytes()).hexdigest()
-        given, *others = self._session().get_inputs()
+        session, self.source = _session(file), _digest(file)
+        given, *others = session.get_inputs()
         self._input, self._type = given.name, _TYPES.get(given.type, np.float32)
+        self._output = [one.name for one in session.get_outputs() if one.type in _TYPES][:1]
+        if not self._output:
+            raise InputError(
+                f"{file} has no output that is a tensor of floats. In skl2onnx, turn `zipmap` off."
+            )
         self._shape = (1, window, *spec.shape) if len(given.shape) == 3 else (1, window * spec.shape[0])
         fits = all(
             not isinstance(size, int) or size == ours
@@ -144,21 +175,16 @@ class OnnxModel(GivenModel):
         if self._reader and "unit" in self._rule:  # Stockformer's
             vars(self._reader)["unit"] = self._rule["unit"]
 
-    def _session(self) -> Any:
-        from backtest.learning.onnx_runtime import open_graph
-
-        try:
-            return open_graph(str(self._file))
-        except Exception as error:  # the runtime's errors share no base
-            raise InputError(f"{self._file} is no ONNX model that can be run: {error}") from None
-
     def predict(self, features: Array, rows: Array, progress: Progress) -> Array:
         """One window at a time, so that no graph can mix a later one in."""
-        session, values = self._session(), features.astype(self._type)
+        session, values = _session(self._file), features.astype(self._type)
 
         def run(some: Array) -> Array:
             windows = (values[row - self._window + 1 : row + 1].reshape(self._shape) for row in some)
-            return np.array([np.ravel(session.run(None, {self._input: window})[0]) for window in windows])
+            try:
+                return np.array([np.ravel(session.run(self._output, {self._input: one})) for one in windows])
+            except Exception as error:  # a size that the graph leaves open may still not fit
+                raise InputError(f"{self._file} fails on a window of {list(self._shape)}: {error}") from None
 
         outputs = []
         with (

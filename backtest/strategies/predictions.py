@@ -1,6 +1,7 @@
 """Trade a table of forecasts that were made elsewhere."""
 
 import hashlib
+import json
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import Rule, TrainedModel
 from backtest.learning.model import GivenModel, Model, ModelSpec
-from backtest.learning.signal_rule import GivenForecaster
+from backtest.learning.signal_rule import TRADED_WITH, GivenForecaster
+from backtest.metrics.forecasts import Forecast
 
 
 class Predictions(GivenForecaster):
@@ -25,19 +27,31 @@ class Predictions(GivenForecaster):
     timezone: str = "UTC"  # of the file's times that name no offset
     window: int = 1
 
-    model_only_features = ("expected", "known")
+    model_only_features = ("expected", "probability", "known")
 
     def __init__(self, **params: Any) -> None:
         super().__init__(**params)
         if not self.trained_until:
             raise InputError("params.trained_until: say until when the model behind the table was trained.")
+        if self.file.is_dir() or self.file.name == "predictions.parquet":
+            self.adopt(_rule_of_run(self.file if self.file.is_dir() else self.file.parent), params)
 
     def features(self, bars: pd.DataFrame) -> Any:
-        expected = self._own_rows()["expected"].reindex(bars.index)
-        return super().features(bars).assign(expected=expected.fillna(0), known=expected.notna())
+        given = self._own_rows()[["expected", "probability"]].reindex(bars.index)
+        if (given["expected"] / bars["close"] - 1).abs().median() < 0.1 and given["expected"].nunique() > 3:
+            raise InputError(
+                f"{self.file}: `expected` holds prices. It should be a return: 0.001 is a rise of 0.1%."
+            )
+        known = given["expected"].notna()
+        return (
+            super().features(bars).join(given.fillna({"expected": 0, "probability": 0.5})).assign(known=known)
+        )
 
     def make_model(self, spec: ModelSpec) -> Model:
-        return _LastColumns(hashlib.sha256(self._own_rows()["expected"].to_numpy().tobytes()).hexdigest())
+        given = self._own_rows()[["expected", "probability"]]
+        return _LastColumns(
+            hashlib.sha256(given.to_numpy().tobytes()).hexdigest(), given["probability"].notna().any()
+        )
 
     def make_rule(self, trained: TrainedModel) -> Rule:
         if self.threshold is None and len(thresholds := self._own_rows()["threshold"].dropna().unique()):
@@ -62,6 +76,15 @@ class Predictions(GivenForecaster):
         return self._rows
 
 
+def _rule_of_run(folder: Path) -> dict[str, Any]:
+    """How the run that made a table traded it. Empty for any other folder."""
+    try:
+        params = json.loads((folder / "run.json").read_bytes())["settings"]["params"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+    return {name: params[name] for name in TRADED_WITH if name in params}
+
+
 def _check_times(times: pd.Index, bars: pd.Index, what: str) -> None:
     if not len(times):
         raise InputError(f"{what} has no predictions.")
@@ -76,8 +99,11 @@ def _check_times(times: pd.Index, bars: pd.Index, what: str) -> None:
 
 
 class _LastColumns(GivenModel):
-    def __init__(self, source: str) -> None:
-        self.source = source
+    def __init__(self, source: str, has_probability: bool) -> None:
+        self.source, self._outputs = source, slice(-3, -1 if has_probability else -2)
 
     def predict(self, features: Array, rows: Array, progress: Progress) -> Array:
-        return np.where(features[rows, -1:] > 0, features[rows, -2:-1], np.nan)
+        return np.where(features[rows, -1:] > 0, features[rows, self._outputs], np.nan)
+
+    def forecast(self, outputs: Array) -> Forecast:
+        return Forecast(*outputs.T)

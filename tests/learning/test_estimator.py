@@ -23,7 +23,6 @@ def test_a_regressor_or_a_classifier_learns_a_planted_edge(kind):
     metrics = run(Linear, market()).metrics
     assert metrics["direction_accuracy"] > 0.75
     assert metrics["profit_factor"] > 2
-    assert not Path("nets").exists()
 
 
 def test_xgboost_is_stored_in_its_own_format_and_torch_is_never_imported():

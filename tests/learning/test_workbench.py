@@ -1,4 +1,5 @@
 import json
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -7,11 +8,12 @@ import pytest
 import torch
 from lightgbm import LGBMClassifier
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from xgboost import XGBClassifier
+from torch import nn
+from xgboost import XGBClassifier, XGBRegressor
 
 from backtest import EstimatorStrategy, InputError, Labels, Live, Signals, optimise, run, simulate_bars, train
 from backtest.learning.neural import trainer
@@ -46,12 +48,13 @@ def test_a_shared_model_beats_separate_ones_on_short_histories():
 
 def test_a_shared_model_scales_each_symbol_and_serves_one_of_them_live():
     bars = three(0)
+    bars["AUDUSD"] = bars["EURUSD"].copy()
     bars["AUDUSD"][["open", "high", "low", "close"]] **= 5  # five times the returns
     sections = {"test": {"start": "2024-03-08"}, "params": {"shared": True, "epochs": 2}}
     result = run(Mine, bars, **sections)
     assert len(list(Path("nets").rglob("model.json"))) == 1
     sizes = result.predictions.groupby("symbol")["expected_move"].std()
-    assert sizes["AUDUSD"] / sizes["EURUSD"] == pytest.approx(5, rel=0.2)
+    assert sizes["AUDUSD"] / sizes["EURUSD"] == pytest.approx(5, rel=0.01)
     assert run(Mine, bars, **sections).trades.equals(result.trades)
 
     past = bars["AUDUSD"].loc[:"2024-03-08 09:59"]
@@ -60,6 +63,67 @@ def test_a_shared_model_scales_each_symbol_and_serves_one_of_them_live():
     assert live["forecast"]["expected"] == pytest.approx(own["expected_move"], rel=1e-3)
     swept = optimise(Mine, bars, sweep={"grid": {"hold": [3, 12]}, "min_trades": 1}, **sections)
     assert len(swept.trials) == 2 and len(list(Path("nets").rglob("model.json"))) == 1
+
+
+def test_a_shared_model_learns_from_a_symbol_that_ends_early_and_leaves_out_one_that_lists_late():
+    bars = three(0) | {"NZDUSD": trending(5).loc["2024-03-07 22:00":]}
+    bars["GBPUSD"] = bars["GBPUSD"].loc[:"2024-03-05"]
+    sections = {"test": {"start": "2024-03-08"}, "shared": True}
+    result = run(around(Ridge), bars, **sections)
+    assert set(result.trades["symbol"]) == {"AUDUSD", "EURUSD"} and result.description["untrained"] == [
+        "NZDUSD"
+    ]
+    assert set(result.models) == set(PAIRS) and len(result.importance()) == 4
+    result.save("run")
+    swept = optimise(around(Ridge), bars, sweep={"grid": {"hold": [3, 12]}, "min_trades": 1}, **sections)
+    assert swept.trials["error"].isna().all()
+
+
+@pytest.mark.parametrize("kind", ["estimator", "network"])
+def test_one_object_handed_out_for_every_model_is_trained_as_copies(kind):
+    body = XGBRegressor(n_estimators=5) if kind == "estimator" else nn.Linear(32, 4)
+    before = deepcopy(body)
+
+    def scores(lend):
+        class Tuned(Mine):
+            window: int = 8
+            epochs: int = 1
+
+            def network(self, features):
+                return nn.Sequential(nn.Flatten(), lend(), nn.Linear(4, 1))
+
+        return run(around(lend) if kind == "estimator" else Tuned, three(0, "2024-03-06")).predictions[
+            "score"
+        ]
+
+    assert scores(lambda: body).equals(scores(lambda: deepcopy(before)))
+    assert not body.__sklearn_is_fitted__() if kind == "estimator" else body.weight.equal(before.weight)
+
+
+def test_each_member_has_its_own_seed_and_its_own_layers():
+    forest = around(lambda: RandomForestRegressor(2, max_depth=2, random_state=7))
+    members = run(forest, market(3), ensemble=3).models["SYNTH"].members
+    assert (
+        len({one.estimator.random_state for one in members}) == 3 and members[0].estimator.random_state == 7
+    )
+
+    class Headed(Mine):
+        def network(self, features):
+            self.head = super().network(features)
+            return self.head
+
+        def optimiser(self, parameters):
+            return torch.optim.Adam(self.head.parameters(), 0.01)
+
+    members = run(Headed(window=8, epochs=2, ensemble=2), market(3)).models["SYNTH"].members
+    assert all(one.network[1].weight[0, ::4].mean() > 0.02 for one in members)  # each has learned the trend
+
+    class Astray(Mine):
+        def optimiser(self, parameters):
+            return torch.optim.Adam(nn.Linear(1, 1).parameters())
+
+    with pytest.raises(InputError, match="not the network's"):
+        run(Astray, market(3))
 
 
 @pytest.mark.parametrize(("name", "params"), [("pva", PVA), ("stockformer", STOCKFORMER)])
@@ -147,13 +211,13 @@ def test_weights_below_zero_are_refused():
     "make",
     [
         Ridge,
+        RidgeClassifier,
         lambda: make_pipeline(StandardScaler(), LogisticRegression()),
         lambda: RandomForestRegressor(5, max_depth=3),
         lambda: HistGradientBoostingRegressor(max_iter=10),
         lambda: LGBMClassifier(n_estimators=10, verbose=-1, n_jobs=1),
     ],
 )
-@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_estimators_are_stored_without_pickle(make):
     strategy, sections = around(make), {"test": {"start": "2024-03-07"}}
     folder = Path(train(strategy, market(4), **sections)["SYNTH"]["folder"])

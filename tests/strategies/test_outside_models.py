@@ -1,13 +1,14 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 import torch
 import yaml
 from torch import nn
 
-from backtest import InputError, NeuralStrategy, OnnxStrategy, run, sweep
+from backtest import Forecast, InputError, NeuralStrategy, OnnxStrategy, run, sweep
 from backtest.learning.features import candle_features
 from tests.learning.small import DUET, PVA, STOCKFORMER, Mine, market, trending
 
@@ -33,7 +34,7 @@ def outsiders():
     torch.onnx.export(summing().eval(), (torch.zeros(1, 10, 4),), "sum.onnx", verbose=False)
     expected = candle_features(trending(4))["return"].rolling(10).sum() / 2
     expected.rename("expected").to_csv("sum.csv")
-    given = {"onnx": {"file": "sum.onnx", "window": 10}, "predictions": {"file": "sum.csv"}}
+    given = {"onnx": {"file": "sum.onnx"}, "predictions": {"file": "sum.csv"}}
     return expected, {Frozen: {}} | given
 
 
@@ -54,6 +55,31 @@ def test_one_model_given_three_ways_forecasts_as_it_was_made_to_and_keeps_to_its
         only_the_test = {"SYNTH": trending(4).loc["2024-03-07":]}
         alone = run(strategy, only_the_test, params=params | {"trained_until": "2024-03-07"}, **TEST)
         assert alone.metrics["baseline_rank_ic"] is None and len(alone.predictions) > 700
+
+
+def classifier_graph(weight):
+    """As converters from scikit-learn write one: the class, and then the probabilities. Its weights lie beside it."""
+    nodes = "z = MatMul(x, w) p = Softmax(z) label = ArgMax<axis = 1, keepdims = 0>(p)"
+    graph = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 18]> g (float[N, 8] x) => (int64[N] label, float[N, 2] p) {{{nodes}}}'
+    )
+    weights = np.array([[0, weight], *[[0, 0]] * 3] * 2, np.float32)
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    Path("weights.data").unlink(missing_ok=True)
+    onnx.save(graph, "classifier.onnx", save_as_external_data=True, location="weights.data", size_threshold=0)
+    return {"file": "classifier.onnx", "trained_until": "2024-01-01"}
+
+
+def test_a_classifier_from_elsewhere_needs_its_classes_explained_and_new_weights_count():
+    class Explained(OnnxStrategy):
+        def forecast(self, outputs):
+            return Forecast(1e-3 * (outputs[:, 1] - outputs[:, 0]), outputs[:, 1])
+
+    with pytest.raises(InputError, match="probabilities of classes"):
+        run("onnx", market(4), params=classifier_graph(1000), **TEST)
+    right, wrong = (run(Explained, market(4), params=classifier_graph(one), **TEST) for one in (1000, -1000))
+    assert right.metrics["rank_ic"] > 0.1 > -0.1 > wrong.metrics["rank_ic"]
+    assert not wrong.description["models"]["SYNTH"]["reused"]
 
 
 @pytest.mark.parametrize(
@@ -98,15 +124,16 @@ def test_an_export_asks_for_the_code_that_it_cannot_hold(command):
 
 
 @pytest.mark.parametrize(
-    ("strategy", "params"), [(Mine, {"epochs": 1}), ("recurrent", {"preset": "small", "epochs": 1})]
+    ("strategy", "params"),
+    [(Mine, {"epochs": 1, "horizon": 6, "sl_points": 30}), ("pva", PVA | {"full_confidence": 0.9})],
 )
 def test_a_runs_own_predictions_trade_as_it_did(strategy, params):
     bars = {"EURUSD": trending(4), "GBPUSD": trending(4).iloc[100:]}
     original = run(strategy, bars, params=params, **TEST)
     given = {"file": original.save("saved"), "trained_until": "2024-03-07"}
-    assert len(original.trades) > 5 and run("predictions", bars, params=given, **TEST).trades.equals(
-        original.trades
-    )
+    again = run("predictions", bars, params=given, **TEST)
+    assert len(original.trades) > 5 and again.trades.equals(original.trades)
+    assert again.metrics["rank_ic"] == pytest.approx(original.metrics["rank_ic"], abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -116,6 +143,9 @@ def test_a_runs_own_predictions_trade_as_it_did(strategy, params):
         (lambda table: pd.concat([table, table.tail(1)]), "two predictions"),
         (lambda table: table.assign(symbol="GBPUSD"), "has no predictions"),
         (lambda table: table.assign(expected="up"), "should be a number"),
+        (lambda table: table.assign(expected=np.inf), "should be"),
+        (lambda table: table.assign(probability=55), "from 0 to 1"),
+        (lambda table: table.assign(expected=trending(4)["close"].to_numpy()), "holds prices"),
         (lambda table: table.head(100), "no forecast for any bar"),
         (lambda table: table.rename(columns={"expected": "y"}), "columns time and expected"),
     ],
@@ -160,6 +190,9 @@ def test_a_folder_of_unknown_age_gets_no_verdict_until_it_is_dated(bolt):
     )
     dated = run("chronos", market(4), params=params | {"trained_until": "2024-01-01"}, **TEST)
     assert "seen_until" not in dated.description["models"]["SYNTH"]
+    params |= {"model": "amazon/chronos-bolt-tiny", "trained_until": "2024-01-01", "ensemble": 2}
+    released = run("chronos", market(4), params=params, test={"start": "2024-03-07 23:00"})
+    assert released.description["models"]["SYNTH"]["seen_until"] == "2024-11-26"
 
 
 def test_a_missing_model_or_extra_gets_one_message(monkeypatch):

@@ -24,7 +24,8 @@ def test_a_panel_ranks_stocks_and_holds_the_top_few():
     assert set(trades["side"]) == {"long"}
     assert "I" in set(trades["symbol"])
     assert trades["commission"].min() > 0
-    assert (trades["lots"] * trades["entry_price"]).between(33_000, 33_700).all()
+    equity = result.equity["equity"].shift()[trades["entry_time"]].to_numpy()
+    assert np.allclose(trades["lots"] * trades["entry_price"], equity / 3, rtol=0.01)
     assert deals["direction"].map({"in": 1, "out": -1}).cumsum().max() == 3
     assert trades[trades["exit_reason"] == "signal"].groupby("exit_time").size().max() == 2
 

@@ -16,7 +16,7 @@ _EXPECTED = ("expected", "expectedmove")  # the second is a run's own prediction
 
 
 def read_predictions(path: Path, timezone: str) -> pd.DataFrame:
-    """`time`, `symbol` (empty for any), `expected`, and the `threshold` that a run of ours traded them with."""
+    """`time`, `symbol` (empty for any), `expected`, `probability`, and the `threshold` of a run of ours."""
     path = path / "predictions.parquet" if path.is_dir() else path
     table, *others = (read_table(member, _is_header) for member in unpack(path))
     if others:
@@ -24,17 +24,27 @@ def read_predictions(path: Path, timezone: str) -> pd.DataFrame:
     if table is None or not _is_header(table.cells.columns):
         raise InputError(f"{path} needs a header line with the columns time and expected.")
     names = list(map(plain_name, table.cells.columns))
-    if repeated := [name for name in ("time", "symbol", *_EXPECTED) if names.count(name) > 1]:
+    if repeated := [name for name in ("time", "symbol", "probability", *_EXPECTED) if names.count(name) > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]}.")
     table.cells.columns = names
-    ours = "expected" not in names
+    ours, expected = "output0" in names, _numbers(table, _EXPECTED["expected" not in names])
+    probability = _numbers(table, "probability") if "probability" in names else expected * np.nan
+    if "probability" in names:
+        table.refuse((probability - 0.5).abs() > 0.5, table.cells["probability"], "should be from 0 to 1")
+    elif (
+        ours
+        and "score" in names
+        and not np.allclose(score := _numbers(table, "score"), expected, equal_nan=True)
+    ):
+        probability = (1 + score) / 2
     columns = {
         "time": utc_times(table, timezone),
         "symbol": trimmed(table.cells["symbol"].astype("str").fillna("")).to_numpy()
         if "symbol" in names
         else "",
-        "expected": _numbers(table, _EXPECTED[ours]),
-        "threshold": _numbers(table, "threshold") if ours and "threshold" in names else np.nan,
+        "expected": expected.to_numpy(),
+        "probability": probability.to_numpy(),
+        "threshold": _numbers(table, "threshold").to_numpy() if ours and "threshold" in names else np.nan,
     }
     return pd.DataFrame(columns)
 
@@ -44,10 +54,13 @@ def _is_header(cells: Sequence[str]) -> bool:
     return "time" in names and not names.isdisjoint(_EXPECTED)
 
 
-def _numbers(table: Table, name: str) -> np.ndarray:
+def _numbers(table: Table, name: str) -> pd.Series:
     if pd.api.types.is_numeric_dtype(cells := table.cells[name]):
-        return cells.to_numpy(float, na_value=np.nan)
+        table.refuse(np.isinf(numbers := cells.astype(float)), cells, "should be finite")
+        return numbers
     cells = trimmed(cells.astype("str").fillna(""))
-    numbers = np.asarray(read_numbers(cells, decimal_mark([cells]) or "."), float)
-    table.refuse(np.isnan(numbers) & ~cells.str.lower().isin(["", "nan"]), cells, "should be a number")
+    numbers = pd.Series(np.asarray(read_numbers(cells, decimal_mark([cells]) or "."), float), cells.index)
+    table.refuse(
+        ~np.isfinite(numbers) & ~cells.str.lower().isin(["", "nan", "na"]), cells, "should be a number"
+    )
     return numbers

@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+from torch import nn
 from torch.optim import Optimizer, lr_scheduler
 
 from backtest.errors import InputError
@@ -61,10 +62,18 @@ class Scheduled(Rates):
             self._scheduler.step()
 
 
-def own_optimiser(returned: Any) -> tuple[Optimizer, Rates]:
+def own_optimiser(returned: Any, network: nn.Module) -> tuple[Optimizer, Rates]:
     match returned:
-        case Optimizer():
-            return returned, Rates()
+        case Optimizer() as optimiser:
+            rates = Rates()
         case Optimizer() as optimiser, scheduler if hasattr(scheduler, "step"):
-            return optimiser, Scheduled(scheduler)
-    raise InputError("`optimiser` should return a torch optimiser, or one and its scheduler.")
+            rates = Scheduled(scheduler)
+        case _:
+            raise InputError("`optimiser` should return a torch optimiser, or one and its scheduler.")
+    held = {id(weights) for group in optimiser.param_groups for weights in group["params"]}
+    if not held <= set(map(id, network.parameters())):
+        raise InputError(
+            "`optimiser` holds weights that are not the network's. Use its argument, or layers that `network` makes "
+            "anew or copies, and keeps on `self`."
+        )
+    return optimiser, rates

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from backtest.engine.strategy import has_own
 from backtest.errors import InputError, blamed_on
 from backtest.learning.forecaster import Rule, TrainedModel, TrainedUntil
-from backtest.learning.model import Fit, Model, ModelSpec, TrainingSet
+from backtest.learning.model import Fit, Model, ModelSpec, TrainingSet, unshared
+from backtest.learning.neural.device import seeded
 from backtest.learning.neural.model import TorchForecaster, TorchModel, schedule_of
 from backtest.learning.neural.stepping import Statement, StepRule
 from backtest.learning.signal_rule import SignalForecaster
@@ -72,7 +73,13 @@ class NetworkModel(TorchModel):
                 raise InputError(f"{self._name}.network should return a torch module.")
             return network
 
-        super().__init__(make_network, strategy.window, spec)
+        def make_own_network() -> nn.Module:
+            with seeded(spec.seed):
+                earlier = make_network()
+            return unshared(earlier, make_network(), lambda one: [*one.parameters(), *one.buffers()])
+
+        may_be_lent = not self.is_given and has_own(strategy, "network")
+        super().__init__(make_own_network if may_be_lent else make_network, strategy.window, spec)
 
     def forward(self, windows: Tensor) -> Tensor:
         with blamed_on(f"The network of {self._name} fails on windows of {list(windows.shape)}"):

@@ -59,7 +59,7 @@ def train(
     if not parameters:
         raise InputError("The network has no parameters to train.")
     if schedule.optimiser:
-        optimiser, rates = own_optimiser(schedule.optimiser(parameters))
+        optimiser, rates = own_optimiser(schedule.optimiser(parameters), network)
     else:
         optimiser = torch.optim.Adam(parameters, schedule.learning_rate, schedule.betas, fused=True)
         rates = OurRates(optimiser, schedule.learning_rate, schedule.epochs)

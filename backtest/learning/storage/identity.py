@@ -74,7 +74,7 @@ class WantedModel:
         )
         strategy = self.pipeline.parts()[0].strategy
         size = strategy.ensemble if isinstance(strategy, SignalForecaster) else 1
-        return Ensemble(strategy.make_model, spec, size) if size > 1 else strategy.make_model(spec)
+        return Ensemble(strategy, spec, size) if size > 1 else strategy.make_model(spec)
 
     def build_and_describe(
         self, features: int, code: UserCode, opened: OpenedFiles

@@ -32,7 +32,7 @@ def train_or_reuse(wanted: WantedModel, stage: Stage) -> TrainedModel:
     with OpenedFiles(code.folder) as opened:
         try:
             opened.add_named(code.texts)
-            observed = {part.name: observe(part, stage, wanted.runtime.check) for part in pipeline.parts()}
+            observed = observe(pipeline, stage, wanted.runtime.check)
             names = next(iter(observed.values())).features.names
             arrays = [array for one in observed.values() for array in (one.features.values, *one.targets)]
             settings |= describe_training(stage, pipeline.traded(stage), [np.array(names), *arrays])
@@ -137,6 +137,7 @@ def _tune(
     chosen = {
         trader.pipeline.name: trader.tune(stage.part(trader.pipeline.traded(stage), since), wanted.runtime)
         for trader in traders_of(wanted.pipeline, trained)
+        if trader.validated
     }
     return chosen.get(wanted.pipeline.name, {"by_symbol": chosen})
 
