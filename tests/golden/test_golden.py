@@ -19,7 +19,7 @@ def test_a_shipped_run_file_gives_its_recorded_results(name, request):
     trades, forecasts = tiny_run(name)
     expected, scores = recorded("trades", name), recorded("forecasts", name)["score"]
     assert len(expected)
-    if np.array_equal(forecasts["score"], scores):
+    if np.array_equal(forecasts["score"], scores, equal_nan=True):
         pd.testing.assert_frame_equal(trades, expected[TRADE], check_dtype=False)
     else:  # another processor rounds differently in training, which can tip a bar over a threshold
         assert np.corrcoef(forecasts["score"], scores)[0, 1] > 0.95
