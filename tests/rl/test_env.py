@@ -8,7 +8,7 @@ from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 from stable_baselines3.common.env_checker import check_env as check_for_sb3
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from backtest import InputError, Signals, Strategy, make_env, run, simulate_bars
+from backtest import InputError, Strategy, make_env, run, simulate_bars
 
 BARS = simulate_bars(start="2024-03-04", end="2024-03-13")
 MARKET = {"SYNTH": BARS}
@@ -49,6 +49,8 @@ def test_the_checks_of_gymnasium_and_stable_baselines_pass(actions):
         ("SYNTH", "continuous", COSTLY),
         ("USDJPY", "continuous", {"account": {"mode": "netting"}}),
         ("SYNTH", "discrete", COSTLY | {"data": {"timeframe": "M15"}}),
+        ("SYNTH", "discrete", {"rules": {"wait_out_rollover": True, "flat": "11:00 - 13:00"}}),
+        ("SYNTH", "continuous", {"rules": {"daily_loss": 1000, "trailing_loss": 9000}}),
     ],
 )
 def test_the_rewards_sum_to_the_profit_of_a_backtest(symbol, actions, sections):
@@ -63,13 +65,15 @@ def test_the_rewards_sum_to_the_profit_of_a_backtest(symbol, actions, sections):
     env = make_env(market, window=8, episode=count, lots=0.5, actions=actions, **sections)
     steps = play(env, chosen, options={"start": "2024-03-06 10:00"})
 
+    wanted = dict(zip(steps["chosen"], (0.5 * shares).round(2), strict=False))
+
     class Same(Strategy):
-        def signals(self, bars):
-            lots = pd.Series((0.5 * shares[:count]).round(2), pd.DatetimeIndex(steps["chosen"]))
-            return Signals(lots=lots.reindex(bars.index))
+        def on_bar(self, ctx):
+            if ctx.time in wanted:
+                ctx.target(wanted[ctx.time])
 
     period = {"start": "2024-03-06 10:00", "end": steps["time"].iloc[-1] + pd.Timedelta(minutes=minutes)}
-    result = run(Same, market, test=period, **sections)
+    result = run(Same, market, test=period, check=False, **sections)
     assert steps["truncated"].tolist() == [False] * (count - 1) + [True] and result.trades["swap"].any()
     assert 10_000 * steps["reward"].sum() == pytest.approx(result.metrics["net_profit"], abs=1e-6)
     assert steps["equity"].iloc[-1] == pytest.approx(10_000 + result.metrics["net_profit"], abs=1e-6)
@@ -155,13 +159,18 @@ def test_features_that_look_ahead_are_refused():
 
 
 @pytest.mark.parametrize(
-    ("sections", "left"),
-    [({"account": {"deposit": 1500}}, 550), ({"rules": {"total_loss": 500}}, 9500)],
-    ids=["stop-out", "loss limit"],
+    ("sections", "action", "left"),
+    [
+        ({"account": {"deposit": 1500}}, 2, 550),
+        ({"rules": {"total_loss": 500}}, 2, 9500),
+        ({"rules": {"trailing_loss": 500}}, 2, 9500),
+        ({"rules": {"profit_target": 500}}, 0, 10_500),
+    ],
+    ids=["stop-out", "loss limit", "trailing loss", "profit target"],
 )
-def test_ruin_terminates(sections, left):
+def test_the_end_of_an_accounts_trading_terminates(sections, action, left):
     env = make_env(falling(), window=2, lots=1, **sections)
-    steps = play(env, [2] * 300, options={"start": BARS.index[10]})
+    steps = play(env, [action] * 300, options={"start": BARS.index[10]})
     last = steps.iloc[-1]
     assert last["terminated"] and not last["truncated"] and last["equity"] == pytest.approx(left, abs=25)
     with pytest.raises(InputError, match="call `reset`"):
