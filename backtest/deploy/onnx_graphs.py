@@ -63,7 +63,8 @@ def step_graph(model: TorchModel, rule: StepRule, inputs: int) -> bytes:
 
 
 def export_graph(module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str]) -> bytes:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     names: dict[str, Any] = {"input_names": list(inputs), "output_names": outputs}
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():

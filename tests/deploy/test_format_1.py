@@ -64,6 +64,11 @@ def test_an_old_export_loads_and_gives_its_reference_outputs():
     assert np.abs(found - outputs.to_numpy()).max() < 1e-5 * np.abs(found).max()
 
 
+def test_an_old_actor_is_not_taken_for_a_rewarded_one():
+    with pytest.raises(InputError, match="trained with training imitation, not reward"):
+        fed("amct.yaml", params={"training": "reward"}, version="v1")
+
+
 def test_it_is_used_only_with_its_own_parameters_and_until_there_is_a_new_one():
     for params in ({"horizon": 5}, {"epochs": 9}):
         with pytest.raises(InputError, match="holds no model"):

@@ -67,6 +67,8 @@ def given_weights(weights: Mapping[str, Any], reseeded: Mapping[str, Any]) -> st
 def differences(stored: dict[str, Any], wanted: dict[str, Any], ignored: Iterable[str] = ()) -> list[str]:
     """In words. A setting that only one of them has, being from another release, is no difference."""
     ours, theirs = (one["params"] | one | {"params": None} for one in (stored, as_stored(wanted)))
+    if theirs.get("training") == "reward":  # before there was that choice, actors only imitated
+        ours.setdefault("training", "imitation")
     names = sorted(ours.keys() & theirs.keys() - set(ignored))
     return [
         f"other {name}" if isinstance(ours[name], dict) else f"{name} {ours[name]}, not {theirs[name]}"
