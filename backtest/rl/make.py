@@ -53,7 +53,7 @@ def make_env(
         )
     span = _training_span(stages)
     stage = stages.stage(span, span.start)
-    found = observe(Pipeline(env, symbol, [symbol]), stage, job.check).features
+    found = observe(Pipeline(env, symbol, [symbol]), stage, job.check)[symbol].features
     rows = np.flatnonzero(found.usable)
     scaled = Scaler.fit(found.values)(found.values) if len(rows) else found.values
     seed = job.seed if "seed" in sections else None
