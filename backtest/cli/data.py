@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from backtest.cli.live import ServerZone
 from backtest.errors import InputError
 
 if TYPE_CHECKING:
@@ -102,10 +103,12 @@ def fetch(
     end: Annotated[datetime, typer.Option("--to", formats=["%Y-%m-%d"], help="The day after the last.")],
     out: Folder = Path("datasets"),
     source: Annotated[
-        Literal["dukascopy", "binance"] | None, typer.Option(help="By default, chosen by the symbol.")
+        Literal["dukascopy", "binance", "mt5"] | None,
+        typer.Option(help="By default, chosen by the symbol. mt5 is your own terminal."),
     ] = None,
     url: Annotated[str | None, typer.Option(help="A mirror to use in place of the source's address.")] = None,
     max_jump: MaxJump = None,
+    timezone: ServerZone = "NY+7",
 ) -> None:
     """Download one-minute bars. If it stops, the same command resumes."""
     from backtest.api.progress import ShownProgress
@@ -113,6 +116,13 @@ def fetch(
     from backtest.data.fetch.download import fetch_bars
     from backtest.data.fetch.feed import FetchError, Piece
 
+    if source == "mt5":
+        from backtest.live.fetch import fetch_from_terminal
+        from backtest.live.terminal import open_terminal
+
+        with open_terminal(timezone) as terminal:
+            print(*fetch_from_terminal(terminal, symbol, start, end, out, max_jump or MAX_JUMP), sep="\n")
+        return
     span, task = Piece(start.date(), end.date()), ShownProgress().task
     try:
         path, rows, empty_days = fetch_bars(symbol, span, out, task, source, url, max_jump or MAX_JUMP)

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 import typer
 
 from backtest.cli import data as data_commands
+from backtest.cli import live as live_commands
 from backtest.cli.challenge import challenge
 from backtest.cli.faults import users_fault
 from backtest.cli.jobs import (
@@ -201,6 +202,10 @@ def export(
             else "there was no trade to compare"
         )
         print(f"{folder}: on {check['bars']:,} test bars the outputs agree, and {same}")
+
+
+app.command(context_settings=MANY_CHANGES)(live_commands.live)
+app.command()(live_commands.reconcile)
 
 
 @app.command()

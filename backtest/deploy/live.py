@@ -1,5 +1,6 @@
-"""Feed a stored model one bar at a time."""
+"""A stored model's decisions, for a program that places the orders itself. The live loop makes them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
@@ -7,128 +8,194 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from backtest.api.fitting import comes_trained, is_panel, wanted_models
+from backtest.api.fitting import Fitted, comes_trained, is_panel, wanted_models
 from backtest.api.job import Job
 from backtest.api.periods import Period, span_of
 from backtest.api.run import Stages, load_job_bars, make_job
+from backtest.broker.costs import default_spreads
+from backtest.broker.records import Status
+from backtest.broker.statement import Line
 from backtest.data.check import holds_ticks
-from backtest.data.clock import bar_length, micros, timeframe_name
+from backtest.data.clock import MINUTE, SECOND, bar_length, micros, stamp
 from backtest.data.frames import clean_bars
 from backtest.data.sources import Dataset
-from backtest.engine.runtime import Progress
-from backtest.engine.stage import EmptyPeriod, Stage
+from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy, enter, has_own
 from backtest.errors import InputError
-from backtest.jit import Array
-from backtest.learning.forecaster import Forecaster, TrainedModel
-from backtest.learning.pipeline import predict_rows
+from backtest.learning.forecaster import Forecaster, Predictions
 from backtest.learning.signal_rule import SignalRule
 from backtest.learning.storage.reopen import open_latest, open_version
 from backtest.learning.storage.reuse import as_given
-from backtest.learning.trader import traders_of
+from backtest.learning.trader import ModelTrader, traders_of
+from backtest.live.account import LiveAccount
+from backtest.live.bars import Moment, Quote, SeenBars, frame_of, rows_of
+from backtest.live.bookkeeper import Bookkeeper
+from backtest.live.followers import SignalFollower, StepFollower
+from backtest.live.journal import in_memory
+from backtest.live.loop import Loop
+from backtest.live.planner import ENTERED
+from backtest.live.quotes import Present
+from backtest.live.terminal import now
 from backtest.metrics.forecasts import Forecast
+from backtest.settings import Section, parse
 
 AccountState = Mapping[str, Any] | None
+_SKEW = 5 * SECOND  # by which a server's clock may be ahead of this machine's
 
 
-class _Decider:
-    """One symbol's stored model, which decides on the bars from `_start` as they close."""
+class GivenAccount(Section):
+    """The account when a bar closes. What is left out is that of a flat account with no change since the last bar."""
 
-    def __init__(self, job: Job, strategy: Strategy, dataset: Dataset) -> None:
+    balance: float | None = None
+    equity: float | None = None
+    previous_balance: float | None = None
+    previous_equity: float | None = None
+    long_lots: float = 0
+    short_lots: float = 0
+    long_profit: float = 0
+    short_profit: float = 0
+    aged_profit: float = 0
+    spread: float | None = None  # points
+
+    def lines(self, deposit: float) -> dict[Line, float]:
+        balance = deposit if self.balance is None else self.balance
+        implied = {"balance": balance, "equity": balance + self.long_profit + self.short_profit}
+        return {
+            Line[name.upper()]: one for name, one in (implied | self.model_dump(exclude_none=True)).items()
+        }
+
+
+class _Advisor:
+    """One symbol's stored model on a paper account."""
+
+    def __init__(self, job: Job, strategy: Strategy, dataset: Dataset, replayed: bool = False) -> None:
+        """With `replayed`, the last bars are left for `catch_up` to decide on."""
         if not isinstance(strategy, Forecaster) or is_panel(strategy) or has_own(strategy, "fit"):
             raise InputError(
-                f"{type(strategy).__name__} has no stored model that decides for one symbol by itself."
+                f"{type(strategy).__name__} has no stored model that decides for one symbol by itself. "
+                "The `live` command trades any strategy."
             )
         if len(dataset.traded) > 1:
             raise InputError("Live decides for one symbol. Make one for each, and name it in `data.symbols`.")
-        self._stages, (self._symbol,), self._window = Stages(job, dataset), dataset.traded, strategy.window
-        (wanted,) = wanted_models(strategy, dataset.traded, self._stages.runtime)
-        trained: TrainedModel | None
-        if job.version:
-            enter(wanted.pipeline.parts()[0].strategy, self._stage(), self._symbol)
-            trained = open_version(wanted, self._stages.timeframe)
-        else:
-            try:
-                trained = open_latest(wanted, self._stage(), span_of(job.train), job.params)
-            except InputError:
-                trained = as_given(wanted, self._stage()) if comes_trained(strategy) else None
-                if not trained or traders_of(wanted.pipeline, trained)[0].rule.needs_tuning:
-                    raise
-        (self._trader,) = traders_of(wanted.pipeline, trained)
-        self._outputs: list[Array] = []  # one for each bar decided on
-        self._start = int(micros(dataset.bars[self._symbol].index)[-1]) + 1
-        self._rule: Any = self._trader.rule
-        self._steps = None
-        if not isinstance(self._rule, SignalRule):
-            from backtest.deploy.live_account import LiveSteps  # an estimator never needs torch
+        (symbol,), whole = dataset.traded, span_of(Period())
+        self._steps = {name: _step_of(bars) for name, bars in dataset.bars.items()}
+        bars = {name: _finished(own, name, self._steps[name]) for name, own in dataset.bars.items()}
+        stages = Stages(job, replace(dataset, bars=bars))
+        stage = stages.stage(whole, whole.start)
+        self._symbol, self._stage, self._job = symbol, stage, job
+        self._window, self._last_given, trader = strategy.window, bars, _stored_model(strategy, stages, stage)
+        start = self._first_replayed(getattr(strategy, "sequence", 0)) if replayed else self._next_opening()
+        history = {name: own.iloc[: micros(own.index).searchsorted(start)] for name, own in bars.items()}
+        self._coming = {name: own.iloc[len(history[name]) :] for name, own in bars.items()}
+        self._seen, step = SeenBars(history, stage.terms), self._steps[symbol]
+        present = Present(self._seen, [(0, symbol)], stage.terms, step)
+        self._keeper = Bookkeeper(in_memory(), present, job.account.deposit)
+        self._account = LiveAccount(self._keeper, stage.terms, None)
+        self._loop = Loop(Fitted([trader]), stage, stages.runtime, self._seen, start, self._account)
+        self._follower = cast(SignalFollower | StepFollower, self._loop.followers[0])
+        self._trader, self._answered = cast(ModelTrader, self._follower.trader), 0
+        self._given: Mapping[Line, float] = {}
 
-            self._steps = LiveSteps(cast(Any, self._rule), self._symbol)
-
-    def newest(self, account: AccountState) -> dict[str, Any] | None:
-        """The decision for the newest closed bar. Memories are filled over the last `sequence` bars."""
-        stage = self._stage()
-        strategy = enter(self._trader.pipeline.strategy, stage, self._symbol)
-        if not (closed := self._closed(stage)):
-            raise InputError(
-                f"No {timeframe_name(stage.timeframe)} bar has closed; the model needs {self._window} and more."
-            )
-        rows = np.arange(max(closed - 1 - getattr(strategy, "sequence", 0), 0), closed)
-        resets: Any = np.flatnonzero(self._rule.extras(stage, rows)[1]) if self._steps else []
-        self._start = int(micros(stage.bars[self._symbol].index)[rows[resets[-1] if len(resets) else 0]])
-        return self._catch_up(account)
-
-    def _stage(self, start: int | None = None) -> Stage:
-        return self._stages.stage(whole := span_of(Period()), whole.start if start is None else start)
-
-    def _catch_up(self, account: AccountState) -> dict[str, Any] | None:
-        try:
-            trader, stage = self._trader, self._stage(self._start)
-        except EmptyPeriod:  # the bar that was forming when the history ended is still forming
+    def catch_up(self, account: AccountState) -> dict[str, Any] | None:
+        """The decision for the newest bar that has closed. Those before it get a flat account, if one is given."""
+        given = earlier = dict[Line, float]()
+        if account is not None:
+            given = parse(GivenAccount, dict(account), "account").lines(self._job.account.deposit)
+            earlier = GivenAccount().lines(given.get(Line.PREVIOUS_BALANCE, given[Line.BALANCE]))
+        symbol, bars, timeframe = self._symbol, self._coming[self._symbol], self._stage.timeframe
+        if not len(bars):
             return None
-        rows = np.arange(stage.first_row(self._symbol) + len(self._outputs), self._closed(stage))
-        if not len(rows):
-            return None
-        features = trader.features(stage, check=False)
-        if not features.usable[rows].all():
+        rows, quotes, answer = rows_of(bars), self._opening_quotes(bars), None
+        times, step = rows["time"], self._steps[symbol]
+        if not self._given:
+            self._tell(earlier)
+        # Ticks are traded a minute at a time.
+        firsts = np.flatnonzero(np.diff(times // math.gcd(timeframe, MINUTE), prepend=-1)).tolist()
+        for first, end in zip(firsts, [*firsts[1:], len(times)], strict=True):
+            opening, closing = int(times[first]), int(times[end - 1]) + step
+            answer = self._step(opening, {symbol: quotes[first]}) or answer
+            self._tell(given if closing > times[-1] + step - timeframe else earlier)
+            answer = self._step(closing, {}) or answer
+        if answer and "decision" not in answer:
             raise InputError(
-                f"The model needs {self._window} bars of features before each decision. Give it more bars."
+                f"The model needs {self._window} bars of features for a decision. Give it more bars."
             )
-        outputs = predict_rows(trader.trained, self._window, stage, features, rows, Progress()).outputs
-        if self._steps:
-            # Bars before the newest get the paper account, or else a flat one with the balance given.
-            flat = (
-                None
-                if account is None
-                else {"balance": account.get("previous_balance", account.get("balance"))}
+        return answer
+
+    def _step(self, time: int, quotes: Mapping[str, Quote]) -> dict[str, Any] | None:
+        self._loop.step(Moment(time, self._take_before(time), frozenset([self._symbol]), quotes))
+        if self._given:
+            self._account.drop_sent()
+        return self._answer()
+
+    def _next_opening(self) -> int:
+        return int(micros(self._stage.finest[self._symbol].index)[-1]) + self._steps[self._symbol]
+
+    def _first_replayed(self, sequence: int) -> int:
+        """Memories are filled over the last `sequence` bars."""
+        stage, times = self._stage, micros(self._stage.bars[self._symbol].index)
+        if (closed := int(times.searchsorted(self._next_opening() - stage.timeframe, "right"))) < 3:
+            raise InputError(f"Only {closed} bars have closed, and the model needs {self._window} and more.")
+        return int(times[max(closed - 1 - sequence, 2)])
+
+    def _take_before(self, time: int) -> dict[str, Any]:
+        counts = {name: int(micros(own.index).searchsorted(time)) for name, own in self._coming.items()}
+        closed = {name: rows_of(self._coming[name].iloc[:count]) for name, count in counts.items() if count}
+        self._coming |= {name: self._coming[name].iloc[counts[name] :] for name in closed}
+        return closed
+
+    def _opening_quotes(self, bars: pd.DataFrame) -> list[Quote]:
+        terms, instrument = self._stage.terms, self._stage.terms.priced(self._symbol)
+        recent = pd.concat([frame_of(self._seen.finest[self._symbol].rows(8)), bars])
+        is_fixed = "spread" in terms.costs.given_for(self._symbol)
+        points = instrument.spread if is_fixed else default_spreads(recent, instrument).opening[-len(bars) :]
+        return list(map(Quote, bars["open"], bars["open"] + points * instrument.point))
+
+    def _tell(self, lines: Mapping[Line, float]) -> None:
+        """A given account takes the paper one's place."""
+        self._given = lines
+        if isinstance(self._follower, StepFollower):
+            self._follower.given = lines
+        if lines:
+            holdings = self._keeper.holdings
+            holdings.positions, holdings.balance = {}, round(100 * lines[Line.BALANCE])
+            self._keeper.floating = round(100 * lines[Line.EQUITY]) - holdings.balance
+            if holdings.limits and (lines[Line.LONG_LOTS] or lines[Line.SHORT_LOTS]):
+                holdings.limits[ENTERED] = 1
+
+    def _answer(self) -> dict[str, Any] | None:
+        """None if no further bar has been decided on. It is without a `decision` if the features fall short."""
+        trader, symbol, given = self._trader, self._symbol, self._given
+        if (time := self._follower.decided.get(symbol, 0)) == self._answered:
+            return None
+        self._answered, made = time, trader.latest
+        answer = {"symbol": symbol, "time": stamp(time).isoformat(), "model": str(trader.trained.folder)}
+        if made is None or made.features.index[made.rows[-1]] != stamp(time):
+            return answer
+        decision, rule = self._decision(made), self._account.rule_in_force(0)
+        if rule is not None:
+            held = (
+                given[Line.LONG_LOTS] - given[Line.SHORT_LOTS]
+                if given
+                else self._follower.venues[symbol].lots()
             )
-            for row, own in zip(rows.tolist(), outputs, strict=True):
-                decision = self._steps.step(stage, row, own, account if row == rows[-1] else flat)
-        self._outputs += list(outputs)
-        forecast = (trader.forecast(outputs[-1:]) or Forecast())._asdict()
-        return {
-            "symbol": self._symbol,
-            "time": features.index[rows[-1]].isoformat(),
-            "model": str(trader.trained.folder),
-            "decision": _plain(decision if self._steps else self._decide(stage, int(rows[-1]))),
+            decision |= _allowed(decision, held * (rule == Status.SPREAD_TOO_WIDE))
+        forecast = (trader.forecast(made.outputs[-1:]) or Forecast())._asdict()
+        return answer | {
+            "decision": _plain(decision),
+            "rule": rule and rule.name.lower(),
             "forecast": _plain({name: values[0] for name, values in forecast.items() if values is not None}),
-            "outputs": outputs[-1].tolist(),
+            "outputs": made.outputs[-1].tolist(),
         }
 
-    def _closed(self, stage: Stage) -> int:
-        """How many of the model's bars have closed, by the bars given and by the clock."""
-        finest = stage.finest[self._symbol]
-        known = micros(finest.index)[-1] + (0 if holds_ticks(finest) else bar_length(micros(finest.index)))
-        now = min(known, pd.Timestamp.now("UTC").value // 1000)
-        return int(micros(stage.bars[self._symbol].index).searchsorted(now - stage.timeframe, "right"))
-
-    def _decide(self, stage: Stage, row: int) -> dict[str, float]:
-        outputs = np.full((row + 1, len(self._outputs[0])), np.nan)
-        outputs[-len(self._outputs) :] = self._outputs
-        columns = self._rule.columns(outputs, stage.bars[self._symbol].iloc[: row + 1], check=False)
+    def _decision(self, made: Predictions) -> dict[str, float]:
+        if isinstance(self._follower, StepFollower):
+            return dict(zip(("lots", "sl_points", "tp_points"), self._follower.decision, strict=True))
+        columns = cast(SignalRule, self._trader.rule).columns(made, check=False)
         return {name: column[-1] for name, column in columns.items()}
 
 
-class Live(_Decider):
+class Live(_Advisor):
     """`strategy` is a run file or what `run` takes. `history` warms it up, and is not decided on.
 
     It uses the model that `version` names, or else the latest that was trained with these settings and this code.
@@ -141,29 +208,72 @@ class Live(_Decider):
     def feed(self, bars: Any, account: AccountState = None) -> dict[str, Any] | None:
         """Add the bar that just closed: a row of a DataFrame, several rows, or a mapping from symbols to those.
 
-        Returns the decision, or None if no bar of the model's timeframe has closed. A network that sees its
-        account gets `account`; without it, it gets a paper account that has followed its decisions.
+        Returns the decision, or None if no bar of the model's timeframe has closed. The network and `rules` see
+        `account`; without it, they see a paper account that has followed the decisions.
         """
-        held = self._stages.dataset.bars
-        for symbol, rows in (bars if isinstance(bars, Mapping) else {self._symbol: bars}).items():
-            if symbol not in held:
-                raise InputError(f"{symbol} is not among the symbols of the history: {', '.join(held)}.")
-            rows = rows.to_frame().T.infer_objects() if isinstance(rows, pd.Series) else rows
-            rows = clean_bars(rows, symbol, self._stages.job.data.reading(symbol), held[symbol])
-            if rows.index[0] <= held[symbol].index[-1]:
-                raise InputError(
-                    f"{symbol}: a bar must follow those already given, and {rows.index[0]} does not."
-                )
-            held[symbol] = pd.concat([held[symbol], rows])
-        self._stages.traded[self._symbol] = held[self._symbol]
-        return self._catch_up(account) if micros(held[self._symbol].index)[-1] >= self._start else None
+        given = bars if isinstance(bars, Mapping) else {self._symbol: bars}
+        for symbol, rows in {symbol: self._checked(symbol, rows) for symbol, rows in given.items()}.items():
+            self._last_given[symbol] = pd.concat([self._last_given[symbol].iloc[-1000:], rows])
+            self._coming[symbol] = pd.concat([self._coming[symbol], rows])
+        return self.catch_up(account)
+
+    def _checked(self, symbol: str, rows: Any) -> pd.DataFrame:
+        if (earlier := self._last_given.get(symbol)) is None:
+            raise InputError(
+                f"{symbol} is not among the symbols of the history: {', '.join(self._last_given)}."
+            )
+        rows = rows.to_frame().T.infer_objects() if isinstance(rows, pd.Series) else rows
+        rows = clean_bars(rows, symbol, self._job.data.reading(symbol), earlier)
+        if rows.index[0] <= earlier.index[-1]:
+            raise InputError(
+                f"{symbol}: a bar must follow those already given, and {rows.index[0]} does not."
+            )
+        return _finished(rows, symbol, self._steps[symbol]).reindex(columns=earlier.columns)
 
 
 def predict(
     job: Job, strategy: Strategy, dataset: Dataset, account: AccountState
 ) -> list[dict[str, Any] | None]:
-    deciders = [_Decider(job, strategy, replace(dataset, traded=[symbol])) for symbol in dataset.traded]
-    return [decider.newest(account) for decider in deciders]
+    advisors = [_Advisor(job, strategy, replace(dataset, traded=[symbol]), True) for symbol in dataset.traded]
+    return [advisor.catch_up(account) for advisor in advisors]
+
+
+def _stored_model(strategy: Forecaster, stages: Stages, stage: Stage) -> ModelTrader:
+    job, (wanted,) = stages.job, wanted_models(strategy, stage.symbols, stages.runtime)
+    if job.version:
+        enter(wanted.pipeline.parts()[0].strategy, stage, stage.symbols[0])
+        return traders_of(wanted.pipeline, open_version(wanted, stages.timeframe))[0]
+    try:
+        return traders_of(wanted.pipeline, open_latest(wanted, stage, span_of(job.train), job.params))[0]
+    except InputError:
+        if not comes_trained(strategy):
+            raise
+        if (trader := traders_of(wanted.pipeline, as_given(wanted, stage))[0]).rule.needs_tuning:
+            raise
+        return trader
+
+
+def _step_of(bars: pd.DataFrame) -> int:
+    return 1 if holds_ticks(bars) else bar_length(micros(bars.index))
+
+
+def _finished(bars: pd.DataFrame, symbol: str, step: int) -> pd.DataFrame:
+    """Without one that is still forming."""
+    times, present = micros(bars.index), now() + _SKEW
+    if times[-1] > present:
+        raise InputError(
+            f"{symbol}: a bar opens at {bars.index[-1]:%Y-%m-%d %H:%M} UTC, which is in the future: it is now "
+            f"{stamp(now()):%Y-%m-%d %H:%M}. If its times are a server's, name their zone in `data.timezone`."
+        )
+    return bars.iloc[: times.searchsorted(present - step, "right")]
+
+
+def _allowed(decision: Mapping[str, float], held: float) -> dict[str, float]:
+    """Nothing more than is `held`."""
+    if "entries" in decision:
+        return {"entries": 0}
+    wanted = held if np.isnan(decision["lots"]) else decision["lots"]
+    return {"lots": float(np.clip(wanted, min(held, 0), max(held, 0)))}
 
 
 def _plain(values: Mapping[str, Any]) -> dict[str, float | None]:

@@ -99,18 +99,6 @@ def step_apart(steppers: Iterable[Stepper]) -> None:
         stepper.run(book, 0, len(stepper.bars))
 
 
-def statement_after(stage: Stage, symbol: str, decisions: Array) -> Array:
-    """What a symbol reads at the bar that follows its first ones, on which it made `decisions`."""
-    rows, inputs = (
-        stage.first_row(symbol) + np.arange(len(decisions) + 1),
-        np.vstack([decisions, [np.nan] * 3]),
-    )
-    step_apart(
-        [stepper := Stepper(Policy(Tape.repeating(3, 3 + len(Line)), 0, 3), stage, symbol, rows, inputs)]
-    )
-    return stepper.statements[-1]
-
-
 class Ending(IntEnum):
     NONE = 0
     LAST_ROW = 1

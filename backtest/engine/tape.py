@@ -57,13 +57,6 @@ class Tape(NamedTuple):
     memory: Array  # the inputs, end to end, come first; then constants and room for every result
     outputs: Array  # the address of each output value, end to end
 
-    @classmethod
-    def repeating(cls, count: int, inputs: int) -> "Tape":
-        """It gives back the first `count` of its `inputs`."""
-        return cls(
-            np.zeros((0, 7), np.int64), np.zeros(0, np.uint32), np.zeros(inputs, np.float32), np.arange(count)
-        )
-
 
 @kernel
 def play(tape: Tape, memory: Array) -> None:

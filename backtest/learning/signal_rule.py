@@ -88,9 +88,12 @@ class SignalRule(Rule):
     def settings(self) -> dict[str, Any]:
         return {"threshold": self._threshold}
 
-    def columns(self, outputs: Array, bars: pd.DataFrame, check: bool) -> Outputs:
-        """The fields of the `Signals`. `outputs` has a row for each of `bars`."""
+    def columns(self, predictions: Predictions, check: bool) -> Outputs:
+        """The fields of the `Signals`, for every bar of the stage."""
         strategy, scope = self._strategy, scope_of(self._strategy)
+        bars = predictions.stage.bars[scope.symbol]
+        outputs = np.full((len(bars), predictions.outputs.shape[1]), np.nan)
+        outputs[predictions.rows] = predictions.outputs
 
         def decide(own: SignalForecaster, some: pd.DataFrame) -> Outputs:
             if not (probe := scope_of(own).probe):
@@ -106,11 +109,8 @@ class SignalRule(Rule):
         return checked_call(strategy, decide, bars, "decide", scope.stage.first_row(scope.symbol), check)
 
     def decisions(self, predictions: Predictions, runtime: Runtime) -> Decisions:
-        stage, symbol = predictions.stage, scope_of(self._strategy).symbol
-        outputs = np.full((len(stage.bars[symbol]), predictions.outputs.shape[1]), np.nan)
-        outputs[predictions.rows] = predictions.outputs
-        columns = self.columns(outputs, stage.bars[symbol], runtime.check)
-        return signal_decisions(columns, stage, symbol)
+        columns = self.columns(predictions, runtime.check)
+        return signal_decisions(columns, predictions.stage, scope_of(self._strategy).symbol)
 
     def tune(self, held_out: Predictions, attempt: Attempt, progress: Progress) -> Tuned:
         if not self.needs_tuning:

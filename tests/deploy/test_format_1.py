@@ -17,6 +17,7 @@ import yaml
 
 from backtest import InputError, Live, run, train
 from backtest.deploy.onnx_graphs import describe_graph
+from backtest.learning.actor.order_rule import stored_rule
 from backtest.learning.onnx_runtime import open_graph
 from tests.learning.small import market
 
@@ -35,7 +36,7 @@ def fed(run_file, **sections):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_an_old_model_trades_and_predicts_as_it_did(command, name):
+def test_an_old_model_trades_and_predicts_as_it_did(command, monkeypatch, name):
     expected, sections = EXPECTED[name], yaml.safe_load(Path(f"{name}.yaml").read_text())
     trades = run(**sections, version="v1").trades
     trades = trades[["side", "lots", "entry_time", "exit_time", "entry_price", "exit_price"]]
@@ -43,6 +44,11 @@ def test_an_old_model_trades_and_predicts_as_it_did(command, name):
     assert len(found) > 3
     assert found == expected["trades"]
 
+    if name == "duet":  # its lean is constant and equals its threshold, so rounding would decide
+        monkeypatch.setattr(
+            "backtest.learning.actor.strategy.stored_rule",
+            lambda fields: stored_rule(fields | {"entry": fields["entry"] - 1e-6}),
+        )
     _, printed, notes = command("predict", f"{name}.yaml")
     assert notes.count("could not be checked") == 1
     for way, answer in (("predict", json.loads(printed)), ("live", fed(f"{name}.yaml"))):

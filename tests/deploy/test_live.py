@@ -81,3 +81,52 @@ def test_a_later_model_of_a_shorter_period_does_not_displace_the_whole_one():
     for part in (PAST.iloc[:-500], PAST.iloc[500:]):  # as the folds of a walk-forward
         train(strategy, {"SYNTH": part})
     assert Live(strategy, {"SYNTH": PAST}).feed(COMING.iloc[0])["model"] == whole
+
+
+@pytest.fixture
+def eager():
+    """Makes a `Live` that wants a position at every bar, under these rules."""
+
+    def make(**rules):
+        sections = SECTIONS | {
+            "rules": rules,
+            "params": {"epochs": 1, "window": 8, "threshold": 0, "lots": 5},
+        }
+        return run(Mine, market(4), **sections), Live(Mine, {"SYNTH": PAST}, **sections)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("rules", "name"),
+    [
+        ({"flat": "00:20 - 00:30"}, "flat_window"),
+        ({"daily_loss": 15}, "loss_limit"),
+        ({"max_spread": 1}, "spread_too_wide"),
+    ],
+)
+def test_it_wants_nothing_where_the_backtests_rules_refuse(eager, rules, name):
+    backtest, live = eager(**rules)
+    answers = [live.feed(bar) for _, bar in COMING.iloc[:40].iterrows()]
+    ruled = [pd.Timestamp(one["time"]) + pd.Timedelta(minutes=1) for one in answers if one["rule"] == name]
+    refused = backtest.orders.query("status == @name")["time"]
+    assert ruled == refused[refused <= COMING.index[40]].tolist() != []
+    assert all(bool(one["decision"]["entries"]) != bool(one["rule"]) for one in answers)
+
+
+def test_a_loss_limit_is_judged_on_the_account_given_and_holds_for_the_day(eager):
+    live = eager(daily_loss="5%")[1]
+    accounts = [{"balance": 9000, "long_profit": profit} for profit in (0, -499, -500, 0)]
+    rules = [live.feed(COMING.iloc[row], account)["rule"] for row, account in enumerate(accounts)]
+    assert rules == [None, None, "loss_limit", "loss_limit"]
+
+
+def test_bars_on_a_servers_clock_are_refused_and_a_forming_one_is_left_out(eager, monkeypatch):
+    live = eager()[1]
+    monkeypatch.setattr("backtest.deploy.live.now", lambda: COMING.index[2].value // 1000 + 30_000_000)
+    with pytest.raises(InputError, match=r"in the future.*data.timezone"):
+        live.feed(COMING.iloc[:1].shift(freq="2h"))
+    assert pd.Timestamp(live.feed(COMING.iloc[:3])["time"]) == COMING.index[1]
+    assert live.feed(COMING.iloc[2]) is None
+    with pytest.raises(InputError, match="in the future"):
+        Live(Mine(epochs=1, window=8), market(4))

@@ -1,0 +1,1 @@
+"""Trade bar by bar as the market moves: on recorded bars, or through a MetaTrader 5 terminal."""

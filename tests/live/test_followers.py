@@ -1,0 +1,44 @@
+"""Each kind of strategy, shown one bar at a time, makes its backtest's trades."""
+
+import pandas as pd
+import pytest
+
+from backtest import Signals, Strategy, simulate_bars
+from backtest.live import followers
+from tests.live.sessions import closed
+from tests.live.shipped import on_the_terminal, replayed, tiny
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [("london", 600), ("replay", 2100), ("momentum", 60), ("meta", 150), ("portfolio", 400)],
+)
+def test_a_replay_is_the_backtest(name, count):
+    live, backtest = replayed(*tiny(name, count))
+    assert len(backtest.trades) > 1
+    pd.testing.assert_frame_equal(live.trades, backtest.trades)
+
+
+@pytest.mark.parametrize(("name", "count"), [("momentum", 50), ("duet", 60), ("portfolio", 300)])
+def test_so_is_a_run_on_the_terminal(name, count):
+    live, backtest = on_the_terminal(*tiny(name, count))
+    assert len(closed(backtest)) > 1
+    pd.testing.assert_frame_equal(closed(live), closed(backtest))
+
+
+class SinceTheHour(Strategy):
+    """It needs one bar as the hour begins, and sixty as it ends."""
+
+    def signals(self, bars):
+        change = bars.close - bars.close.groupby(bars.index.floor("h")).transform("first")
+        return Signals(lots=(change * 1000).round(2))
+
+
+@pytest.mark.parametrize("minute", [5, 15, 40])
+def test_recent_bars_stand_for_all_only_while_they_give_the_same(monkeypatch, minute):
+    monkeypatch.setattr(followers, "_REACHES", (16, 128, 512))
+    bars = simulate_bars(start="2024-03-05", end="2024-03-06").iloc[: 300 + minute + 70]
+    sections = {"test": {"start": bars.index[300 + minute]}, "data": {"timeframe": "M1"}}
+    live, backtest = replayed(SinceTheHour, {"EURUSD": bars}, sections)
+    assert len(backtest.trades) > 20
+    pd.testing.assert_frame_equal(live.trades, backtest.trades)
