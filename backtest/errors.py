@@ -6,6 +6,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -41,8 +42,11 @@ def require_extra(extra: str, *modules: str) -> None:
 
 def is_users_file(file: object) -> bool:
     """Whether Python source is neither ours nor an installed library's."""
-    if not (isinstance(file, str) and file.endswith(".py")):
-        return False
+    return isinstance(file, str) and file.endswith(".py") and _is_users_path(os.path.abspath(file))  # noqa: PTH100
+
+
+@lru_cache(maxsize=4096)
+def _is_users_path(file: str) -> bool:
     path = os.path.realpath(file)
     return not (path.startswith(_NOT_THE_USERS) or any(part in path for part in _INSTALLED))
 

@@ -50,7 +50,7 @@ class CrossOnce(Cross):
 
 class WithTheHour(Cross):
     def signals(self, bars):
-        trend = self.other(bars, timeframe="H1", then=rules.rising).eq(True)
+        trend = self.other(bars, timeframe="H1", then=rules.rising)
         above = rules.above(bars.close, self.fast, self.slow)
         return Signals(lots=(above & trend) * 0.1, sl_points=STOP, tp_points=TARGET)
 

@@ -19,7 +19,7 @@ from backtest.broker.costs import (
 from backtest.broker.records import CONTRACT, FARTHEST, NEVER, Conversion
 from backtest.broker.terms import Terms
 from backtest.data.check import PRICES, holds_ticks
-from backtest.data.clock import DAY, HOUR, MINUTE, bar_length, micros
+from backtest.data.clock import DAY, HOUR, MINUTE, bar_length, distinct, micros
 from backtest.data.instruments import Instrument
 from backtest.errors import InputError
 from backtest.jit import Array, frozen, kernel, lean_kernel, wide
@@ -106,7 +106,7 @@ def build_market(bars: Mapping[str, pd.DataFrame], listings: Sequence[Listing], 
         bars[one.symbol].iloc[micros(bars[one.symbol].index).searchsorted(one.start) :] for one in listings
     ]
     clocks = [micros(frame.index) for frame in traded]
-    time = clocks[0] if len(clocks) == 1 else frozen(np.unique(np.concatenate(clocks)), np.int64)
+    time = clocks[0] if len(clocks) == 1 else frozen(distinct(*clocks), np.int64)
     quotes, contracts = (
         np.empty((len(traded), EVENTS + 1, len(time)), np.int32),
         np.zeros(len(traded), CONTRACT),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data.clock import DAY, HOUR, MINUTE, WEEK, Calendar, bar_length, day_ends
+from backtest.data.clock import DAY, HOUR, MINUTE, WEEK, Calendar, bar_length, day_ends, distinct
 from backtest.jit import Array
 
 _SAMPLE = 500  # prices
@@ -90,7 +90,7 @@ def keeps_us_sessions(times: Array) -> bool | None:
     opens = (times - ends[ends.searchsorted(times) - 1] + 17 * HOUR) % DAY
     if np.mean((opens + length <= 4 * HOUR) | (opens > 20 * HOUR)) > 0.01:
         return False
-    if _keeps_us_holidays(np.unique((times - 5 * HOUR) // DAY)) is False:
+    if _keeps_us_holidays(distinct((times - 5 * HOUR) // DAY)) is False:
         return False
     return True if opens.min() <= 10 * HOUR + 30 * MINUTE and opens.max() + length >= 15 * HOUR else None
 

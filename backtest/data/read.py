@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data.check import check_bars, holds_ticks
-from backtest.data.clock import bar_length, micros, timeframe_length, timeframe_name
+from backtest.data.clock import bar_length, distinct, micros, timeframe_length, timeframe_name
 from backtest.data.damage import PRICES, RowError
 from backtest.data.holes import likely_calendar
 from backtest.data.notes import Checked, sentences
@@ -193,7 +193,7 @@ def _check_alike(parts: Sequence[Rows]) -> None:
     for rows in parts if len(parts) > 1 else ():
         if rows.ticks:
             lengths[0] = rows.table.path
-        elif len(steps := np.diff(np.unique(micros(rows.frame.index)))) >= 10:
+        elif len(steps := np.diff(distinct(micros(rows.frame.index)))) >= 10:
             lengths[int(steps.min())] = rows.table.path
     if lengths and max(lengths) > 1.5 * min(lengths):  # a change of the clocks shortens a bar
         found = (

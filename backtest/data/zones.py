@@ -15,6 +15,7 @@ from backtest.data.clock import (
     NEW_YORK,
     bar_length,
     day_ends,
+    distinct,
     find_zone,
     local_to_utc,
 )
@@ -74,7 +75,7 @@ def _by_the_hour(times: Array, zone: str) -> Array | None:
 
 def suggest_zone(times: Array) -> str | None:
     """The clock in which most weeks open and close as FX weeks do."""
-    closes, opens = weekends(np.unique(times))
+    closes, opens = weekends(distinct(times))
     if not len(closes):
         return None
     scores = {

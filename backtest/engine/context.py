@@ -22,6 +22,7 @@ from backtest.errors import InputError, suggest
 from backtest.jit import Array
 
 _OPEN = Kind.OPEN  # an enum's members are slow to look up
+_CLOSE_ALL, _CANCEL_ALL = Instruction(Kind.TARGET), Instruction(Kind.CANCEL, ticket=ALL)
 
 
 class PositionOptions(TypedDict, total=False):
@@ -173,10 +174,10 @@ class Context(Cursor):
 
     def close_all(self) -> None:
         """Close the symbol's positions. Its pending orders stay."""
-        self._venue.send(Instruction(Kind.TARGET))
+        self._venue.send(_CLOSE_ALL)
 
     def cancel_all(self) -> None:
-        self._venue.send(Instruction(Kind.CANCEL, ticket=ALL))
+        self._venue.send(_CANCEL_ALL)
 
     def _order(
         self,
@@ -215,24 +216,23 @@ class Context(Cursor):
             raise InputError("`all_or_none` is for market orders, so they take no `limit`, `stop` or `oco`.")
         takes = () if take is None else _takes(take)
         point = self._stage.instruments[symbol].point if symbol in self._stage.numbers else self.point
-        instruction = Instruction(
+        instruction = Instruction(  # by position, since keywords would double its cost
             kind,
             side * (positive("lots", lots) or 1.0),
-            positive("risk", risk),
+            0.0 if risk is None else positive("risk", risk),
             self._venue.new_ticket() if kind is _OPEN else 0,
-            limit=0 if limit is None else whole("limit", positive("limit", limit), point),
-            stop=0 if stop is None else whole("stop", positive("stop", stop), point),
-            expires=0 if expires is None and good_for is None else self._expiry(expires, good_for),
-            sl=whole("sl", sl, point) if sl else 0,
-            tp=whole("tp", tp, point) if tp else 0,
-            sl_points=whole("sl_points", sl_points) if sl_points else 0,
-            tp_points=whole("tp_points", tp_points) if tp_points else 0,
-            trail_points=whole("trail_points", trail_points) if trail_points else 0,
-            max_bars=whole("max_bars", max_bars) if max_bars else 0,
-            break_even=whole("break_even", break_even) if break_even else 0,
-            tag=0 if tag is None else number_of(str(tag)),
-            # Each symbol's copy of a strategy has its own groups.
-            group=0 if oco is None else number_of(f"{self.symbol} {oco}"),
+            0 if limit is None else whole("limit", limit or positive("limit", limit), point),
+            0 if stop is None else whole("stop", stop or positive("stop", stop), point),
+            0 if expires is None and good_for is None else self._expiry(expires, good_for),
+            whole("sl", sl, point) if sl else 0,
+            whole("tp", tp, point) if tp else 0,
+            whole("sl_points", sl_points) if sl_points else 0,
+            whole("tp_points", tp_points) if tp_points else 0,
+            whole("trail_points", trail_points) if trail_points else 0,
+            whole("max_bars", max_bars) if max_bars else 0,
+            whole("break_even", break_even) if break_even else 0,
+            0 if tag is None else number_of(str(tag)),
+            0 if oco is None else number_of(f"{self.symbol} {oco}"),  # each symbol's copy has its own groups
         )
         self._venue.send(instruction, symbol)
         for one in takes:

@@ -5,7 +5,9 @@ from collections import UserList
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import starmap
 from operator import itemgetter
+from struct import Struct
 from typing import Any, cast
 
 import numpy as np
@@ -28,6 +30,8 @@ NO_INSTRUCTIONS = np.zeros(0, INSTRUCTION)
 Sent = list[tuple[Any, ...]]  # rows of INSTRUCTION
 _BY_BAR = itemgetter(0)
 _KIND = (INSTRUCTION.names or ()).index("kind")
+# Four times as fast as `np.array` of the rows. Both align fields as C does.
+_PACK = Struct("".join(INSTRUCTION[name].char for name in INSTRUCTION.names or ()) + "0d").pack
 _FEW = 8  # positions, for which a plain list is quicker than a lazy one
 
 
@@ -58,7 +62,7 @@ class Simulator:
             return NO_INSTRUCTIONS
         self.unsent = []
         unsent.sort(key=_BY_BAR)
-        return np.array(unsent, INSTRUCTION)
+        return np.frombuffer(bytearray().join(starmap(_PACK, unsent)), INSTRUCTION)
 
 
 class SimulatedVenue:
@@ -113,9 +117,14 @@ class SimulatedVenue:
     def positions(self) -> Sequence[Position]:
         if self._read_at != self.simulator.changes:
             self._read()
-        held, bar = self._positions, self.bar
-        if self._rows is not None:
-            return [_Held(self, row, held, bar) for row in self._rows]
+        if (rows := self._rows) is None:
+            return self._many_positions(self._positions, self.bar)
+        positions: list[Position] = []
+        for row in rows:  # a comprehension is a call of its own, and this runs at every bar
+            positions.append(_Held(self, row, self._positions, self.bar))  # noqa: PERF401
+        return positions
+
+    def _many_positions(self, held: Array, bar: int) -> Sequence[Position]:
         return _LazyList(len(held), lambda slot: _Held(self, held.item(slot), held, bar))
 
     def orders(self) -> list[Order]:
@@ -207,6 +216,11 @@ def _field(name: str, convert: Callable[[SimulatedVenue, Any], Any]) -> Any:
     return property(lambda position: convert(position._venue, position._row[place]))
 
 
+def _price_field(name: str) -> Any:
+    place = (POSITION.names or ()).index(name)
+    return property(lambda position: position._row[place] / position._venue._scale or None)
+
+
 class _Held(Position):
     """Only what is read is converted."""
 
@@ -221,7 +235,7 @@ class _Held(Position):
     side = _field("side", lambda _, side: side_name(side))
     lots = _field("volume", SimulatedVenue.in_lots)
     entry_time = _field("ticket", SimulatedVenue.opened)
-    entry_price, sl, tp = (_field(name, SimulatedVenue.price) for name in ("price", "sl", "tp"))
+    entry_price, sl, tp = map(_price_field, ("price", "sl", "tp"))
     profit = cast(Any, property(lambda self: self._venue.profit(self._held, self._first_deal, self._bar)))
 
 

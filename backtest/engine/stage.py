@@ -21,6 +21,7 @@ from backtest.data.clock import (
     Calendar,
     bar_length,
     day_ends,
+    distinct,
     micros,
     stamp,
     timeframe_length,
@@ -29,7 +30,7 @@ from backtest.data.clock import (
 from backtest.data.instruments import Instrument
 from backtest.data.resample import closing_times, resample
 from backtest.errors import InputError, suggest
-from backtest.jit import Array
+from backtest.jit import Array, frozen, kernel, lean_kernel
 
 _MISALIGNED = 0.05  # of all decisions; a few follow a missing minute, and are no other grid
 
@@ -105,7 +106,7 @@ class Stage:
     def part(self, symbols: list[str], start: pd.Timestamp) -> "Stage":
         """The same bars, with those of `symbols` that have any from `start` trading from then."""
         trading = [symbol for symbol in symbols if self.finest[symbol].index[-1] >= start]
-        return Stage(self.finest, trading, start.value // 1000, self.timeframe, self.terms)
+        return Stage(self.finest, trading, start.value // 1000, self.timeframe, self.terms, self._resampled)
 
     def without(self, symbols: Collection[str]) -> "Stage":
         """The same market, for a strategy that leaves `symbols` alone."""
@@ -168,10 +169,12 @@ class Stage:
             if timeframe
             else max(self.timeframe, own_timeframe(self.finest[symbol]))
         )
-        openings = np.append(micros(self.bars[own].index), np.iinfo(np.int64).max)
-        following = openings[openings.searchsorted(times, "right")]
-        now = np.minimum(times + self.timeframe, following)  # a bar may be short
-        return self._bars_of(symbol, length), self._closings(symbol, length).searchsorted(now, "right")
+        if (symbol, length) not in self._known_closings:
+            self._known_closings[symbol, length] = frozen(self._closings(symbol, length), np.int64)
+        closings, openings = self._known_closings[symbol, length], micros(self.bars[own].index)
+        return self._bars_of(symbol, length), _closed_by(
+            frozen(times, np.int64), openings, self.timeframe, closings
+        )
 
     def _closings(self, symbol: str, length: int) -> Array:
         bars, finest = self._bars_of(symbol, length), self.finest[symbol]
@@ -192,7 +195,7 @@ class Stage:
         """A bar is traded whole as it opens, so an account that is read in the middle of one shows its end."""
         if len(self.listed) < 2:
             return
-        moments = self.market.time[np.unique(self.market.openings)[:-1]]
+        moments = self.market.time[distinct(self.market.openings)[:-1]]
         for symbol in self.symbols:
             times = micros(self.finest[symbol].index)
             since = moments - times[np.maximum(times.searchsorted(moments, "right") - 1, 0)]
@@ -234,6 +237,10 @@ class Stage:
         return Ledger(self.market, Logs(*logs(book)), Curve(*curve), self.listed, self.owners)
 
     @cached_property
+    def _known_closings(self) -> dict[tuple[str, int], Array]:
+        return {}
+
+    @cached_property
     def _most_bars(self) -> int:
         return max(map(len, self.finest.values()))
 
@@ -253,6 +260,31 @@ class Stage:
             )
         self._resampled[symbol, length] = resample(bars, length, self.instruments[symbol].calendar)
         return self._resampled[symbol, length]
+
+
+@kernel
+def _closed_by(times: Array, openings: Array, length: int, closings: Array) -> Array:
+    """How many `closings` there have been as each bar at `times` closes, which the next of `openings` may cut short."""
+    counts, following, closed, last = np.empty(len(times), np.int64), 0, 0, 2**62
+    for row, time in enumerate(times):
+        if time < last:
+            following, closed = _bisect(openings, time), _bisect(closings, time)
+        while following < len(openings) and openings[following] <= time:
+            following += 1
+        now = min(time + length, openings[following]) if following < len(openings) else time + length
+        while closed < len(closings) and closings[closed] <= now:
+            closed += 1
+        counts[row], last = closed, time
+    return counts
+
+
+@lean_kernel
+def _bisect(values: Array, value: int) -> int:
+    low, high = 0, len(values)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if values[middle] < value else (low, middle)
+    return low
 
 
 def main_calendar(instruments: Iterable[Instrument]) -> Calendar:

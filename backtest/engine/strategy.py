@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast, dataclass_transform
 
+import numpy as np
 import pandas as pd
 
 from backtest.data.clock import micros
@@ -84,7 +85,8 @@ class Strategy:
     ) -> Any:
         """For each of `bars`, the newest closed bar of another symbol or timeframe.
 
-        `then` computes something on those bars first, such as an indicator.
+        `then` computes something on those bars first, such as an indicator. Until a bar has closed, a
+        number is NaN and a condition is False.
         """
         scope, times = scope_of(self), micros(bars.index)
         closed_bars = partial(
@@ -95,6 +97,9 @@ class Strategy:
         values = others if then is None else then(others)
         is_table = isinstance(values, pd.Series | pd.DataFrame)
         values = values.reindex(others.index) if is_table else pd.Series(values)
+        if isinstance(values, pd.Series) and values.dtype.kind in "bf" and isinstance(values.dtype, np.dtype):
+            before = np.full(1, False if values.dtype == bool else np.nan, values.dtype)
+            return pd.Series(np.append(before, values)[closed], bars.index, name=values.name, copy=False)
         return values.reset_index(drop=True).reindex(closed - 1).set_axis(bars.index)
 
     def once(self, function: Callable[..., T], *arguments: Any) -> T:

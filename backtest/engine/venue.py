@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple, Protocol
 
-import numpy as np
 import pandas as pd
 
 from backtest.broker.records import FARTHEST, KEEP, Instruction, Kind
 from backtest.data.instruments import Instrument
 from backtest.errors import InputError
 from backtest.jit import Array
+
+_MODIFY = Kind.MODIFY  # an enum's members are slow to look up
 
 
 class Fill(NamedTuple):
@@ -103,7 +105,7 @@ class Position:
             _change("tp", tp, point),
             _change("trail_points", trail_points),
         )
-        self._venue.send(Instruction(Kind.MODIFY, ticket=self.ticket, sl=sl, tp=tp, trail_points=trail))
+        self._venue.send(Instruction(_MODIFY, ticket=self.ticket, sl=sl, tp=tp, trail_points=trail))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Position) and self.ticket == other.ticket
@@ -151,14 +153,17 @@ def side_name(sign: float) -> str:
 
 def positive(name: str, value: float | None) -> float:
     """0 for None."""
-    if value is not None and not 0 < value < np.inf:
+    if value is not None and not 0 < value < inf:
         raise InputError(f"`{name}` should be above zero, not {value}.")
     return value or 0.0
 
 
 def whole(name: str, value: float | None, unit: float = 1.0) -> int:
     """A price in whole points, or a count; 0 for none."""
-    return min(round(positive(name, value) / unit) or 1, FARTHEST) if value else 0
+    if not value:
+        return 0
+    points = round(float(positive(name, value)) / unit)  # NumPy's floats round ten times as slowly
+    return points or 1 if points < FARTHEST else FARTHEST
 
 
 def _change(name: str, value: float | None, unit: float = 1.0) -> int:

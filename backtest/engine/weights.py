@@ -10,7 +10,7 @@ import pandas as pd
 
 from backtest.broker.records import JOIN, Kind, new_instructions
 from backtest.data.check import PRICES
-from backtest.data.clock import DAY, day_ends, micros, stamps
+from backtest.data.clock import DAY, day_ends, distinct, micros, stamps
 from backtest.engine.columns import on_rows
 from backtest.engine.drive import Decisions
 from backtest.engine.lookahead.probe import Probe
@@ -48,7 +48,7 @@ class Universe:
         own = [micros(stage.bars[symbol].index) for symbol in stage.symbols]
         self.times = longest = max(own, key=len)
         if others := [times for times in own if not np.array_equal(times, longest)]:
-            self.times = np.unique(np.concatenate([longest, *others]))
+            self.times = distinct(longest, *others)
         self.rows = [
             slice(None) if len(one) == len(self.times) else self.times.searchsorted(one) for one in own
         ]

@@ -135,8 +135,16 @@ def _rank_ics(lean: Array, baseline: Array, moves: Array, horizon: int) -> dict[
 
 def _rank_products(scores: Array, moves: Array) -> Array:
     """Their mean is Spearman's correlation, which is taken to be zero for a constant."""
-    ranks = pd.DataFrame({"scores": scores, "moves": moves}).rank()
-    return ((ranks - ranks.mean()) / ranks.std(ddof=0).replace(0, 1)).prod(axis=1, skipna=False).to_numpy()
+    return _standard_ranks(scores) * _standard_ranks(moves)
+
+
+def _standard_ranks(values: Array) -> Array:
+    known, ranks = np.flatnonzero(~np.isnan(values)), np.full(len(values), np.nan)
+    if len(known):
+        _, places, ties = np.unique(values[known], return_inverse=True, return_counts=True)
+        centred = (ties.cumsum() - (ties + len(known)) / 2)[places]
+        ranks[known] = centred / (centred.std() or 1)
+    return ranks
 
 
 def correlations_across(scores: Array, moves: Array, ranked: bool) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data.check import TICK_PRICES
-from backtest.data.clock import bar_length, stamps
+from backtest.data.clock import bar_length, distinct, stamps
 from backtest.data.damage import PRICES
 from backtest.data.notes import Note
 from backtest.data.parse.dates import CLOCK, Times, read_times
@@ -190,8 +190,8 @@ def _openings(
     elif times.from_epoch and (layout.timezone or "UTC").upper() != "UTC":
         notes.append(Note("Its times count from 1970 in UTC, so `timezone` was not applied"))
     if layout.stamp == "close" and intraday and not ticks:
-        if len(distinct := np.unique(utc)) < 2:
+        if len(different := distinct(utc)) < 2:
             raise InputError(f"{table.path}: one bar stamped at its close does not tell when it opened.")
-        utc = utc - bar_length(distinct)
+        utc = utc - bar_length(different)
         notes.append(Note("Its times were taken as the close of each bar, and moved to the opening"))
     return utc, notes

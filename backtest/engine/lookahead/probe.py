@@ -37,8 +37,9 @@ class Probe:
 
     def cut_at(self, cuts: Array, shocks: Array) -> Self:
         """The real bars come back soon after each cut but the last, so that the next cut has a real past."""
-        ends = np.append(cuts[:-1] + np.diff(cuts) // 4, self.stop)
-        return replace(self, cuts=cuts, ends=ends, shocks=shocks)
+        ends = np.full(len(cuts), self.stop)
+        ends[:-1] = cuts[:-1] + (cuts[1:] - cuts[:-1]) // 4
+        return type(self)(self.times, self.start, self.stop, cuts, ends, shocks, self.nudge)
 
     def carried_to(self, times: Array) -> Self:
         """The same moments, for bars that open at `times`."""
@@ -51,12 +52,11 @@ class Probe:
     @staticmethod
     def applied_to(bars: pd.DataFrame) -> Callable[["Probe"], pd.DataFrame]:
         """For many probes of the same bars. Taking a frame apart costs more than changing its prices does."""
-        plain = bars.columns[[kind == np.float64 for kind in bars.dtypes.tolist()]]
-        names, columns = plain.tolist(), [bars[name].to_numpy() for name in plain]
-        prices, others = (
-            [names.index(name) for name in PRICES],
-            [names.index(name) for name in {*names} - {*PRICES}],
-        )
+        floats = {name: column.to_numpy() for name, column in bars.items() if column.dtype == np.float64}
+        names, columns = list(floats), list(floats.values())
+        plain = bars.columns if len(names) == len(bars.columns) else pd.Index(names)
+        prices = [names.index(name) for name in PRICES]
+        others = [names.index(name) for name in {*names} - {*PRICES}]
 
         def apply(probe: Probe) -> pd.DataFrame:
             rows = slice(probe.start, probe.stop)

@@ -22,9 +22,8 @@ class Snapshot:
     def fresh(self, probe: Probe) -> Any:
         """A copy whose `other` gives the probe's bars, and which draws the random numbers that the first call drew."""
         own, scope = own_copy(self._strategy), scope_of(self._strategy)
-        if (
-            self._draws is not False
-        ):  # most code draws none, and rewinding takes as long as a probe's prices do
+        # Most code draws none, and rewinding takes as long as a probe's prices do.
+        if self._draws is not False:
             self._draws = self._rewind() or self._draws or False
         return enter(own, scope.stage, scope.symbol, probe)
 
