@@ -20,15 +20,17 @@ import numpy as np
 from numba.core.caching import FunctionCache
 from platformdirs import user_cache_path
 
+from backtest.linking import InnerCompiler, KernelCompiler
+
 F = TypeVar("F", bound=Callable[..., Any])
 Array = np.ndarray[Any, np.dtype[Any]]
 
-# Numba compiles a function anew for each width of integer and each literal that it is called with.
+# Numba compiles a function anew for each width of integer that it is called with.
 wide: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 narrow: Callable[[Any], int] = np.int32  # type: ignore[assignment]
 flag: Callable[[bool], bool] = np.bool_  # type: ignore[assignment]
 
-_INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+_INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "pipeline_class": InnerCompiler}
 _CACHE = Path(numba.config.CACHE_DIR or user_cache_path("neural-backtest"))
 
 # glibc gives large freed blocks back to the system, and faulting them in again takes a third of a short run.
@@ -68,7 +70,7 @@ def _cache_root() -> Path | None:
 
 
 def _compile(function: F, **options: Any) -> F:
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", pipeline_class=KernelCompiler, **options)(function)
     if root := _cache_root():
         users_folder = numba.config.CACHE_DIR
         numba.config.CACHE_DIR = str(root / source_digest(function.__module__)[:16])
@@ -80,18 +82,26 @@ def _compile(function: F, **options: Any) -> F:
     return compiled
 
 
+def _inner(function: F, counts_references: bool) -> F:
+    compiled = numba.njit(**_INNER, _nrt=counts_references)(function)
+    compile_for = compiled.compile
+    # Or it would be compiled anew for each constant that it is called with.
+    compiled.compile = lambda kinds: compile_for(tuple(map(numba.types.unliteral, kinds)))
+    return compiled
+
+
 def kernel(function: F) -> F:
     return _compile(function)
 
 
 def inner_kernel(function: F) -> F:
     """A kernel that only other kernels call, which saves compiling an entry from Python."""
-    return numba.njit(**_INNER, _nrt=True)(function)
+    return _inner(function, counts_references=True)
 
 
 def lean_kernel(function: F) -> F:
     """An inner kernel that allocates nothing. It skips counting references, which would outweigh its work."""
-    return numba.njit(**_INNER, _nrt=False)(function)
+    return _inner(function, counts_references=False)
 
 
 def parallel_kernel(function: F) -> F:

@@ -15,22 +15,22 @@ from backtest.broker.quiet_bars import mark_quiet_bars, skip_quiet_bars
 from backtest.broker.records import NEVER, Kind, Reason, Status
 from backtest.broker.triggers import expire_orders, expire_positions, trigger_at_open, walk_bar
 from backtest.broker.valuation import equity, is_active, is_exposed, note_quote, rate_at
-from backtest.jit import Array, flag, inner_kernel, kernel, lean_kernel, wide
+from backtest.jit import Array, inner_kernel, kernel, lean_kernel, wide
 
 
 @kernel
 def advance(book: Book, until: int) -> None:
     """Trade every bar before `until`, carrying out the queued instructions as they fall due."""
-    until = min(until, book.last, book.first + book.marks.shape[1])
-    book.queue_head += _advance(book, book.queue[book.queue_head :], until)
+    _advance(book, until)
 
 
 @lean_kernel
-def _advance(book: Book, instructions: Array, until: int) -> int:
-    done = 0
+def _advance(book: Book, until: int) -> None:
+    until = min(until, book.last, book.first + book.marks.shape[1])
+    instructions, done = book.queue[book.queue_head :], 0
     while book.bar < min(until, book.last):
         due = _due(book, instructions, done)
-        quiet = mark_quiet_bars(book, min(due, until), flag(False)) if due > book.bar else book.bar
+        quiet = mark_quiet_bars(book, min(due, until), False) if due > book.bar else book.bar
         if quiet > book.bar:
             skip_quiet_bars(book, quiet)
             continue
@@ -49,7 +49,7 @@ def _advance(book: Book, instructions: Array, until: int) -> int:
             done += 1
             due = _due(book, instructions, done)
         _finish_bar(book, min(due, until))
-    return done
+    book.queue_head += done
 
 
 @lean_kernel
@@ -129,7 +129,7 @@ def _finish_bar(book: Book, until: int) -> None:
         if exposure.live and exposure.pending_count:  # one placed just now may have been gapped past
             trigger_at_open(book, symbol)
     enforce_limits(book)
-    quiet = mark_quiet_bars(book, until, flag(True))
+    quiet = mark_quiet_bars(book, until, True)
     if quiet > book.bar:
         row = book.bar - book.first
         book.marks[EQUITY_LOW, row] = min(book.marks[EQUITY_LOW, row], np.rint(book.low) / 100)
@@ -161,9 +161,9 @@ def advance_and_peek(book: Book, instructions: Array, until: int) -> tuple[int, 
     Returns that end, and the number of deals so far.
     """
     send(book, instructions)
-    advance(book, until)
+    _advance(book, until)
     due = _due(book, book.queue, book.queue_head)
-    return mark_quiet_bars(book, min(due, book.bar + 128), flag(False)), book.deal_count
+    return mark_quiet_bars(book, min(due, book.bar + 128), False), book.deal_count
 
 
 @lean_kernel
@@ -205,7 +205,7 @@ def finish(
             book, len(instructions) - entries + min(entries, 100_000) + 64
         )  # an order and a deal for each
     while True:
-        advance(book, book.last)
+        _advance(book, book.last)
         if book.bar == book.last:
             close_out(book, book.queue[book.queue_head :] if report_late else instructions[:0])
         closes, lows = book.marks[EQUITY][: book.bar - book.first], book.marks[EQUITY_LOW]

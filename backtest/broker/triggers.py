@@ -20,7 +20,7 @@ from backtest.broker.valuation import (
     pending_level,
     sum_exposure,
 )
-from backtest.jit import flag, lean_kernel, wide
+from backtest.jit import lean_kernel, wide
 
 _NOTHING, _STOP, _TARGET, _PENDING = range(4)
 
@@ -49,7 +49,7 @@ def trigger_at_open(book: Book, symbol: int) -> None:
     exposure = book.exposures[symbol]
     at_level = book.fills == Fills.MT5 and not book.contracts[symbol].ticks
     while True:
-        event, slot, _, level = _next_trigger(book, symbol, exposure.bid, flag(True))
+        event, slot, _, level = _next_trigger(book, symbol, exposure.bid, True)
         if event == _NOTHING:
             return
         _fire(book, event, slot, level if at_level else exposure.bid, wide(0), wide(0))
@@ -126,7 +126,7 @@ def _move(book: Book, symbol: int, goal: int) -> None:
     travel = 1 if goal > exposure.bid else -1
     while is_active(exposure):
         start = exposure.bid
-        event, slot, end, level = _next_trigger(book, symbol, goal, flag(False))
+        event, slot, end, level = _next_trigger(book, symbol, goal, False)
         exposure.bid = end
         ruined = is_exposed(exposure) and equity(book) <= least_equity(book)
         exposure.bid = _ruinous_bid(book, exposure, start, end) if ruined else end

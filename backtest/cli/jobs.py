@@ -1,5 +1,6 @@
 """What the commands that take a run file share."""
 
+import gc
 import sys
 import webbrowser
 from collections.abc import Callable
@@ -7,6 +8,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from backtest.collector import uncollected
 
 RunFile = Annotated[Path, typer.Argument(metavar="FILE.yaml", help="The run file.")]
 DataPath = Annotated[Path | None, typer.Option("--data", help="A file of bars, or a folder of them.")]
@@ -34,6 +37,7 @@ def read_settings(
     return read_run_file(file, [*(changes or []), *context.args], data)
 
 
+@uncollected()
 def read_job(
     context: typer.Context, file: Path, data: Path | None, changes: list[str] | None, sweeping: bool = False
 ) -> tuple[Any, Any, Any]:
@@ -43,6 +47,7 @@ def read_job(
 
     strategy, job = read_settings(context, file, data, changes)
     dataset = load_job_bars(job, sweeping=sweeping)
+    gc.freeze()  # the libraries are loaded by now, and need never be searched for garbage
     print_stand_in(dataset.stands_in_for, job)
     return job, strategy, dataset
 

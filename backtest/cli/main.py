@@ -61,9 +61,9 @@ def run(
     tear_sheet: Annotated[bool, typer.Option("--tear-sheet", help="Add the quantstats tear sheet.")] = False,
 ) -> None:
     """Train if needed, test, and write the report."""
+    job, strategy, dataset = read_job(context, file, data, changes)
     from backtest.api.run import Backtest
 
-    job, strategy, dataset = read_job(context, file, data, changes)
     report(lambda: Backtest(job, strategy, dataset).run(strategy), file.stem, out, show, tear_sheet)
 
 
@@ -121,10 +121,10 @@ def walk_forward(
     scheduler: Scheduler = None,
 ) -> None:
     """Train and test fold after fold, and report the tests as one run."""
+    inputs = read_job(context, file, data, changes)
     from backtest.sweeps.journal import keeping_trials
     from backtest.sweeps.walk_forward import walk
 
-    inputs = read_job(context, file, data, changes)
     with keeping_trials():
         report(lambda: walk(*inputs, workers, scheduler), f"{file.stem}-walk", out, show)
 
@@ -141,10 +141,10 @@ def sweep(
     scheduler: Scheduler = None,
 ) -> None:
     """Choose among the `sweep` section's settings on training data, and test the winner."""
+    job, strategy, dataset = read_job(context, file, data, changes, sweeping=True)
     from backtest.sweeps.journal import keeping_trials
     from backtest.sweeps.optimise import choose_and_test, open_cluster
 
-    job, strategy, dataset = read_job(context, file, data, changes, sweeping=True)
     with keeping_trials(), open_cluster(scheduler, dataset) as cluster:
         report(
             lambda: choose_and_test(job, strategy, dataset, workers, cluster), f"{file.stem}-sweep", out, show
