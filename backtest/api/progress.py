@@ -10,7 +10,7 @@ from backtest.engine.runtime import Progress
 
 
 class _CompileNotice(event.Listener):
-    """Without it, a first run is silent for half a minute."""
+    """Without it, a first run is silent for all that time."""
 
     said = False
 
@@ -18,7 +18,7 @@ class _CompileNotice(event.Listener):
         if not self.said and compiling.data["dispatcher"].py_func.__module__ == "backtest.broker.advance":
             self.said = True
             print(
-                "Compiling the broker. This takes up to a minute, and is kept for later runs.",
+                "Compiling the broker. This takes about 20 seconds, and is kept for later runs.",
                 file=sys.stderr,
             )
 

@@ -1,6 +1,7 @@
 """One account's state and logs."""
 
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from numba.core import cgutils, imputils, types
@@ -22,7 +23,10 @@ class _Counted(types.StructRef):
 
 
 class Structure(_Counted):
-    pass
+    @property
+    def mangling_args(self) -> tuple[str, tuple[()]]:
+        """Its whole name, which lists every field, would be kilobytes of each function's symbol."""
+        return f"Structure{crc32(self.name.encode()):x}", ()
 
 
 register_model(Structure)(models.StructRefModel)
