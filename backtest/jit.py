@@ -30,7 +30,12 @@ wide: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 narrow: Callable[[Any], int] = np.int32  # type: ignore[assignment]
 flag: Callable[[bool], bool] = np.bool_  # type: ignore[assignment]
 
-_INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "pipeline_class": InnerCompiler}
+_INNER = {
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "error_model": "numpy",
+    "pipeline_class": InnerCompiler,
+}
 _CACHE = Path(numba.config.CACHE_DIR or user_cache_path("neural-backtest"))
 
 # glibc gives large freed blocks back to the system, and faulting them in again takes a third of a short run.

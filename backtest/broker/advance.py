@@ -21,11 +21,12 @@ from backtest.jit import Array, inner_kernel, kernel, lean_kernel, wide
 @kernel
 def advance(book: Book, until: int) -> None:
     """Trade every bar before `until`, carrying out the queued instructions as they fall due."""
-    _advance(book, until)
+    trade_until(book, until)
 
 
 @lean_kernel
-def _advance(book: Book, until: int) -> None:
+def trade_until(book: Book, until: int) -> None:
+    """`advance`, for other kernels."""
     until = min(until, book.last, book.first + book.marks.shape[1])
     instructions, done = book.queue[book.queue_head :], 0
     while book.bar < min(until, book.last):
@@ -161,7 +162,7 @@ def advance_and_peek(book: Book, instructions: Array, until: int) -> tuple[int, 
     Returns that end, and the number of deals so far.
     """
     send(book, instructions)
-    _advance(book, until)
+    trade_until(book, until)
     due = _due(book, book.queue, book.queue_head)
     return mark_quiet_bars(book, min(due, book.bar + 128), False), book.deal_count
 
@@ -205,7 +206,7 @@ def finish(
             book, len(instructions) - entries + min(entries, 100_000) + 64
         )  # an order and a deal for each
     while True:
-        _advance(book, book.last)
+        trade_until(book, book.last)
         if book.bar == book.last:
             close_out(book, book.queue[book.queue_head :] if report_late else instructions[:0])
         closes, lows = book.marks[EQUITY][: book.bar - book.first], book.marks[EQUITY_LOW]

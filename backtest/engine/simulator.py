@@ -121,7 +121,7 @@ class SimulatedVenue:
             return self._many_positions(self._positions, self.bar)
         positions: list[Position] = []
         for row in rows:  # a comprehension is a call of its own, and this runs at every bar
-            positions.append(_Held(self, row, self._positions, self.bar))  # noqa: PERF401
+            positions.append(_Held(self, row, self._positions, self.bar))
         return positions
 
     def _many_positions(self, held: Array, bar: int) -> Sequence[Position]:

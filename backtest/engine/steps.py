@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numba.typed import List
 
-from backtest.broker.advance import advance, finish
+from backtest.broker.advance import finish, trade_until
 from backtest.broker.book import Book, send
 from backtest.broker.records import FARTHEST, INSTRUCTION, NEVER, Kind, Reason, Record, Status
 from backtest.broker.statement import Line, write_statement
@@ -23,8 +23,8 @@ from backtest.jit import Array, direct, flag, frozen, inner_kernel, kernel, lean
 StepFunction = Callable[[Array, Array, Array], tuple[Array, Array]]
 
 _REMEMBERED = 4  # rows that an account in lock-step keeps in its logs; more would crowd the processor's cache
-# For one bar at a time, counting references would take longer than their work.
-_advance, _write_statement = (lean_kernel(cast(Any, one).py_func) for one in (advance, write_statement))
+# For one bar at a time, counting references would take longer than its work.
+_write_statement = lean_kernel(cast(Any, write_statement).py_func)
 
 
 class Policy(NamedTuple):
@@ -166,7 +166,7 @@ def _run(book: Book, arrays: _Arrays, tape: Tape, start: int, stop: int) -> None
 
 @kernel
 def _observe(book: Book, symbol: int, bar: int, statements: Array, row: int) -> None:
-    advance(book, bar)
+    trade_until(book, bar)
     _write_statement(book, symbol, statements, row)
 
 
@@ -270,7 +270,7 @@ def _step_book(book: Book, accounts: _Accounts, number: int) -> None:
     while book.bar < bars[at[number]]:
         # Its few marks are used over.
         book.first = book.bar
-        _advance(book, bars[at[number]])
+        trade_until(book, bars[at[number]])
     if _is_ruined(book, orders, deals, least_lots):
         endings[number], book.last = Ending.RUIN.value, book.bar
     elif at[number] == stops[number]:

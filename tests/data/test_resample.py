@@ -1,9 +1,8 @@
 import pandas as pd
 import pytest
 
-from backtest.data import resample as resampling
 from backtest.data.clock import DAY, MINUTE, MONTH, WEEK, micros, stamps
-from backtest.data.resample import closing_times, resample
+from backtest.data.resample import bar_openings, closing_times, resample
 from tests.scenes import candles
 
 
@@ -67,7 +66,15 @@ def test_a_stocks_session_is_one_day(zone, first, last, start):
 
 
 @pytest.mark.parametrize("length", [5 * MINUTE, DAY, WEEK])
-def test_long_series_are_resampled_in_blocks_to_the_same_bars(length, fortnight, monkeypatch):
-    whole = resample(fortnight, length, "fx")
-    monkeypatch.setattr(resampling, "_BLOCK", 997)
-    pd.testing.assert_frame_equal(resample(fortnight, length, "fx"), whole)
+def test_columns_of_any_type_are_combined_as_pandas_would(length, fortnight):
+    rows = pd.Series(range(len(fortnight)), fortnight.index)
+    bars = fortnight.assign(
+        count=rows,
+        rare=rows.where(rows % 13 == 0),
+        word=rows.where(rows % 7 == 0).astype("str"),
+        flag=rows > 99,
+    )
+    rules = {"open": "first", "high": "max", "low": "min", "volume": "sum"}
+    groups = bars.groupby(stamps(bar_openings(micros(bars.index), length, "fx")))
+    expected = groups.agg({name: rules.get(name, "last") for name in bars})
+    pd.testing.assert_frame_equal(resample(bars, length, "fx"), expected)

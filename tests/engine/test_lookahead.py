@@ -310,3 +310,36 @@ def test_code_that_fails_on_every_probe_is_not_passed_unchecked(bars):
     with pytest.raises(AssertionError) as failure:
         run(as_signals(fussy), {"SYNTH": bars})
     assert "The look-ahead check gave Leaky.signals" in failure.value.__notes__[0]
+
+
+@pytest.fixture(scope="module")
+def many_symbols():
+    names = ["EURUSD", "GBPUSD", "AUDUSD", "NZDUSD", "USDCAD", "USDCHF"]
+    return {name: simulate_bars(end="2024-01-04", seed=seed) for seed, name in enumerate(names)}
+
+
+@pytest.mark.parametrize("name", LEAKS)
+def test_a_leak_on_only_the_last_of_many_symbols_is_refused(name, many_symbols):
+    class ByName(Strategy):
+        def signals(self, bars):
+            return Signals(lots=LEAKS[name](bars) * 0.1 if self.symbol == "USDCHF" else 0)
+
+    class ByItsBars(Strategy):
+        def signals(self, bars):
+            return Signals(lots=LEAKS[name](bars) * 0.1 if bars.close.iloc[0] > 2 else 0)
+
+    last = many_symbols["USDCHF"]
+    bars = many_symbols | {"USDCHF": last.assign(**(last[["open", "high", "low", "close"]] + 1))}
+    for strategy in (ByName, ByItsBars):
+        with pytest.raises(InputError, match="Look-ahead"):
+            run(strategy, bars)
+
+
+def test_a_condition_on_other_bars_is_false_until_one_has_closed(many_symbols):
+    class Contrary(Strategy):
+        def signals(self, bars):
+            rose = self.other(bars, timeframe="H4", then=lambda own: own.close > 0)
+            return Signals(lots=~rose * 0.1)
+
+    (trade,) = run(Contrary, {"EURUSD": many_symbols["EURUSD"]}).trades.itertuples()
+    assert (trade.side, trade.lots, trade.exit_reason) == ("long", 0.1, "signal")
