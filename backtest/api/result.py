@@ -149,8 +149,16 @@ class Result:
     @property
     def predictions(self) -> pd.DataFrame:
         """A model's `score` at each bar, the `move` that followed, the `baseline`'s score, and the raw outputs."""
-        nothing = ["time", "symbol", "score", "move", "baseline"]
-        return pd.DataFrame(columns=nothing) if (table := self._table("predictions")) is None else table
+        if (table := self._table("predictions")) is not None:
+            return table
+        kinds = {
+            "time": "datetime64[us, UTC]",
+            "symbol": "str",
+            "score": float,
+            "move": float,
+            "baseline": float,
+        }
+        return pd.DataFrame(columns=list(kinds)).astype(kinds)
 
     @property
     def models(self) -> dict[str, Model]:

@@ -1,6 +1,5 @@
 """A strategy without a stored model, ready to trade."""
 
-from collections import Counter
 from copy import copy
 from typing import Self
 
@@ -49,12 +48,12 @@ class RuleTrader:
 
 
 def _signals(copies: dict[str, Strategy], stage: Stage, check: bool) -> Decisions:
-    parts, checks, alike = [], [], Counter[tuple[str, ...]]()
+    parts, checks = [], []
     for symbol, own in copies.items():
         if check:
-            bars, first = stage.bars[symbol], stage.first_row(symbol)
-            columns, verify = call_to_check(own, _columns, bars, "signals", first, alike[tuple(bars)])
-            alike[tuple(bars)] += 1
+            columns, verify = call_to_check(
+                own, _columns, stage.bars[symbol], "signals", stage.first_row(symbol)
+            )
             checks.append(verify)
         else:
             columns = _columns(own, stage.bars[symbol])

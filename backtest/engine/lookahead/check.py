@@ -27,7 +27,6 @@ _STRETCH = WARM_UP + _CUT_OVER + _AHEAD
 _CLOSEST, _USUAL, _FARTHEST = 24, 128, 512  # bars between cuts
 _JUST_BEFORE = 8  # the bars before each cut that are compared
 _SHOCKS = (MIRROR, -JUMP, GAP)  # the jump goes against the output's change, and the gap with it
-_IN_FULL = 4  # symbols
 _FEWEST_TRIALS, _MOST_TRIALS, _MOST_DOUBTS, _REPEATS = 6, 24, 6, 4
 
 
@@ -52,12 +51,9 @@ def checked_call(
 
 
 def call_to_check(
-    strategy: Any, call: Call, bars: pd.DataFrame, method: str, first: int, alike: int = 0
+    strategy: Any, call: Call, bars: pd.DataFrame, method: str, first: int
 ) -> tuple[Outputs, Callable[[], None]]:
-    """The same, with the check left for later. The same code is checked on `alike` other symbols before this one.
-
-    Past the first few, code that cannot tell which symbol it has meets its trials in turn, two on each symbol.
-    """
+    """The same, with the check left for later."""
     snapshot, outside = Snapshot(strategy), Outside(strategy)
     whole = call(strategy, bars)
 
@@ -69,8 +65,7 @@ def call_to_check(
             return call(snapshot.fresh(probe), probed(probe))
 
         with outside.probed():
-            only = None if alike < _IN_FULL or outside.may_read_symbol else alike
-            refuse_lookahead(compute, bars, whole, f"{type(strategy).__name__}.{method}", first, only=only)
+            refuse_lookahead(compute, bars, whole, f"{type(strategy).__name__}.{method}", first)
 
     return whole, verify
 
@@ -82,13 +77,12 @@ def refuse_lookahead(
     what: str,
     first: int,
     most_trials: int = _MOST_TRIALS,
-    only: int | None = None,
 ) -> None:
     """`whole` is what the real bars gave, and rows before `first` are never traded. A leak raises an error."""
     rewind = mark_random_numbers()
     try:
         with np.errstate(all="ignore"):
-            _Check(compute, bars, whole, what, first).run(most_trials, only)
+            _Check(compute, bars, whole, what, first).run(most_trials)
     finally:
         rewind()
 
@@ -108,9 +102,9 @@ class _Check:
         self.answered = False
         self.stretches_agreed = 0  # with all the bars; below zero for good, once one has not
 
-    def run(self, most_trials: int, only: int | None) -> None:
+    def run(self, most_trials: int) -> None:
         doubtful = 0
-        for trial in self._trials(most_trials, only):
+        for trial in self._trials(most_trials):
             if len(self.index) <= 2 * _STRETCH:
                 self._convict(self._search(self._comb(trial, self.all, self.whole), self.whole))
                 continue
@@ -124,14 +118,14 @@ class _Check:
             )
             raise self.failure
 
-    def _trials(self, most: int, only: int | None) -> Iterator[Trial]:
+    def _trials(self, most: int) -> Iterator[Trial]:
         """A rare leak shows only where an output changes. Each kind of change meets each shock, across the period."""
         if self.first_cut >= len(self.index):
             return
         yield Trial(None, self.first_cut, -JUMP)
         kinds = list(_changes(self.whole, self.first_cut - 1, len(self.index) - 1).items())
         count = min(max(len(_SHOCKS) * len(kinds), _FEWEST_TRIALS), most)
-        for number in range(count) if only is None else [only % count]:
+        for number in range(count):
             turn, place = divmod(number, len(kinds))
             kind, rows = kinds[place]
             cut = rows[int(((number + 0.7) / count) ** 0.7 * len(rows))] + 1

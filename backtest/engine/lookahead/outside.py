@@ -19,10 +19,7 @@ class Outside:
 
     def __init__(self, strategy: Any) -> None:
         # A sweep's threads would see each other's probes.
-        holders, names = (
-            _holders(strategy) if threading.current_thread() is threading.main_thread() else ([], None)
-        )
-        self.may_read_symbol = names is None or bool({"symbol", "getattr", "vars"} & names)
+        holders = _holders(strategy) if threading.current_thread() is threading.main_thread() else ()
         self._before: Contents = [(holder, _read(holder)) for holder in holders]
 
     def changed(self) -> bool:
@@ -51,9 +48,9 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from nested_code(constant)
 
 
-def _holders(strategy: Any) -> tuple[list[Any], set[str]]:
-    """The dicts, classes and cells that the strategy's own code can reach, and the names in that code."""
-    holders, seen, waiting, used = {}, {}, [type(strategy)], set[str]()
+def _holders(strategy: Any) -> list[Any]:
+    """The dicts, classes and cells that the strategy's own code can reach."""
+    holders, seen, waiting = {}, {}, [type(strategy)]
     while waiting:
         if id(value := waiting.pop()) in seen:
             continue
@@ -65,7 +62,6 @@ def _holders(strategy: Any) -> tuple[list[Any], set[str]]:
         elif isinstance(value, FunctionType) and _is_users(value.__globals__):
             holders[id(value.__globals__)] = value.__globals__
             names = {name for code in nested_code(value.__code__) for name in code.co_names}
-            used |= names
             reached = [value.__globals__[name] for name in names & value.__globals__.keys()]
             reached += [vars(value), *(value.__closure__ or ()), *(value.__defaults__ or ())]
         elif isinstance(value, staticmethod | classmethod):
@@ -75,7 +71,7 @@ def _holders(strategy: Any) -> tuple[list[Any], set[str]]:
         ):
             reached = [getattr(value, "__dict__", None), type(value)]
         waiting += [one for one in reached if not isinstance(one, str | int | float | None)]
-    return list(holders.values()), used
+    return list(holders.values())
 
 
 def _is_users(module: str | Mapping[str, Any]) -> bool:
