@@ -14,6 +14,10 @@ from tests.live.shipped import NAMES, on_the_terminal, replayed, tiny
 
 DAILY = {"momentum": 120, "stockformer-stocks": 120}
 SLOW_TO_TRADE = {"london": 2200, "replay": 2200}
+# A partial take-profit is sent at a quote, and the fake terminal quotes only the open of a bar.
+ALSO = {"london": {"at one price": {"one_price": True}}}
+# A hedging account splits a position that is added to.
+ALSO |= {name: {"netting": {"netting": True}} for name in DAILY}
 
 
 def compared(live, backtest):
@@ -27,13 +31,9 @@ def main(names, count):
     for name in names:
         own = DAILY.get(name) or max(count, SLOW_TO_TRADE.get(name, 0))
         found = {"replay": compared(*(one.trades for one in replayed(*tiny(name, own))))}
-        # A partial take-profit is sent at a quote, and the fake terminal quotes only the open of a bar.
-        for label, one_price in {
-            "terminal": False,
-            **({"at one price": True} if name == "london" else {}),
-        }.items():
-            with contextlib.chdir(tempfile.mkdtemp(dir=".")) if one_price else contextlib.nullcontext():
-                live, backtest = on_the_terminal(*tiny(name, own, one_price))
+        for label, options in ({"terminal": {}} | ALSO.get(name, {})).items():
+            with contextlib.chdir(tempfile.mkdtemp(dir=".")) if options else contextlib.nullcontext():
+                live, backtest = on_the_terminal(*tiny(name, own, **options))
             gap = live.metrics["net_profit"] - backtest.metrics["net_profit"]
             found[label] = f"{compared(closed(live), closed(backtest))}, net profit {gap:+.2f}"
         print(f"{name:<20}" + "; ".join(f"{label}: {text}" for label, text in found.items()), flush=True)

@@ -1,4 +1,6 @@
-"""Seeded runs on the fake terminal under every fault. Each life of the program is a process, ended by SIGKILL.
+"""Seeded runs on the fake terminal under every fault.
+
+In every fifth, the program is a process of its own, which SIGKILL ends. In the others an exception stands for that.
 
 python -m benchmarks.live_faults [--runs 1000] [--first 0]
 """
@@ -9,7 +11,7 @@ import traceback
 from collections import Counter
 
 from tests.live.fake_terminal import Killed
-from tests.live.faults import run_with_faults
+from tests.live.faults import in_this_process, run_with_faults
 
 
 class Remote:
@@ -58,10 +60,12 @@ def main(seeds):
     counts, failed = Counter(), []
     for seed in seeds:
         try:
-            counts += run_with_faults(seed, in_a_process)
+            counts += run_with_faults(seed, in_this_process if seed % 5 else in_a_process)
         except Exception:
             failed.append(seed)
             print(f"Seed {seed}:", traceback.format_exc(limit=-2), flush=True)
+        if seed % 100 == 99:
+            print(f"Up to seed {seed}", flush=True)
     print(f"{len(seeds):,} runs; these failed: {failed}")
     print(*(f"  {name:<16}{count:>8,}" for name, count in sorted(counts.items())), sep="\n")
 

@@ -30,12 +30,8 @@ def measure(name, path, days):
     bars = load_bars(path)
     first = int(bars.index.searchsorted("2025-01-02"))
     bars = bars.iloc[first - HISTORY : first + 1440 * days]
-    fake, process, rows, sent = (
-        FakeTerminal({"EURUSD": bars}, bars.index[HISTORY], pace=1),
-        psutil.Process(),
-        [],
-        [],
-    )
+    fake, process = FakeTerminal({"EURUSD": bars}, bars.index[HISTORY], pace=1), psutil.Process()
+    rows, sent = np.full((len(bars) - HISTORY - 1, 3), np.nan), []
     send = fake.order_send
 
     def timed_send(request):
@@ -49,14 +45,14 @@ def measure(name, path, days):
         started(SHIPPED / f"{name}.yaml", name, guards=Guards(MAGIC), **sections) as (session, _),
     ):
         fake.pace = 60
-        while not fake.ended:
+        for row in rows:
             fake.sleep(0)
             del sent[:], fake.requests[:], fake.executed[:]
             began = time.perf_counter(), time.process_time()
             session.step()
             taken = 1e3 * np.subtract(sent[0], began) if sent else (np.nan, np.nan)
-            rows.append((*taken, process.memory_info().rss / 1e6))
-    return np.array(rows)
+            row[:] = *taken, process.memory_info().rss / 1e6
+    return rows
 
 
 if __name__ == "__main__":

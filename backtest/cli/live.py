@@ -6,12 +6,15 @@ import zlib
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from backtest.cli.jobs import Changes, DataPath, Open, RunFile, read_job, read_settings
 from backtest.cli.stopping import asked_to_stop
+
+if TYPE_CHECKING:
+    from backtest.live.reconcile import Reconciliation
 
 ServerZone = Annotated[
     str,
@@ -42,7 +45,6 @@ def live(
 ) -> None:
     """Trade bar by bar through a MetaTrader 5 terminal. The same command carries on after a stop."""
     from backtest.api.run_folder import check_destination
-    from backtest.cli.summary import print_summary
     from backtest.engine.stage import EmptyPeriod
     from backtest.folders import check_writable, safe_name
     from backtest.live.dealer import Guards
@@ -57,8 +59,7 @@ def live(
     if venue == "replay":
         inputs = read_job(context, file, data, changes)
         with writing(folder) as journal:
-            result = replay_run(*inputs, journal)
-            print_summary(result, result.save(folder, sys.argv[1:]))
+            _report(replay_run(*inputs, journal), folder)
         return
     strategy, job = read_settings(context, file, data, changes)
     guards = Guards(magic or zlib.crc32(file.stem.encode()) % 10**9 + 1, real, max_lots, max_orders)
@@ -75,8 +76,7 @@ def live(
             )
             raise
         with suppress(EmptyPeriod):
-            result = started.results()[0]
-            print_summary(result, result.save(folder, sys.argv[1:]))
+            _report(started.reconcile(), folder)
 
 
 def reconcile(
@@ -84,19 +84,35 @@ def reconcile(
     show: Open = False,
 ) -> None:
     """Backtest the bars that a live run saw, and compare the two."""
-    from backtest.cli.summary import table_lines
-    from backtest.live import reconcile
+    from backtest.live.folder import REPLAY, LiveFolder
+    from backtest.live.journal import reading
 
-    found, page = reconcile.reconcile(folder), folder / reconcile.PAGE
+    with reading(folder) as journal:
+        found = LiveFolder.reopen(journal).reconcile()
+    if found.venue != REPLAY:  # its folder is complete, and has orders that its journal lacks
+        found.save(folder)
+    _print_differences(found)
+    print(f"Report: {(page := folder / 'report.html')}")
+    if show:
+        webbrowser.open(page.resolve().as_uri())
+
+
+def _report(found: "Reconciliation", folder: Path) -> None:
+    from backtest.cli.summary import print_summary
+
+    print_summary(found.live, found.save(folder, sys.argv[1:]))
+    print("", "Against the backtest of the same bars:", *found.sentences(), sep="\n")
+
+
+def _print_differences(found: "Reconciliation") -> None:
+    from backtest.cli.summary import table_lines
+
     lines, odd = found.sentences(), found.positions[found.positions["outcome"].isin(["missed", "extra"])]
     for one in odd.head(10).itertuples():
-        lines.append(
-            f"  {one.outcome:<7}{one.time:%Y-%m-%d %H:%M} {one.side} {one.symbol}, {one.difference:+,.2f}"
-        )
+        what = f"{one.outcome:<7}{one.time:%Y-%m-%d %H:%M} {one.side} {one.symbol}"
+        lines.append(f"  {what}: a difference of {one.difference:+,.2f}")
     lines += [f"  and {len(odd) - 10:,} more"] * (len(odd) > 10)
     if found.costs:
         lines += ["", *table_lines(found.cost_rows()), ""]
         lines.append(f"A backtest pays what this run paid with {found.matching_costs()}")
-    print(*lines, f"Page: {page}", sep="\n")
-    if show:
-        webbrowser.open(page.resolve().as_uri())
+    print(*lines, sep="\n")

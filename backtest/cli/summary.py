@@ -19,6 +19,7 @@ from backtest.reports.wording import (
 )
 
 _WORDS = (
+    "Cost",
     "Run",
     "Strategy",
     "Outcome",

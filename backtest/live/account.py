@@ -36,7 +36,8 @@ class LiveAccount:
         self._terms, self._dealer = terms, dealer
         self._charts: dict[int, Chart] = {}
         self._sent: list[Entry] = []  # by strategies
-        self._waiting: list[Entry] = []
+        for one in self._holdings.waiting:  # after a restart, it is too late to open what they would
+            one.deadline = one.deadline or 1
         self._planned_on: object = None
 
     def venue(self, stage: Stage, chart: Chart, symbol: str) -> LiveVenue:
@@ -59,7 +60,8 @@ class LiveAccount:
                 self._dealer.read()
         finally:
             # What was decided is planned even if the link has just broken, so that its orders get their deadline.
-            if moment.quotes and (moment.opened or (self._dealer and moment.quotes != self._planned_on)):
+            has_news = self._dealer and (self._holdings.waiting or moment.quotes != self._planned_on)
+            if moment.quotes and (moment.opened or has_news):
                 self._planned_on = moment.quotes
                 self._plan_now()
         if self._dealer:
@@ -135,12 +137,16 @@ class LiveAccount:
         self._carry_out(question, plan(question, self._terms))
 
     def _ready(self) -> list[Entry]:
-        """Instructions wait for their symbols to be quoted. A later decision replaces the like of its own."""
+        """Instructions wait for a quote, and for an earlier order's outcome. A later decision replaces its like."""
         sent, self._sent[:] = list(self._sent), []
         replaced = {_likeness(one) for one in sent}
-        waiting = [one for one in self._waiting if _likeness(one) not in replaced] + sent
-        blocked = {one.legs or -id(one) for one in waiting if self._present.must_wait(one.number)}
-        self._waiting = [one for one in waiting if (one.legs or -id(one)) in blocked]
+        waiting = [one for one in self._holdings.waiting if _likeness(one) not in replaced] + sent
+        busy = {entry.number for entry in self._holdings.entries if not entry.price}
+        for one in sent:
+            one.deadline = self._deadline(one.number) * (one.number in busy)
+        held_up = [one for one in waiting if one.number in busy or self._present.must_wait(one.number)]
+        blocked = {one.legs or -id(one) for one in held_up}
+        self._holdings.waiting = [one for one in waiting if (one.legs or -id(one)) in blocked]
         return [one for one in waiting if (one.legs or -id(one)) not in blocked]
 
     def _is_due(self, number: int, since: int, bars: int) -> bool:
@@ -184,10 +190,12 @@ class LiveAccount:
 
     def _entry(self, draft: Entry, rounded: Instruction, label: int, volume: int) -> Entry:
         order = rounded._replace(kind=Kind.OPEN, tag=0, group=min(rounded.group, 0), legs=0)
-        now, chart = self._present.moment.time, self._charts[draft.number]
-        deadline = now + min(chart.timeframe, _LATEST + self._present.step)
         order = order._replace(expires=draft.order.expires)
+        now, deadline = self._present.moment.time, draft.deadline or self._deadline(draft.number)
         return replace(draft, order=order, label=label, volume=volume, time=now, deadline=deadline)
+
+    def _deadline(self, number: int) -> int:
+        return self._present.moment.time + min(self._charts[number].timeframe, _LATEST + self._present.step)
 
     def _leave(self, question: Question, deal: Record, planned: dict[int, Entry]) -> None:
         label, volume = int(deal["label"]), int(deal["volume"])

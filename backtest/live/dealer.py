@@ -15,16 +15,19 @@ from backtest.live.planner import levels
 from backtest.live.terminal import Halt, Terminal, now
 
 SETTLING = 15 * SECOND  # for which an order of unknown outcome is looked for
+_LAG = 2 * MINUTE  # by which one deal may show later than the next
 _PAUSE, _TRIES, _DEVIATION = 5 * SECOND, 3, 20
 _HISTORY = 3 * 3600  # seconds of deals that are read again, which covers a change of the server's clock
 _DEAL, _PENDING, _SLTP, _REMOVE = 1, 5, 6, 8
 _FOK, _IOC, _RETURN = 0, 1, 2
-_MARKET_EXECUTION, _CREDIT, _IN = 2, 3, 0
+_MARKET_EXECUTION, _CREDIT, _IN, _OUT = 2, 3, 0, 1
 _DONE = {10008, 10009, 10010}
 _REQUOTED = {10004, 10020, 10021}
-_LATER = {10018, 10024, 10029, *_REQUOTED}
-_FORBIDDEN = {10017, 10026, 10027, 10042, 10043, 10044, 10045, 10046}
-_REFUSED = dict.fromkeys((10006, 10013, 10015, 10022, 10030, 10033, 10035, 10040), Status.INVALID_PRICE)
+_LATER = {10018: MINUTE} | dict.fromkeys((10024, 10029, *_REQUOTED), _PAUSE)  # how long to wait
+_FORBIDDEN = {10017, 10026, 10027, 10032, 10042, 10043, 10044, 10045, 10046}
+_REFUSED = dict.fromkeys(
+    (10006, 10007, 10013, 10015, 10022, 10030, 10033, 10035, 10040, 10041), Status.INVALID_PRICE
+)
 _REFUSED |= dict.fromkeys((10014, 10034, 10038), Status.INVALID_VOLUME)
 _REFUSED |= {10016: Status.INVALID_STOPS, 10019: Status.NO_MONEY}
 _REASONS = {4: Reason.SL, 5: Reason.TP, 6: Reason.STOP_OUT}
@@ -44,6 +47,7 @@ class TerminalDealer:
         self._specifications = [terminal.symbol(symbol) for symbol in self._present.symbols]
         self._positions: dict[int, Any] = {}
         self._orders: dict[int, Any] = {}
+        self._unbooked: set[str] = set()  # symbols in which a deal of ours is yet to show
         self._entered: deque[int] = deque(maxlen=guards.max_orders)
         self.connected_at = now()
 
@@ -70,14 +74,18 @@ class TerminalDealer:
         positions, orders = terminal.ask("positions_get"), terminal.ask("orders_get")
         deals = [deal for deal in self._deals(since) if deal.ticket not in holdings.deals_seen]
         terminal.check_same_account()
+        self._unbooked = set()
         for deal in sorted(deals, key=lambda deal: (deal.time_msc, deal.ticket)):
-            if until is None or terminal.utc(deal.time_msc) < until:
+            if self._precedes_its_entry(deal):
+                self._unbooked.add(deal.symbol)
+            elif until is None or terminal.utc(deal.time_msc) < until:
                 self._book(deal)
         holdings.deals_seen = {ticket: at for ticket, at in holdings.deals_seen.items() if at >= since}
-        self._positions, self._orders = (
-            {one.identifier: one for one in positions},
-            {one.ticket: one for one in orders},
-        )
+        self._positions = {one.identifier: one for one in positions}
+        self._orders = {one.ticket: one for one in orders}
+        # A position can be there before its deal is.
+        unheld = [one for one in positions if not self._keeper.holder_of(one.identifier)]
+        self._unbooked |= {one.symbol for one in unheld if self._is_ours(one)}
         others = [one for one in positions if not self._is_ours(one)]
         self._keeper.floating = round(100 * sum(one.profit + one.swap for one in others))
         for held in holdings.positions.values() if until is None else ():
@@ -108,19 +116,38 @@ class TerminalDealer:
             return True
         return record.magic == self._guards.magic and record.symbol in self._present.symbols
 
+    def _precedes_its_entry(self, deal: Any) -> bool:
+        """Whether it closes more than has been seen to open, while an order that may have opened that is out."""
+        known, held = self._positions.get(deal.position_id), self._keeper.holder_of(deal.position_id)
+        is_old = now() - self._terminal.utc(deal.time_msc) > _LAG
+        if deal.entry != _OUT or is_old or (known and not self._is_ours(known)):
+            return False
+        booked = self._present.lots(held.number, held.parts[deal.position_id]) if held else 0
+        return deal.volume > booked + 1e-9 and any(
+            one.sent and self._present.symbols[one.number] == deal.symbol and (one.side > 0) == deal.type
+            for one in self._holdings.entries
+        )
+
     def _book(self, deal: Any) -> None:
         held = self._keeper.holder_of(deal.position_id) if deal.type <= 1 else None
-        if held and deal.entry == _IN and deal.magic != self._guards.magic:
+        if held and deal.entry == _IN and deal.magic != self._guards.magic and self._is_still_open(deal):
             raise Halt(
-                f"Someone else has added to our {deal.symbol} position, which a netting account shares."
+                f"Someone else has added to our {deal.symbol} position, which a netting account shares. "
+                "Close it by hand, and carry on."
             )
         lots = deal.volume
         if held and deal.entry != _IN:
+            # On a netting account, an order to open may close instead.
+            by_an_order = (
+                deal.magic == self._guards.magic and deal.reason not in _REASONS and held.closing <= 0
+            )
+            entry = self._entry_by_ticket(deal) or (self._unanswered(deal) if by_an_order else None)
             lots -= self._present.lots(held.number, volume := self._book_exit(held, deal))
-            if entry := next((one for one in self._holdings.entries if one.ticket == deal.order), None):
+            if entry and self._terminal.mode == "netting":
+                entry.ticket = deal.order
                 self._keeper.filled(entry, volume)
-        if deal.type <= 1 and lots > 1e-9 and self._is_ours(deal) and (held or deal.entry == _IN):
-            entry = self._entry_of(deal)
+        opens = deal.type <= 1 and lots > 1e-9 and self._is_ours(deal) and (held or deal.entry == _IN)
+        if opens and (entry := self._entry_of(deal)):
             trade = self._trade(entry.number, deal, lots)
             trade = trade if deal.entry == _IN else trade._replace(profit=0, commission=0, swap=0)
             self._keeper.enter(entry, trade, trade.time - trade.time % self._present.step)
@@ -149,16 +176,23 @@ class TerminalDealer:
         money = (round(100 * amount) for amount in (deal.profit, -deal.commission - deal.fee, deal.swap))
         return Trade(self._terminal.utc(deal.time_msc), deal.position_id, *size, *money)
 
-    def _entry_of(self, deal: Any) -> Entry:
-        entries = self._holdings.entries
-        entry = next((one for one in entries if one.ticket == deal.order), None) or self._unanswered(deal)
-        if entry:
+    def _is_still_open(self, deal: Any) -> bool:
+        return any(one.identifier == deal.position_id for one in self._terminal.ask("positions_get"))
+
+    def _entry_of(self, deal: Any) -> Entry | None:
+        """None for what another program opened, once that is gone."""
+        if entry := self._entry_by_ticket(deal) or self._unanswered(deal):
             entry.ticket = deal.order
             return entry
+        if not self._expects_a_late_order() and not self._is_still_open(deal):
+            return None
         self._refuse_another_copy(deal)
         self._holdings.issued += 1
         order, number = Instruction(Kind.OPEN, 1.0 - 2 * deal.type), self._present.symbols.index(deal.symbol)
         return Entry(number, order, "", "", label=self._holdings.issued, unwanted=True)
+
+    def _entry_by_ticket(self, deal: Any) -> Entry | None:
+        return next((one for one in self._holdings.entries if one.ticket == deal.order != 0), None)
 
     def _unanswered(self, record: Any) -> Entry | None:
         """Brokers change comments, so it is known by its symbol and side. A symbol has only one such order."""
@@ -170,10 +204,14 @@ class TerminalDealer:
                 return entry
         return None
 
+    def _expects_a_late_order(self) -> bool:
+        return now() - self._holdings.gave_up_at <= DAY
+
     def _refuse_another_copy(self, record: Any) -> None:
-        if now() - self._holdings.gave_up_at > DAY:
+        if not self._expects_a_late_order():
             raise Halt(
-                f"Another program is trading {record.symbol} with the magic number {self._guards.magic}."
+                f"Another program is trading {record.symbol} with the magic number {self._guards.magic}. "
+                "Stop it, close what it has opened, and carry on."
             )
         self._keeper.journal.note(
             "notice", text=f"An order for {record.symbol} came late, and is being undone."
@@ -193,15 +231,9 @@ class TerminalDealer:
                 )
                 holdings.entries.append(entry)
             entry.ticket, entry.sent, entry.seen_at = order.ticket, True, now()
-        # A position can be there before its deal is.
-        unbooked = {
-            one.symbol
-            for key, one in self._positions.items()
-            if not self._keeper.holder_of(key) and self._is_ours(one)
-        }
         for entry in list(holdings.entries):
             looked = now() >= max(entry.seen_at, self.connected_at) + SETTLING
-            if entry.sent and looked and self._present.symbols[entry.number] not in unbooked:
+            if entry.sent and looked and self._present.symbols[entry.number] not in self._unbooked:
                 if entry.ticket:
                     self._drop(entry)
                 else:
@@ -294,7 +326,7 @@ class TerminalDealer:
         if code in _REFUSED:
             self._give_up(entry, _REFUSED[code])
         elif code in _LATER:
-            entry.wait_until = now() + _PAUSE
+            entry.wait_until = now() + _LATER[code]
         else:
             self._entered.append(now())
 
@@ -375,7 +407,7 @@ class TerminalDealer:
         journal.note("answer", code=code, order=ticket)
         declined = code in _LATER or code in _REFUSED or code in _FORBIDDEN
         if declined:
-            setattr(subject, timer, now() + _PAUSE if code not in _REQUOTED else 0)
+            setattr(subject, timer, 0 if code in _REQUOTED else now() + _LATER.get(code, _PAUSE))
         if opens and isinstance(subject, Entry):
             subject.sent, subject.ticket, subject.seen_at = not declined, ticket * (code in _DONE), now()
             subject.wait_until *= declined

@@ -22,10 +22,11 @@ from backtest.engine.strategy import Strategy, has_own, params_of
 from backtest.errors import InputError
 from backtest.live.journal import Journal
 from backtest.live.ledger import ledger_of
+from backtest.live.reconcile import Reconciliation, reconcile
 from backtest.metrics.trading import measure
 from backtest.settings import parse
 
-REPLAY = "replay"
+REPLAY = "a replay"
 _CHECKED = 500  # of the newest bars, on which a strategy is tried before it trades
 
 
@@ -127,15 +128,16 @@ class LiveFolder:
             journal, header, job, strategy, Trained.of(job, strategy, load_job_bars(job)) if trains else None
         )
 
-    def results(self) -> tuple[Result, Result]:
-        """What happened, and the backtest of the same bars."""
+    def reconcile(self) -> Reconciliation:
+        """What happened, beside the backtest of the same bars."""
         bars, longest = self.journal.bars(), max(part.timeframe for part in self.stage.parts)
         if max(micros(own.index)[-1] for own in bars.values()) < self.header.start + longest:
             raise EmptyPeriod("This live run has not traded a whole bar yet.")
         backtest = self._backtest(bars, self.header.start)
         backtest.training, stage = self._training, backtest.testing
         tested = backtest.run(self._strategy, self.fitted.fresh())
-        return with_ledger(tested, ledger_of(self.journal, stage), stage), tested
+        live = with_ledger(tested, ledger_of(self.journal, stage), stage)
+        return reconcile(self.journal, self.header.venue, live, tested)
 
     def _backtest(self, bars: dict[str, pd.DataFrame], start: int) -> Backtest:
         """Its periods are those of a strategy that has nothing left to learn."""

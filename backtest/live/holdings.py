@@ -114,12 +114,18 @@ class Deal(NamedTuple):
     quote: int  # the price that was asked for, or 0
     spread: int
 
+    @property
+    def net_profit(self) -> float:
+        """Of an exit, in money."""
+        return (self.profit + self.swap - self.commission - self.entry_commission) / 100 * self.exit
+
 
 @dataclass
 class Holdings:
     balance: int
     positions: dict[int, Held] = field(default_factory=dict)  # by label, oldest first
     entries: list[Entry] = field(default_factory=list)
+    waiting: list[Entry] = field(default_factory=list)  # instructions that cannot be planned yet
     unheard: list[Deal] = field(default_factory=list)  # by `on_fill`
     issued: int = 0  # the last label
     limits: list[float] = field(default_factory=list)  # where the account's rules stand

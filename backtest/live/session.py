@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from backtest.api.job import Job
-from backtest.api.result import Result
 from backtest.api.run import check_symbols, load_job_bars
 from backtest.broker.records import Limit, Reason
 from backtest.data.clock import micros, stamp, timeframe_length
@@ -35,11 +34,13 @@ from backtest.live.folder import (
     settled_data,
     with_ledger,
 )
+from backtest.live.holdings import Deal
 from backtest.live.journal import Journal
 from backtest.live.ledger import note_contracts, note_deals
 from backtest.live.loop import Loop
 from backtest.live.planner import warm_up
 from backtest.live.quotes import Present
+from backtest.live.reconcile import Reconciliation, reconcile
 from backtest.live.replay import replay
 from backtest.live.terminal import Disconnected, Terminal, now
 
@@ -47,7 +48,7 @@ _POLL, _QUICK_POLL = 0.05, 0.002  # seconds
 _NOT_TRADED_BY = ("sweep", "walk_forward", "device", "check", "trust_data")
 
 
-def replay_run(job: Job, strategy: Strategy, dataset: Dataset, journal: Journal) -> Result:
+def replay_run(job: Job, strategy: Strategy, dataset: Dataset, journal: Journal) -> Reconciliation:
     """An earlier replay in the journal is replaced."""
     if (header := header_of(journal)) and header.venue != REPLAY:
         raise InputError(f"This folder holds the run on {header.venue}. Name another --out.")
@@ -63,7 +64,7 @@ def replay_run(job: Job, strategy: Strategy, dataset: Dataset, journal: Journal)
     note_contracts(journal, stage)
     note_deals(journal, ledger, stage.market)
     journal.commit()
-    return with_ledger(tested, ledger, stage)
+    return reconcile(journal, REPLAY, with_ledger(tested, ledger, stage), tested)
 
 
 class TerminalSession:
@@ -246,13 +247,13 @@ class TerminalSession:
     def _tell(self, kind: str, event: dict[str, Any]) -> None:
         present, number = self._present, event.get("number", 0)
         if kind == "deal":
-            action = "Bought" if (event["side"] > 0) != event["exit"] else "Sold"
-            lots, price = present.lots(number, event["volume"]), present.price(number, event["price"])
-            closing = (
-                f", closing it ({Reason(event['reason']).name.lower()}) for {event['profit'] / 100:+,.2f}"
+            deal = Deal(**event)
+            action = "Bought" if (deal.side > 0) != deal.exit else "Sold"
+            lots, price = present.lots(number, deal.volume), present.price(number, deal.price)
+            text = f"{action} {lots:g} {present.symbols[number]} at {price}: position {deal.label}"
+            text += (
+                f", closing it ({Reason(deal.reason).name.lower()}) for {deal.net_profit:+,.2f}" * deal.exit
             )
-            text = f"{action} {lots:g} {present.symbols[number]} at {price}: position {event['label']}"
-            text += closing * event["exit"]
         elif kind == "refusal":
             text = f"An order for {event['lots']:g} {present.symbols[number]} was refused: {event['status']}"
         elif kind == "limit":

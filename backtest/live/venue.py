@@ -119,15 +119,9 @@ class LiveVenue:
         return Order(entry.label, side_name(entry.side), lots, next(prices), next(prices), entry.tag, self)
 
     def _fill(self, deal: Deal) -> Fill:
-        net = (deal.profit + deal.swap - deal.commission - deal.entry_commission) / 100 * deal.exit
-        traded = (
-            side_name(deal.side),
-            self.in_lots(deal.volume),
-            self._present.price(self._number, deal.price),
-        )
-        return Fill(
-            stamp(deal.time), deal.label, *traded, deal.exit, Reason(deal.reason).name.lower(), net, deal.tag
-        )
+        price, reason = self._present.price(self._number, deal.price), Reason(deal.reason).name.lower()
+        traded = side_name(deal.side), self.in_lots(deal.volume), price
+        return Fill(stamp(deal.time), deal.label, *traded, deal.exit, reason, deal.net_profit, deal.tag)
 
 
 class _LivePosition(Position):

@@ -81,6 +81,7 @@ class Description(Split):
     device: str
     versions: dict[str, str]
     command: NotRequired[str]
+    live: NotRequired[dict[str, Any]]  # where it was traded, and how that compares with its backtest
 
 
 class Verdict(TypedDict):

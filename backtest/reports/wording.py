@@ -54,6 +54,7 @@ def periods(description: Description) -> list[str]:
     folds = description["folds"]
     spans = (("Trained", None if folds else description["train"]), ("Tested", description["test"]))
     lines = [f"{verb} on {span['bars']:,} bars, {dates(span)}" for verb, span in spans if span]
+    lines += [f"Traded on {live['venue']}"] if (live := description.get("live")) else []
     return [*lines, f"Walk-forward in {len(folds)} folds"] if folds else lines
 
 

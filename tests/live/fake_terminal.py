@@ -63,6 +63,7 @@ class Faults:
     late: float = 0  # the same, some seconds after the answer
     lateness: int = 10
     lagging: float = 0  # its deals show some seconds after its position
+    lag: int = 20
     outage: float = 0
     by_hand: float = 0
     kill: float = 0
@@ -325,7 +326,9 @@ class FakeTerminal:
             request = request | {"volume": round(request["volume"] * 50 // 1 / 100, 2), "partly": True}
         before, result = len(self.deals), self._execute(request)
         if self._happens("lagging"):
-            self._shown_at |= {deal.ticket: self.now + 20 * SECOND for deal in self.deals[before:]}
+            self._shown_at |= {
+                deal.ticket: self.now + self.faults.lag * SECOND for deal in self.deals[before:]
+            }
         if self._happens("silent"):
             return lost
         return result._replace(retcode=10010) if partly and result.retcode == 10009 else result

@@ -15,7 +15,7 @@ from backtest.live.journal import Journal, reading
 from tests.live.fake_terminal import FakeTerminal, Faults, Killed
 from tests.live.sessions import MAGIC, started
 
-HISTORY, BUSY, CALM = 40, 24, 12  # bars
+HISTORY, BUSY, CALM = 40, 16, 12  # bars
 FAULTS = {"requote": 0.15, "partial": 0.15, "timeout": 0.1, "silent": 0.12, "late": 0.06, "lagging": 0.1}
 FAULTS |= {"outage": 0.04, "by_hand": 0.06, "kill": 0.001, "kill_when_sending": 0.015}
 

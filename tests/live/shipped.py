@@ -18,7 +18,7 @@ NAMES = sorted(file.stem for file in SHIPPED.glob("*.yaml"))
 _END = "2025-01-07 17:00"  # by when `replay` has traded
 
 
-def tiny(name, count, one_price=False):
+def tiny(name, count, one_price=False, netting=False):
     """Its run file, bars and sections, to be tested on the last `count` bars of the data."""
     job = make_job(file := SHIPPED / f"{name}.yaml", {})[1]
     if job.data.timeframe == "D1":
@@ -32,23 +32,25 @@ def tiny(name, count, one_price=False):
             "EURUSD": pd.concat([own[own.index < start], at_one_price(own[start:])]) if one_price else own
         }
     sections = {"train": {"start": None, "end": None}, "test": {"start": start, "end": None}}
-    sections |= {"data": {"symbols": list(bars), "path": None}}
+    sections |= {"data": {"symbols": list(bars), "path": None}} | (
+        {"account": {"mode": "netting"}} if netting else {}
+    )
     return file, bars, sections | ({"params": _SMALLER[name]} if name in _SMALLER else {})
 
 
 def replayed(file, bars, sections):
     strategy, job = make_job(file, sections)
     with writing(Path("replay")) as journal:
-        return replay_run(job, strategy, load_job_bars(job, bars), journal), run(file, bars, **sections)
+        return replay_run(job, strategy, load_job_bars(job, bars), journal).live, run(file, bars, **sections)
 
 
 def on_the_terminal(file, bars, sections):
-    """A terminal has no symbol that is yet to be listed. Stocks are netted, so that adding makes no new position."""
+    """A terminal has no symbol that is yet to be listed."""
     start, job = sections["test"]["start"], make_job(file, sections)[1]
     bars = {symbol: own for symbol, own in bars.items() if own.index[0] < start}
     pd.concat(bars, names=["symbol", "time"]).reset_index().to_parquet(path := f"{file.stem}.parquet")
     daily = job.data.timeframe == "D1"
-    account = job.account.model_dump() | ({"mode": "netting"} if daily else {})
+    account = job.account.model_dump()
     fake = FakeTerminal(bars, start, pace=86400 if daily else 60, account=account)
     sections = sections | {"data": {"symbols": list(bars), "path": path}, "account": account}
     return trade(fake, file, folder=file.stem, guards=Guards(MAGIC, max_lots=1e6, max_orders=100), **sections)

@@ -60,7 +60,11 @@ def test_reconcile_finds_the_missed_position_and_the_costs_that_were_paid(comman
     status, printed, _ = command("reconcile", "reports/fifth-live")
     assert "0 the same, 10 with other prices or lots, 1 missed, 0 extra" in printed
     assert "costs: {spread: 14, slippage: 2, commission: 3}" in printed
-    assert "2024-03-05 11:01" in Path("reports/fifth-live/reconcile.html").read_text("utf-8")
+    assert ">2024-03-05 11:01</td>" in Path("reports/fifth-live/report.html").read_text("utf-8")
+    table = pd.read_csv("reports/fifth-live/reconcile.csv")
+    assert table["difference"].sum() == pytest.approx(
+        table["live_profit"].sum() - table["backtest_profit"].sum()
+    )
     replay = "live", "mine/fifth.yaml", "--venue", "replay", "--data", "EURUSD.parquet"
     assert "holds the run on 1001" in command(*replay, "--out", "reports/fifth-live")[2]
 

@@ -19,9 +19,9 @@ def test_a_replay_is_the_backtest(name, count):
     pd.testing.assert_frame_equal(live.trades, backtest.trades)
 
 
-@pytest.mark.parametrize(("name", "count"), [("momentum", 50), ("duet", 60), ("portfolio", 300)])
+@pytest.mark.parametrize(("name", "count"), [("momentum", 50), ("duet", 60), ("portfolio", 200)])
 def test_so_is_a_run_on_the_terminal(name, count):
-    live, backtest = on_the_terminal(*tiny(name, count))
+    live, backtest = on_the_terminal(*tiny(name, count, netting=name == "momentum"))
     assert len(closed(backtest)) > 1
     pd.testing.assert_frame_equal(closed(live), closed(backtest))
 

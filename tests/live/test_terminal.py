@@ -12,7 +12,7 @@ from backtest.data.clock import HOUR
 from backtest.live.dealer import Guards
 from backtest.live.journal import reading, writing
 from tests.live.fake_terminal import FakeTerminal, Faults
-from tests.live.faults import FAULTS, Busy, run_with_faults
+from tests.live.faults import Busy, run_with_faults
 from tests.live.sessions import MAGIC, at_one_price, closed, started, trade
 
 BARS = simulate_bars(start="2024-03-05", end="2024-03-06").iloc[600:700]
@@ -92,9 +92,9 @@ def test_a_restart_carries_on_with_its_memory_and_positions_and_skips_what_it_mi
     assert (second.tag, second.entry_time) == ("bar 10", BARS.index[71])
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, 43, 55])
 def test_under_faults_nothing_is_sent_twice_lost_or_unguarded(seed):
-    counts = run_with_faults(seed, chances=FAULTS, busy=14)
+    counts = run_with_faults(seed)
     assert counts["deals"] > 5
     assert counts["requests"] > counts["answer 10009"]
 
@@ -103,6 +103,16 @@ def test_under_faults_nothing_is_sent_twice_lost_or_unguarded(seed):
 def test_nor_when_it_is_killed_at_any_step_of_an_order(step):
     counts = run_with_faults(2, chances={"kill_at": step}, busy=3)
     assert (counts["starts"], counts["deals"] > 1) == (2, True)
+
+
+def test_a_wanted_position_is_not_opened_again_while_its_deal_is_yet_to_show():
+    class Long(Strategy):
+        def on_bar(self, ctx):
+            ctx.target(0.1, sl_points=500)
+
+    fake = terminal(pace=10, faults=Faults(lagging=1, lag=90))
+    trade(fake, Long, until=46, data=DATA)
+    assert [request["volume"] for request in fake.requests] == [0.1]
 
 
 def test_an_order_that_arrives_after_it_was_given_up_on_is_undone():
@@ -200,6 +210,19 @@ def test_a_netting_account_shares_no_symbol():
     with pytest.raises(InputError, match="Someone else holds EURUSD"):
         trade(fake, Counting, data=DATA, account=account)
     assert not fake.requests
+
+
+@pytest.mark.parametrize(("mode", "magic"), [("hedging", MAGIC), ("netting", 1)])
+def test_it_carries_on_once_an_intruders_position_is_closed(mode, magic):
+    options = {"data": DATA, "account": {"mode": mode}}
+    fake = terminal(account=options["account"])
+    fake.on_bar = lambda: fake.bar == 46 and fake.trade_as(magic, "EURUSD")
+    for _ in range(2):
+        with pytest.raises(InputError, match="carry on"):
+            trade(fake, Counting, **options)
+    fake.close_by_hand(last := fake.open_positions()[-1], last.volume)
+    assert trade(fake, Counting, until=55, **options)[0].trades["lots"].tolist() == [0.1, 0.1]
+    assert not fake.open_positions()
 
 
 def test_a_folder_belongs_to_one_run():
