@@ -87,6 +87,10 @@ class _Recorder(TorchDispatchMode):
         self.constants: dict[int, Array] = {}
         self._tables: dict[int, tuple[Tensor, Tensor]] = {}  # by storage: a tensor on it, and its addresses
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # nothing is compiled here, and importing the compiler takes a second
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
         if torch.Tag.nondeterministic_seeded in func.tags or func._schema.is_mutable:

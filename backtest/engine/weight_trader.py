@@ -12,6 +12,8 @@ from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy, enter, own_copy, scope_of
 from backtest.engine.weights import Universe, weight_decisions, weight_table
 
+_TRIALS = 9  # as for one symbol that goes long, short and flat, since each trial tries every symbol
+
 
 class WeightTrader:
     def __init__(self, strategy: Strategy, training: Stage | None) -> None:
@@ -33,5 +35,5 @@ class WeightTrader:
 
         if not runtime.check:
             return weight_decisions(table(own), universe, rebalance)
-        whole, verify = call_to_check(own, columns, universe.average(), "weights", universe.first)
+        whole, verify = call_to_check(own, columns, universe.average(), "weights", universe.first, _TRIALS)
         return weight_decisions(np.array([*whole.values()]).T, universe, rebalance)._replace(checks=[verify])

@@ -51,7 +51,7 @@ def checked_call(
 
 
 def call_to_check(
-    strategy: Any, call: Call, bars: pd.DataFrame, method: str, first: int
+    strategy: Any, call: Call, bars: pd.DataFrame, method: str, first: int, most_trials: int = _MOST_TRIALS
 ) -> tuple[Outputs, Callable[[], None]]:
     """The same, with the check left for later."""
     snapshot, outside = Snapshot(strategy), Outside(strategy)
@@ -65,7 +65,7 @@ def call_to_check(
             return call(snapshot.fresh(probe), probed(probe))
 
         with outside.probed():
-            refuse_lookahead(compute, bars, whole, f"{type(strategy).__name__}.{method}", first)
+            refuse_lookahead(compute, bars, whole, f"{type(strategy).__name__}.{method}", first, most_trials)
 
     return whole, verify
 
