@@ -1,4 +1,5 @@
 import importlib
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -77,7 +78,7 @@ def test_a_value_that_a_script_sets_in_a_helper_lasts_until_its_file_changes():
 def test_a_killed_sweep_resumes_only_if_nothing_that_its_trials_read_has_changed(monkeypatch, capsys, edited):
     def add_and_stop(self, *trial):
         add(self, *trial)
-        if len(self) == 3:
+        if next(added) == 3:
             raise KeyboardInterrupt
 
     def swept():
@@ -87,7 +88,7 @@ def test_a_killed_sweep_resumes_only_if_nothing_that_its_trials_read_has_changed
     inside = "import helper, parts.other; open('side').close()"
     write("v1", 1, {"top": "", "inside": inside})
     Path("side").write_text("1")
-    add = Journal.add
+    add, added = Journal.add, count(1)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Journal, "add", add_and_stop)
         swept()

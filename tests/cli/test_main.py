@@ -125,3 +125,22 @@ def test_a_rule_strategy_never_imports_torch():
     script += "from backtest.cli.main import main; main()"
     subprocess.run([sys.executable, "-c", script, "run", "strategies/cross.yaml", *SHORT], check=True)
     assert list(Path("reports").glob("*/report.html"))
+
+
+def test_a_portfolio_names_its_members(command):
+    status, output, _ = command("run", "strategies/portfolio.yaml", *SHORT, "--out", "run")
+    assert status == 0
+    assert output.startswith("cross + breakout on SYNTH M1, M5")
+    assert set(pd.read_csv("run/trades.csv")["strategy"]) == {"cross", "breakout"}
+
+
+def test_a_challenge_writes_its_page_and_withholds_belief_without_the_check(command):
+    terms = ["rules={profit_target: 20, total_loss: 20}", "check=false"]
+    status, output, _ = command(
+        "challenge", "strategies/cross.yaml", *SHORT, *terms, "--every", "1D", "--out", "tried"
+    )
+    table, figures = pd.read_csv("tried/challenge.csv"), read("tried/challenge.json")
+    assert status == 0
+    assert output.startswith(f"Passed {table['passed'].sum()} of")
+    assert 0 < figures["pass_rate"] <= figures["interval"][1]
+    assert "The look-ahead check was off" in Path("tried/challenge.html").read_text("utf-8")
