@@ -19,7 +19,7 @@ from backtest.errors import InputError
 from backtest.learning.forecaster import Forecaster, TrainedModel
 from backtest.learning.labels import TooShort
 from backtest.learning.panel import PanelStrategy, pipelines_of
-from backtest.learning.signal_rule import GivenForecaster
+from backtest.learning.signal_rule import comes_trained
 from backtest.learning.storage.identity import WantedModel
 from backtest.learning.storage.reopen import open_version
 from backtest.learning.storage.reuse import as_given, train_or_reuse
@@ -33,12 +33,6 @@ def learns(strategy: Strategy) -> bool:
     if isinstance(strategy, Portfolio):
         return any(map(learns, strategy.members.values()))
     return isinstance(strategy, Forecaster) or has_own(strategy, "fit")
-
-
-def comes_trained(strategy: Strategy) -> bool:
-    return isinstance(strategy, GivenForecaster) or (
-        isinstance(strategy, Forecaster) and vars(strategy).get("epochs") == 0
-    )
 
 
 def is_panel(strategy: Strategy) -> bool:
@@ -163,6 +157,8 @@ def fit(
         except InputError:
             if runtime.version or not (training and is_short(wanted.pipeline.name, training)):
                 raise
+    # A shared model has its symbols in order of name, and the run sends orders in its own order.
+    traders.sort(key=lambda trader: symbols.index(trader.pipeline.symbols[0]))
     served = {symbol for trader in traders for symbol in trader.pipeline.symbols}
     return Fitted([*traders], tuple(symbol for symbol in symbols if symbol not in served))
 

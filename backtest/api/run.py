@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 import pandas as pd
 
-from backtest.api.fitting import Fitted, FittedPortfolio, comes_trained, fit, learns, wanted_models
+from backtest.api.fitting import Fitted, FittedPortfolio, fit, learns, wanted_models
 from backtest.api.job import Job, Sections
 from backtest.api.loading import find_strategy
 from backtest.api.periods import Period, Span, choose_periods, span_of
@@ -32,6 +32,7 @@ from backtest.engine.stage import Stage, are_few, own_timeframe
 from backtest.engine.strategy import Strategy, has_own, params_of, with_params
 from backtest.engine.thinning import thinned
 from backtest.errors import InputError, suggest
+from backtest.learning.signal_rule import comes_trained
 from backtest.learning.storage.reopen import period_of_version
 from backtest.metrics.trading import Metrics
 from backtest.research.variants import record_variants, strategy_key

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from backtest.api.fitting import Fitted, comes_trained, is_panel, wanted_models
+from backtest.api.fitting import Fitted, is_panel, wanted_models
 from backtest.api.job import Job
 from backtest.api.periods import Period, span_of
 from backtest.api.run import Stages, load_job_bars, make_job
@@ -23,7 +23,7 @@ from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy, enter, has_own
 from backtest.errors import InputError
 from backtest.learning.forecaster import Forecaster, Predictions
-from backtest.learning.signal_rule import SignalRule
+from backtest.learning.signal_rule import SignalRule, comes_trained
 from backtest.learning.storage.reopen import open_latest, open_version
 from backtest.learning.storage.reuse import as_given
 from backtest.learning.trader import ModelTrader, traders_of

@@ -3,6 +3,7 @@
 import inspect
 import tempfile
 from collections.abc import Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -65,11 +66,15 @@ class EstimatorModel(Model):
     def __init__(self, strategy: EstimatorStrategy, spec: ModelSpec) -> None:
         self._strategy, self._learned = strategy, dict[str, Any]()
         self.estimator = estimator = unshared(strategy.estimator(), strategy.estimator(), _parts)
-        if isinstance(estimator, type) or not (hasattr(estimator, "fit") and hasattr(estimator, "predict")):
+        # A stack has no `predict` until it is fitted, though its class has.
+        predicts = hasattr(estimator, "predict") or hasattr(type(estimator), "predict")
+        if isinstance(estimator, type) or not (hasattr(estimator, "fit") and predicts):
             raise InputError(
                 f"{type(strategy).__name__}.estimator should return an instance with `fit` and `predict`."
             )
-        self._classifies = hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")
+        self._classifies = (
+            hasattr(estimator, "predict_proba") or _tag(estimator, "estimator_type") == "classifier"
+        )
         self.takes_nan, params = _takes_nan(estimator), self._params()
         for name in [name for name in params if name.endswith("random_state")]:
             if params[name] is None or spec.member:  # one fixed seed would make an ensemble of twins
@@ -121,6 +126,8 @@ class EstimatorModel(Model):
     def _probabilities(self, inputs: Array) -> Array:
         if hasattr(self.estimator, "predict_proba"):
             return self.estimator.predict_proba(inputs)
+        if not hasattr(self.estimator, "decision_function"):
+            return np.eye(len(self.estimator.classes_))[self.estimator.predict(inputs)]
         margins = self.estimator.decision_function(inputs)
         margins = np.column_stack([np.zeros(len(margins)), margins]) if margins.ndim == 1 else margins
         return np.exp(margins - np.logaddexp.reduce(margins, 1, keepdims=True))
@@ -161,12 +168,20 @@ def _parts(estimator: Any) -> list[Any]:
     return [step for _, step in getattr(estimator, "steps", [("", estimator)]) if hasattr(step, "fit")]
 
 
+def _tag(estimator: Any, name: str) -> Any:
+    """None for an estimator without scikit-learn's tags."""
+    try:
+        return attrgetter(name)(estimator.__sklearn_tags__())
+    except AttributeError:
+        return None
+
+
 def _takes_nan(estimator: Any) -> bool:
     """As scikit-learn's tags say. A pipeline's do not, so its steps are asked until one fills the gaps."""
     for _, step in getattr(estimator, "steps", [("", estimator)]):
         if type(step).__name__.endswith("Imputer"):
             return True
-        if not (hasattr(step, "__sklearn_tags__") and step.__sklearn_tags__().input_tags.allow_nan):
+        if not _tag(step, "input_tags.allow_nan"):
             return False
     return True
 

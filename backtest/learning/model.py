@@ -21,9 +21,9 @@ def unshared(earlier: _T, made: _T, parts: Callable[[_T], list[Any]]) -> _T:
 
     Training those would carry one symbol's, seed's or period's bars into the next model.
     """
-    lent, own = set(map(id, parts(earlier))), parts(made)
+    lent, own = {id(part): part for part in parts(earlier)}, parts(made)
     new = {id(part): part for part in own if id(part) not in lent}
-    return made if lent.isdisjoint(map(id, own)) else deepcopy(made, new)
+    return made if lent.keys().isdisjoint(map(id, own)) else deepcopy(made, new)
 
 
 class ModelSpec(NamedTuple):

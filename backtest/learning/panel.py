@@ -21,7 +21,7 @@ from backtest.learning.forecaster import Forecaster, OfRule, Predictions, Rule, 
 from backtest.learning.labels import UNKNOWN
 from backtest.learning.pipeline import Pipeline, SharedPipeline, Targets, features_of, labels_of
 from backtest.learning.samples import PRESENT, Features
-from backtest.learning.signal_rule import SignalForecaster
+from backtest.learning.signal_rule import SignalForecaster, comes_trained
 from backtest.metrics.forecasts import Forecast, forward_moves, score_across
 
 
@@ -41,7 +41,7 @@ class PanelStrategy(Forecaster):
 
 def pipelines_of(strategy: Forecaster, symbols: list[str]) -> list[Pipeline]:
     """One for each model, with a copy of the strategy, so that a run leaves nothing behind for the next."""
-    if isinstance(strategy, SignalForecaster) and strategy.shared:
+    if isinstance(strategy, SignalForecaster) and strategy.shared and not comes_trained(strategy):
         return [SharedPipeline(own_copy(strategy), "shared", sorted(symbols))]
     if not isinstance(strategy, PanelStrategy):
         return [Pipeline(own_copy(strategy), symbol, [symbol]) for symbol in symbols]

@@ -13,7 +13,7 @@ from backtest.engine.lookahead.check import Outputs, checked_call
 from backtest.engine.parameters import Positive
 from backtest.engine.runtime import Progress, Runtime
 from backtest.engine.signals import Signals, signal_columns, signal_decisions
-from backtest.engine.strategy import has_own, scope_of, with_state
+from backtest.engine.strategy import Strategy, has_own, scope_of, with_state
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import (
@@ -151,3 +151,9 @@ class GivenForecaster(SignalForecaster):
         theirs = [vars(cls) for cls in type(self).__mro__ if not cls.__module__.startswith("backtest.")]
         unstated = {name: found[name] for name in found if not any(name in one for one in (given, *theirs))}
         SignalForecaster.__init__(self, **given, **unstated)
+
+
+def comes_trained(strategy: Strategy) -> bool:
+    return isinstance(strategy, GivenForecaster) or (
+        isinstance(strategy, Forecaster) and vars(strategy).get("epochs") == 0
+    )

@@ -48,6 +48,7 @@ class ModelTrader:
         trained = self.trained
         place: dict[str, Any] = {"folder": trained.folder and str(trained.folder), "reused": trained.reused}
         place |= {"seen_until": trained.model.seen_until} if trained.model.seen_until else {}
+        place |= {"given": True} if trained.model.is_given else {}
         return place | {
             "device": str(trained.model.device),
             **trained.metadata.learned,
@@ -82,7 +83,10 @@ class ModelTrader:
 
     def decisions(self, stage: Stage, runtime: Runtime) -> Decisions:
         if np.isnan((predictions := self.predictions(stage, runtime)).outputs).all():
-            raise InputError(f"test: the model has no forecast for any bar of {self.pipeline.name}.")
+            first, last = (time[:10] for time in stage.first_and_last().values())
+            raise InputError(
+                f"The model has no forecast for any bar of {self.pipeline.name} from {first} to {last}."
+            )
         if self._are_unread_classes(predictions.outputs) and not self._has_own("decide", "act"):
             raise InputError(
                 f"The model's {predictions.outputs.shape[1]} outputs are probabilities of classes, and not an "

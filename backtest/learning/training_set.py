@@ -14,9 +14,8 @@ from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster
 from backtest.learning.labels import Split, TooShort, held_out_from, purged_split, too_short
-from backtest.learning.pipeline import Pipeline, Targets
+from backtest.learning.pipeline import Pipeline, SharedPipeline, Targets
 from backtest.learning.samples import Features, Scaler
-from backtest.learning.signal_rule import SignalForecaster
 
 _READ_LABELS_OR_OUTPUTS = ("labels", "loss", "forecast", "decide", "act")
 
@@ -71,9 +70,9 @@ def validation_start(strategy: Forecaster, observed: dict[str, Observed]) -> pd.
     return held_out_from(times, strategy.validation)
 
 
-def make_samples(strategy: Forecaster, observed: dict[str, Observed], takes_nan: bool) -> Samples:
-    since = validation_start(strategy, observed)
-    if not (isinstance(strategy, SignalForecaster) and strategy.shared):
+def make_samples(pipeline: Pipeline, observed: dict[str, Observed], takes_nan: bool) -> Samples:
+    since = validation_start(strategy := pipeline.strategy, observed)
+    if not isinstance(pipeline, SharedPipeline):
         return _samples(strategy, next(iter(observed.values())), since, takes_nan, alone=True)
     if len({tuple(one.features.names) for one in observed.values()}) > 1:
         raise InputError("params.shared: one model needs the same features for every symbol.")
@@ -83,7 +82,7 @@ def make_samples(strategy: Forecaster, observed: dict[str, Observed], takes_nan:
             own[name] = _samples(strategy, one, since, takes_nan, alone=False)
     if not any(len(one.split.validation) for one in own.values()):
         raise too_short(max(len(one.features.index) for one in observed.values()))
-    return _pooled(strategy, own)
+    return _pooled(strategy, _told_apart(own, observed))
 
 
 def _samples(
@@ -103,6 +102,18 @@ def _samples(
         used = weights[np.append(split.train, split.validation)]
         weights = np.nan_to_num(weights / weights[split.train].mean()) if np.ptp(used) else None
     return Samples(scaler(features.values), labels, weights, moves, split, scaler, {})
+
+
+def _told_apart(own: dict[str, Samples], observed: dict[str, Observed]) -> dict[str, Samples]:
+    """A feature that is constant for each symbol, such as its sector, is scaled across them, or it would vanish."""
+    means = np.array([one.scaler.mean for one in own.values()])
+    constant = ~np.any([one.scaler.deviation for one in own.values()], 0) & (np.ptp(means, 0) > 1e-9)
+    for name, one in own.items() if constant.any() else ():
+        mean = np.where(constant, means.mean(0), one.scaler.mean).tolist()
+        deviation = np.where(constant, means.std(0), one.scaler.deviation).tolist()
+        scaler = replace(one.scaler, mean=mean, deviation=deviation)
+        own[name] = one._replace(features=scaler(observed[name].features.values), scaler=scaler)
+    return own
 
 
 def _pooled(strategy: Forecaster, own: dict[str, Samples]) -> Samples:

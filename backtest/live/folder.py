@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 from pydantic_core import to_json, to_jsonable_python
 
-from backtest.api.fitting import Fitted, comes_trained, learns
+from backtest.api.fitting import Fitted, learns
 from backtest.api.job import Job
 from backtest.api.periods import Period
 from backtest.api.portfolio import Portfolio
@@ -20,6 +20,7 @@ from backtest.data.sources import Dataset
 from backtest.engine.stage import EmptyPeriod, Stage
 from backtest.engine.strategy import Strategy, has_own, params_of
 from backtest.errors import InputError
+from backtest.learning.signal_rule import comes_trained
 from backtest.live.journal import Journal
 from backtest.live.ledger import ledger_of
 from backtest.live.reconcile import Reconciliation, reconcile

@@ -52,7 +52,11 @@ def dates(span: Extent | None) -> str:
 
 def periods(description: Description) -> list[str]:
     folds = description["folds"]
-    spans = (("Trained", None if folds else description["train"]), ("Tested", description["test"]))
+    given = any(model.get("given") for model in description["models"].values())
+    spans = (
+        ("Rule tuned" if given else "Trained", None if folds else description["train"]),
+        ("Tested", description["test"]),
+    )
     lines = [f"{verb} on {span['bars']:,} bars, {dates(span)}" for verb, span in spans if span]
     lines += [f"Traded on {live['venue']}"] if (live := description.get("live")) else []
     return [*lines, f"Walk-forward in {len(folds)} folds"] if folds else lines

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data.clock import timeframe_length
 from backtest.data.parse.prediction_file import read_predictions
 from backtest.data.symbols import same_symbol
 from backtest.engine.runtime import Progress
@@ -33,8 +34,8 @@ class Predictions(GivenForecaster):
         super().__init__(**params)
         if not self.trained_until:
             raise InputError("params.trained_until: say until when the model behind the table was trained.")
-        if self.file.is_dir() or self.file.name == "predictions.parquet":
-            self.adopt(_rule_of_run(self.file if self.file.is_dir() else self.file.parent), params)
+        theirs = _settings_of_run(self.file).get("params", {})
+        self.adopt({name: theirs[name] for name in TRADED_WITH if name in theirs}, params)
 
     def features(self, bars: pd.DataFrame) -> Any:
         given = self._own_rows()[["expected", "probability"]].reindex(bars.index)
@@ -65,6 +66,9 @@ class Predictions(GivenForecaster):
     def _own_rows(self) -> pd.DataFrame:
         scope = scope_of(self)
         if "_rows" not in vars(self):
+            timeframe = _settings_of_run(self.file).get("data", {}).get("timeframe")
+            if timeframe and timeframe_length(timeframe) != scope.stage.timeframe:  # shorter bars would leak
+                raise InputError(f"{self.file} forecasts {timeframe} bars. Set `data.timeframe` to that.")
             table = read_predictions(self.file, self.timezone)
             if len(scope.stage.symbols) > 1 and not table["symbol"].all():
                 raise InputError(f"{self.file} needs a `symbol` in each row, since several are traded.")
@@ -76,13 +80,13 @@ class Predictions(GivenForecaster):
         return self._rows
 
 
-def _rule_of_run(folder: Path) -> dict[str, Any]:
-    """How the run that made a table traded it. Empty for any other folder."""
+def _settings_of_run(file: Path) -> dict[str, Any]:
+    """Of the run that made a table. Empty for a table from elsewhere."""
+    folder = file.parent if file.name == "predictions.parquet" else file
     try:
-        params = json.loads((folder / "run.json").read_bytes())["settings"]["params"]
+        return json.loads((folder / "run.json").read_bytes())["settings"]
     except (OSError, ValueError, KeyError, TypeError):
         return {}
-    return {name: params[name] for name in TRADED_WITH if name in params}
 
 
 def _check_times(times: pd.Index, bars: pd.Index, what: str) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from lightgbm import LGBMClassifier
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor, StackingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -63,6 +63,18 @@ def test_a_shared_model_scales_each_symbol_and_serves_one_of_them_live():
     assert live["forecast"]["expected"] == pytest.approx(own["expected_move"], rel=1e-3)
     swept = optimise(Mine, bars, sweep={"grid": {"hold": [3, 12]}, "min_trades": 1}, **sections)
     assert len(swept.trials) == 2 and len(list(Path("nets").rglob("model.json"))) == 1
+
+
+def test_a_shared_model_can_tell_its_symbols_apart():
+    class Mirrored(around(lambda: XGBRegressor(n_estimators=10, max_depth=2))):
+        window: int = 1
+
+        def features(self, bars):
+            side = 1 if self.symbol == "EURUSD" else -1
+            return {"trend": side * bars.close.pct_change(20), "side": side + 0 * bars.close}
+
+    bars = {"EURUSD": trending(4), "GBPUSD": trending(4).iloc[500:]}
+    assert run(Mirrored, bars, shared=True).metrics["rank_ic"] > 0.3
 
 
 def test_a_shared_model_learns_from_a_symbol_that_ends_early_and_leaves_out_one_that_lists_late():
@@ -124,6 +136,16 @@ def test_each_member_has_its_own_seed_and_its_own_layers():
 
     with pytest.raises(InputError, match="not the network's"):
         run(Astray, market(3))
+    with pytest.raises(InputError, match="Name it `optimiser`"):
+        run(type("American", (Mine,), {"optimizer": Astray.optimiser}), market(3))
+
+
+def test_an_optimiser_that_needs_a_closure():
+    class Newton(Mine):
+        def optimiser(self, parameters):
+            return torch.optim.LBFGS(parameters, max_iter=5)
+
+    assert run(Newton(window=8, epochs=1, batch_size=5000), market(4)).metrics["rank_ic"] > 0.2
 
 
 @pytest.mark.parametrize(("name", "params"), [("pva", PVA), ("stockformer", STOCKFORMER)])
@@ -212,6 +234,7 @@ def test_weights_below_zero_are_refused():
     [
         Ridge,
         RidgeClassifier,
+        lambda: StackingRegressor([("ridge", Ridge())], cv=2),
         lambda: make_pipeline(StandardScaler(), LogisticRegression()),
         lambda: RandomForestRegressor(5, max_depth=3),
         lambda: HistGradientBoostingRegressor(max_iter=10),

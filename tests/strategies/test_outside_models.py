@@ -125,15 +125,31 @@ def test_an_export_asks_for_the_code_that_it_cannot_hold(command):
 
 @pytest.mark.parametrize(
     ("strategy", "params"),
-    [(Mine, {"epochs": 1, "horizon": 6, "sl_points": 30}), ("pva", PVA | {"full_confidence": 0.9})],
+    [
+        (Mine, {"epochs": 1, "horizon": 6, "sl_points": 30, "shared": True}),
+        ("pva", PVA | {"full_confidence": 0.9}),
+    ],
 )
 def test_a_runs_own_predictions_trade_as_it_did(strategy, params):
-    bars = {"EURUSD": trending(4), "GBPUSD": trending(4).iloc[100:]}
+    bars = {"GBPUSD": trending(4).iloc[100:], "EURUSD": trending(4)}
     original = run(strategy, bars, params=params, **TEST)
     given = {"file": original.save("saved"), "trained_until": "2024-03-07"}
-    again = run("predictions", bars, params=given, **TEST)
+    again = run("predictions", bars, params=given, shared=True, **TEST)  # which changes nothing here
     assert len(original.trades) > 5 and again.trades.equals(original.trades)
     assert again.metrics["rank_ic"] == pytest.approx(original.metrics["rank_ic"], abs=1e-4)
+    with pytest.raises(InputError, match="forecasts M1 bars"):
+        run("predictions", bars, params=given, data={"timeframe": "M5"}, **TEST)
+
+
+def test_a_table_from_a_spreadsheet():
+    rows = "Time;Expected\n2024-03-07 10:00;0,002\n;\n2024-03-07 11:00;\n2024-03-07 12:00;-0,002\n\n"
+    Path("table.csv").write_text(rows)
+    params = {"file": "table.csv", "trained_until": "2024-03-07", "timezone": "Europe/Berlin"}
+    trades = run("predictions", market(4), params=params, **TEST).trades
+    assert (trades["side"] + trades["entry_time"].dt.strftime(" %H:%M")).tolist() == [
+        "long 09:01",
+        "short 11:01",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Read a table of forecasts that were made elsewhere."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,11 @@ def read_predictions(path: Path, timezone: str) -> pd.DataFrame:
     names = list(map(plain_name, table.cells.columns))
     if repeated := [name for name in ("time", "symbol", "probability", *_EXPECTED) if names.count(name) > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]}.")
-    table.cells.columns = names
+    cells = table.cells.set_axis(names, axis=1)
+    blank = [
+        trimmed(cells[name].astype("str").fillna("")) == "" for name in ("time", *_EXPECTED) if name in names
+    ]
+    table = replace(table, cells=cells[~np.all(blank, 0)])
     ours, expected = "output0" in names, _numbers(table, _EXPECTED["expected" not in names])
     probability = _numbers(table, "probability") if "probability" in names else expected * np.nan
     if "probability" in names:

@@ -1,5 +1,6 @@
 """A torch network as a model: windows, batching, devices and storage."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
 from functools import cached_property, partial
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from backtest.engine.parameters import Positive
 from backtest.engine.runtime import Progress
 from backtest.engine.strategy import has_own
+from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster
 from backtest.learning.model import Fingerprint, Fit, Model, ModelSpec, TrainingSet
@@ -40,6 +42,8 @@ class TorchForecaster(Forecaster):
 
 def schedule_of(strategy: TorchForecaster, data: TrainingSet) -> Schedule:
     own = strategy.optimiser if has_own(strategy, "optimiser") else None
+    if not own and inspect.isfunction(getattr(type(strategy), "optimizer", None)):
+        raise InputError(f"{type(strategy).__name__}.optimizer would never be called. Name it `optimiser`.")
     schedule = partial(Schedule, optimiser=own, seed=data.seed, folder=data.folder, progress=data.progress)
     sizes = strategy.batch_size, strategy.epoch_size, strategy.validation_size
     return schedule("Training", strategy.epochs, strategy.learning_rate, strategy.patience, *sizes)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -131,19 +132,26 @@ def _run_epoch(
 ) -> float:
     """A module may leave a loss of its own in `self.penalty`, which is added to the one that is reported."""
     losses, modules = [], list(network.modules())
+
+    def gradients(batch: Batch) -> Any:
+        optimiser.zero_grad()
+        batch_loss = loss(batch)
+        penalties = (vars(module).pop("penalty") for module in modules if "penalty" in vars(module))
+        sum(penalties, batch_loss).backward()
+        nn.utils.clip_grad_norm_(network.parameters(), schedule.clip)
+        return batch_loss.detach()
+
     with schedule.progress.task(f"{schedule.name}, epoch {epoch}/{schedule.epochs}", len(batches)) as advance:
         network.train()
         for step, batch in enumerate(batches, (epoch - 1) * len(batches)):
             rates.before_batch((step + 0.5) / len(batches))
-            optimiser.zero_grad()
-            batch_loss = loss(batch)
-            penalties = (vars(module).pop("penalty") for module in modules if "penalty" in vars(module))
-            sum(penalties, batch_loss).backward()
-            nn.utils.clip_grad_norm_(network.parameters(), schedule.clip)
-            optimiser.step()
+            if isinstance(optimiser, torch.optim.LBFGS):  # it asks for gradients again and again
+                losses.append(optimiser.step(partial(gradients, batch)))
+            else:
+                losses.append(gradients(batch))
+                optimiser.step()
             rates.after_batch()
             _follow(average, network, 1 / (1 + step / schedule.averaging))
-            losses.append(batch_loss.detach())
             advance(1)
         network.eval()
     return float(torch.stack(losses).mean())
@@ -152,7 +160,7 @@ def _run_epoch(
 def _follow(average: dict[str, Tensor], network: nn.Module, share: float) -> None:
     """Running statistics are averaged with the weights that they describe. A mask's infinities stay as they are."""
     for name, now in network.state_dict(keep_vars=True).items():
-        if isinstance(now, nn.Parameter):
+        if isinstance(now, nn.Parameter) or now.requires_grad:  # TorchScript's weights are plain tensors
             average[name].lerp_(now.detach(), share)
         elif now.is_floating_point():
             average[name] = torch.where(now.isfinite(), average[name].lerp(now, share), now)

@@ -97,9 +97,7 @@ def _train(
         wanted.runtime,
         store.model_folder(wanted.runtime.models, settings),
     )
-    values, labels, weights, moves, split, scaler, scaling = make_samples(
-        pipeline.strategy, observed, model.takes_nan
-    )
+    values, labels, weights, moves, split, scaler, scaling = make_samples(pipeline, observed, model.takes_nan)
     doing = "Tuning the rule of" if model.is_given else "Training"
     runtime.progress.note(f"{doing} {store.with_files(place, opened.digests)} on {model.device}")
     for name, (features, *_) in observed.items():
