@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import yaml
 
+from backtest import run
 from backtest.learning.onnx_runtime import open_graph
 from tests.learning.small import DUET, PVA, STOCKFORMER, trending
 
@@ -16,13 +17,17 @@ MODELS = {
     "stockformer": ("stockformer", STOCKFORMER),
     "a user's module": ("tests.learning.small:Mine", {"epochs": 1}),
 }
+SAME = ["symbol", "side", "lots", "entry_time", "exit_time"]
+SECTIONS = {
+    "data": {"symbols": ["SYNTH"], "path": "SYNTH.parquet"},
+    "costs": {"spread": 2},
+    "test": {"start": "2024-03-07"},
+}
 
 
 def write_run_file(strategy, params):
     trending(5).to_parquet("SYNTH.parquet")
-    data = {"symbols": ["SYNTH"], "path": "SYNTH.parquet"}
-    sections = {"data": data, "costs": {"spread": 2}, "test": {"start": "2024-03-07"}}
-    Path("job.yaml").write_text(yaml.safe_dump({"strategy": strategy, "params": params, **sections}))
+    Path("job.yaml").write_text(yaml.safe_dump({"strategy": strategy, "params": params, **SECTIONS}))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -37,6 +42,8 @@ def test_an_exported_model_makes_the_same_trades_and_its_reference_rows_can_be_r
     for graph in map(onnx.load, Path("out").glob("*.onnx")):  # or ONNX Runtime 1.14 aborts
         norms = [node.input for node in graph.graph.node if node.op_type == "LayerNormalization"]
         assert all(len(inputs) == 3 and all(inputs) for inputs in norms)
+    original, again = run("job.yaml"), run("onnx", params={"file": "out"}, **SECTIONS)
+    assert original.trades[SAME].equals(again.trades[SAME])
 
     # As a port would: with the exported files alone.
     features, outputs = (

@@ -10,7 +10,7 @@ from torch import nn
 
 from backtest import Forecast, InputError, NeuralStrategy, OnnxStrategy, run, sweep
 from backtest.learning.features import candle_features
-from tests.learning.small import DUET, PVA, STOCKFORMER, Mine, market, trending
+from tests.learning.small import PVA, Mine, market, trending
 
 TEST = {"test": {"start": "2024-03-07", "end": "2024-03-07 12:00"}}
 SAME = ["symbol", "side", "lots", "entry_time", "exit_time"]
@@ -82,16 +82,8 @@ def test_a_classifier_from_elsewhere_needs_its_classes_explained_and_new_weights
     assert not wrong.description["models"]["SYNTH"]["reused"]
 
 
-@pytest.mark.parametrize(
-    ("name", "params"),
-    [
-        ("tests.learning.small:Mine", {"epochs": 1, "ensemble": 2, "shared": True, "hold": 5}),
-        ("pva", PVA),
-        ("stockformer", STOCKFORMER),
-        ("duet", DUET),
-    ],
-)
-def test_an_export_trades_as_the_original_does(command, name, params):
+def test_an_export_of_a_shared_ensemble_trades_as_the_original_does(command):
+    name, params = "tests.learning.small:Mine", {"epochs": 1, "ensemble": 2, "shared": True, "hold": 5}
     trending(4).to_parquet("bars.parquet")
     sections = {"data": {"symbols": ["SYNTH"], "path": "bars.parquet"}} | TEST
     Path("job.yaml").write_text(yaml.safe_dump(sections | {"strategy": name, "params": params}))

@@ -11,7 +11,7 @@ from backtest.data.clock import stamps
 from backtest.data.parse.archives import unpack
 from backtest.data.parse.dates import read_times
 from backtest.data.parse.numbers import EITHER_MARK, decimal_mark, read_numbers
-from backtest.data.parse.tables import Table, plain_name, read_table, trimmed
+from backtest.data.parse.tables import IsHeader, Table, plain_name, read_table, trimmed
 from backtest.data.zones import to_utc
 from backtest.errors import InputError, suggest
 
@@ -62,12 +62,17 @@ def _is_header(cells: Sequence[str]) -> bool:
     return {"time", "action"} <= set(map(plain_name, cells))
 
 
-def _read_cells(path: Path) -> Table:
-    table, *others = (read_table(member, _is_header) for member in unpack(path))
+def read_one_table(path: Path, is_header: IsHeader, of: str, columns: str) -> Table:
+    table, *others = (read_table(member, is_header) for member in unpack(path))
     if others:
-        raise InputError(f"{path} holds several files. Name the one with the orders.")
-    if table is None or not _is_header(table.cells.columns):
-        raise InputError(f"{path} needs a header line with the columns time, action and lots.")
+        raise InputError(f"{path} holds several files. Name the one with the {of}.")
+    if table is None or not is_header(table.cells.columns):
+        raise InputError(f"{path} needs a header line with the columns {columns}.")
+    return table
+
+
+def _read_cells(path: Path) -> Table:
+    table = read_one_table(path, _is_header, "orders", "time, action and lots")
     names = list(map(plain_name, table.cells.columns))
     for name, written in zip(names, table.cells.columns, strict=True):
         if name in _COLUMNS and names.count(name) > 1:

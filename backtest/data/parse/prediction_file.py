@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from backtest.data.parse.archives import unpack
 from backtest.data.parse.numbers import decimal_mark, read_numbers
-from backtest.data.parse.order_file import utc_times
-from backtest.data.parse.tables import Table, plain_name, read_table, trimmed
+from backtest.data.parse.order_file import read_one_table, utc_times
+from backtest.data.parse.tables import Table, plain_name, trimmed
 from backtest.errors import InputError
 
 _EXPECTED = ("expected", "expectedmove")  # the second is a run's own predictions.parquet
@@ -19,11 +18,7 @@ _EXPECTED = ("expected", "expectedmove")  # the second is a run's own prediction
 def read_predictions(path: Path, timezone: str) -> pd.DataFrame:
     """`time`, `symbol` (empty for any), `expected`, `probability`, and the `threshold` of a run of ours."""
     path = path / "predictions.parquet" if path.is_dir() else path
-    table, *others = (read_table(member, _is_header) for member in unpack(path))
-    if others:
-        raise InputError(f"{path} holds several files. Name the one with the predictions.")
-    if table is None or not _is_header(table.cells.columns):
-        raise InputError(f"{path} needs a header line with the columns time and expected.")
+    table = read_one_table(path, _is_header, "predictions", "time and expected")
     names = list(map(plain_name, table.cells.columns))
     if repeated := [name for name in ("time", "symbol", "probability", *_EXPECTED) if names.count(name) > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]}.")
