@@ -21,10 +21,8 @@ from backtest.learning.samples import in_batches
 # Rewards are in units of what a usual ATR earns on the largest position.
 _DISCOUNT, _TRACE = 0.98, 0.9
 _TEMPERATURE = 0.03  # sides whose values differ by this are about as good
-_EXPLORATION, _NOISE = (
-    0.1,
-    0.3,
-)  # the share of sides drawn at random; the deviation of an episode's corrections
+_EXPLORATION = 0.1  # the share of sides drawn at random
+_NOISE = 0.3  # the deviation of an episode's corrections
 _ANCHOR = 0.1  # what a correction of 1 must earn to be worth leaving imitation for
 _BATCH, _PASSES, _RATE = 1024, 2, 3e-3
 
@@ -41,6 +39,7 @@ class Rollout(NamedTuple):
 
     situations: Situation
     sides: Tensor  # 0, 1 or 2
+    corrections: Tensor  # with the episode's noise
     orders: Tensor
     rewards: Tensor
     running: Tensor  # false once the account is ruined
@@ -106,18 +105,23 @@ class Reinforcement:
             _, logits, corrections = actor.choose(now := Situation(inputs, lines, imitated[:, 0]))
             chances = (1 - _EXPLORATION) * logits.softmax(-1) + _EXPLORATION / 3
             sides = chances.multinomial(1)[:, 0] if random else likeliest(logits).long() + 1
-            books.decisions[:] = orders = actor.order(now, sides - 1.0, corrections + noise)
+            corrections += noise
+            books.decisions[:] = orders = actor.order(now, sides - 1.0, corrections)
             books.step()
             rewards = torch.tensor(np.diff(books.cents)[:, 0] / unit).float() * running
-            steps.append((*now, sides, orders, rewards, running))
+            steps.append((*now, sides, corrections, orders, rewards, running))
         stacked = [torch.stack(part) for part in zip(*steps, strict=True)]
         return Rollout(Situation(*stacked[:3]), *stacked[3:])
 
     @torch.no_grad()
     def _transitions(self, rollout: Rollout) -> Transitions:
-        """Returns by tree backup: they follow an account's later rewards as far as the actor would have acted alike."""
-        situations, sides, orders, rewards, running = rollout
-        scaled, logits, corrections = self.actor.choose(situations)
+        """Returns by tree backup: they follow an account's later rewards as far as the actor would have acted alike.
+
+        Later bars are valued with the episode's own noise. Without it, the critic's error about the noise would come
+        back in every later bar, with the opposite sign, and grow from epoch to epoch.
+        """
+        situations, sides, corrections, orders, rewards, running = rollout
+        scaled, logits, _ = self.actor.choose(situations)
         prices, chances = self.actor.network.actor_critic.critic(scaled), logits.softmax(-1)
         values = self._values(situations, prices, corrections)
         expected, agreed = (chances * values).sum(-1), chances.gather(-1, sides[..., None])[..., 0]

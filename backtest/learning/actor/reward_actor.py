@@ -11,16 +11,8 @@ from backtest.learning.actor.order_rule import ConvictionRule, probabilities
 from backtest.learning.neural.stepping import Statement
 from backtest.nets.actor_critic import ActorCritic
 
-_VOLUMES = (
-    0.0,
-    0.0,
-    2.0,
-    0.0,
-    0.0,
-    2.0,
-    0.0,
-    0.0,
-)  # how far a correction of size moves each of imitation's logits
+# How far a correction of size moves each of imitation's logits.
+_VOLUMES = (0.0, 0.0, 2.0, 0.0, 0.0, 2.0, 0.0, 0.0)
 
 
 def actor_critic_for(latent_size: int) -> ActorCritic:
