@@ -135,7 +135,7 @@ def test_a_portfolio_names_its_members(command):
 
 
 def test_a_challenge_writes_its_page_and_withholds_belief_without_the_check(command):
-    terms = ["rules={profit_target: 20, total_loss: 20}", "check=false"]
+    terms = ["rules={profit_target: 2, total_loss: 200}", "check=false"]
     status, output, _ = command(
         "challenge", "strategies/cross.yaml", *SHORT, *terms, "--every", "1D", "--out", "tried"
     )
