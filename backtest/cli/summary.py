@@ -7,7 +7,7 @@ from pathlib import Path
 from backtest.api.job import Job
 from backtest.api.result import Result
 from backtest.reports.labels import labelled_metrics
-from backtest.reports.search import fold_rows, sweep_sentences
+from backtest.reports.search import fold_rows, fold_sentences, sweep_sentences
 from backtest.reports.summary import alarms
 from backtest.reports.terms import term_lines
 from backtest.reports.wording import (
@@ -52,8 +52,8 @@ def print_summary(result: Result, folder: Path | None) -> None:
         lines += [*told, ""]
     if description["sweep"]:
         lines += [*sweep_sentences(description["sweep"]), ""]
-    if description["folds"]:
-        lines += [*table_lines(fold_rows(description["folds"])), ""]
+    if folds := description["folds"]:
+        lines += [*table_lines(fold_rows(folds, result.metrics)), *fold_sentences(folds, result.metrics), ""]
     if description["settings"]["strategies"]:
         lines += [*table_lines(_member_rows(result)), ""]
     lines += [f"  {row.label:<22}{row.text:>16}" for row in rows]

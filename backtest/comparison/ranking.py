@@ -54,7 +54,10 @@ class Comparison:
         """The few that there is room for beside the metrics: those that most of the comparable rows have."""
         comparable = [row.settings for row in self.rows if not row.mismatch]
         rows = comparable if comparable[1:] else [row.settings for row in self.rows]
-        common = [key for key in differing_keys(rows) if 2 * sum(key in row for row in rows) > len(rows)]
+        given = Counter(
+            key for row in rows for key in row if row[key] is not None or key.startswith("params.")
+        )
+        common = [key for key in differing_keys(rows) if 2 * given[key] > len(rows)]
         keys = [key for key in common if key != "strategy"][:_LEADING_SETTINGS]
         return {key: self.settings[key] for key in keys}
 
@@ -189,9 +192,9 @@ def _finding(best: RankingRow, others: Sequence[RankingRow]) -> str:
     elif not higher:
         finding += ", and beats the rest by more than luck explains"
     finding += "." if best.metrics["net_profit"] > 0 else ". Even so, it made no profit."
-    return f"{finding} A higher ratio does not count where {_barred(higher)}." if higher else finding
+    return f"{finding} Higher ratios do not count: {_barred(higher)}." if higher else finding
 
 
 def _barred(rows: Sequence[RankingRow]) -> str:
-    reasons = [f"{row.name} {row.why_it_cannot_win}" for row in rows[:4]]
-    return ", and ".join(reasons + [f"likewise {len(rows) - 4} more"] * (len(rows) > 4))
+    reasons = [f"{row.name} {row.why_it_cannot_win}" for row in rows[:2]]
+    return "; ".join(reasons + [f"the table has {len(rows) - 2} more"] * (len(rows) > 2))

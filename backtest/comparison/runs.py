@@ -26,8 +26,8 @@ AS_PRINTED = (
     "scale of ours."
 )
 _FROM_BALANCE = (
-    "A MetaTrader report holds no equity curve. Its curve and correlations come from the daily balance on the "
-    "broker's clock, which hides open losses."
+    "A MetaTrader report holds no equity curve. Its curve and correlations come from the daily balance in "
+    "server time, which hides open losses."
 )
 _DEFAULT_FOLDER = re.compile(r"(.+)-\d{8}-\d{6}-[0-9a-f]{4}")
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from pydantic_core import to_jsonable_python
 
+from backtest.api.csv_file import write_csv
 from backtest.api.job import Job
 from backtest.api.periods import Span
 from backtest.api.run import Backtest
@@ -112,7 +113,7 @@ def _export(
     description = _describe(trader, model, stage, graphs) | {"context": context, "check": check}
     (folder / "model.json").write_text(json.dumps(as_stored(description), indent=2), "utf-8")
     for name, table in _references(exported, pipeline, context, columns, found).items():
-        table.to_csv(folder / f"reference_{name}.csv")
+        write_csv(table.reset_index(), folder / f"reference_{name}.csv")
     return check
 
 

@@ -153,7 +153,10 @@ class ModelTrader:
         columns |= {name: np.reshape(column, present.shape)[present] for name, column in values.items()}
         if forecast is not None and forecast.expected is not None and self._of_returns():
             columns["expected_move"] = np.reshape(forecast.expected, present.shape)[present]
-        if (threshold := self.rule.settings().get("threshold")) is not None:
+        if self._of_returns() and not np.isnan(conviction := self.rule.conviction(predictions)).all():
+            columns["conviction"] = conviction
+        rule = self.rule.settings()
+        if (threshold := rule.get("rule", rule).get("threshold")) is not None:
             columns["threshold"] = threshold
         raw = outputs.reshape(*present.shape, -1)[present]
         return pd.DataFrame(columns | {f"output_{number}": column for number, column in enumerate(raw.T)})

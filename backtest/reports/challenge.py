@@ -34,8 +34,10 @@ def challenge_finding(own: Attempts, random: Attempts, suspicion: str | None = N
     """A grade, a title and the reason. Only a rate that is surely above that of random entries is favourable."""
     (low, high), passed = own.interval, int(own.counted["passed"].sum())
     title = f"Passed {passed:,} of {len(own.counted):,} attempts ({own.pass_rate:.0%})"
-    reason = (
-        f"Attempts that overlap share their luck, so these count as {own.independent_starts:.1f} independent ones, "
+    uncounted = len(own.table) - len(own.counted)
+    reason = f"Another {uncounted:,} began too late to finish, and do not count. " * (uncounted > 1)
+    reason += (
+        f"Attempts that overlap share their luck, so they are worth {own.independent_starts:.1f} independent ones, "
         f"and the true rate may be anywhere from {low:.0%} to {high:.0%}. "
         f"Random entries of the same risk pass {random.pass_rate:.0%}"
     )

@@ -23,6 +23,7 @@ class _Line(NamedTuple):
     values: Array
     pane: str | None = None  # that it shares with others
     mirrored: bool = False  # it also counts with the other sign
+    member: str = ""  # of a portfolio
 
 
 def indicators(
@@ -30,7 +31,9 @@ def indicators(
 ) -> dict[str, list[dict[str, Any]]]:
     """`timeframes` are by a portfolio's members, or else under an empty name."""
     lines = [
-        line._replace(name=f"{member}: {line.name}", pane=line.pane and member) if member else line
+        line._replace(name=f"{member}: {line.name}", pane=line.pane and f"of {member}", member=member)
+        if member
+        else line
         for name, read in (("log", _logged), ("predictions", _forecasts))
         if name in tables
         for member, own in (
@@ -49,7 +52,7 @@ def indicators(
         kept = np.zeros(len(line.known), bool)
         kept[:: every if len(kept) > 1000 else 1] = kept[decided] = True
         own = _describe(line, kept, candles[line.symbol], 5 if count <= _FEW_VALUES and not line.pane else 3)
-        packed.setdefault(line.symbol, []).append(own)
+        packed.setdefault(line.symbol, []).append(own | {"member": line.member})
     return packed
 
 
@@ -64,14 +67,11 @@ def _logged(log: pd.DataFrame, timeframe: int) -> Iterator[_Line]:
 def _forecasts(predictions: pd.DataFrame, timeframe: int) -> Iterator[_Line]:
     for symbol, own in predictions.groupby("symbol"):
         known = _last_moments(micros_of(own["time"]) + timeframe, timeframe)
-        values = {
-            name: own[name].to_numpy(float) for name in {"score", "expected_move", "threshold"} & {*own}
-        }
+        values = {name: own[name].to_numpy(float) for name in {"score", "conviction", "threshold"} & {*own}}
         values = {name: column for name, column in values.items() if np.isfinite(column).any()}
-        if "expected_move" in values:
-            moves = values["expected_move"]
-            moves = np.copysign(moves, values["score"]) if "score" in values else moves
-            yield _Line(symbol, "Forecast, in trade costs", known, moves, "forecast")
+        if {"conviction", "score"} <= values.keys():
+            moves = np.copysign(values["conviction"], values["score"])
+            yield _Line(symbol, "Forecast / cost", known, moves, "forecast")
             if "threshold" in values:
                 yield _Line(symbol, "Threshold", known, values["threshold"], "forecast", mirrored=True)
         elif "score" in values:

@@ -197,8 +197,8 @@ def _scores(folds: Sequence[Fold]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["training", "test"])
 
 
-def fold_rows(folds: Sequence[Fold], whole: Mapping[str, Any] | None = None) -> list[dict[str, str]]:
-    """The last is the total: the metrics of the `whole` run, or without them, what can be summed."""
+def fold_rows(folds: Sequence[Fold], whole: Mapping[str, Any]) -> list[dict[str, str]]:
+    """The last is the total: the metrics of the `whole` run."""
     objective, scores = _objective(folds), _scores(folds)
     compared = scores if scores["training"].notna().any() else scores[[]]
     names = _metric_names("net_profit", [fold["metrics"] for fold in folds])
@@ -217,9 +217,8 @@ def fold_rows(folds: Sequence[Fold], whole: Mapping[str, Any] | None = None) -> 
     ]
     span = _tests(folds)
     total = {"Fold": "Total", "Tested": dates(span)}
-    if whole and not compared.empty:
+    if not compared.empty:
         total[f"{_rate_label(objective)}, test"] = score_text(_rate(whole, span, objective), objective)
-    whole = whole or {name: round(sum(fold["metrics"][name] for fold in folds), 2) for name in _SUMS}
     total |= {label_of(name): text_of(whole[name], name) for name in names if name in whole}
     return [*rows, dict.fromkeys(rows[0], "") | total]
 
@@ -247,19 +246,22 @@ def fold_sentences(folds: Sequence[Fold], whole: Mapping[str, Any]) -> list[str]
     edges = Counter(
         edge for sweep in sweeps for edge in (sweep["neighbourhood"] or {}).get("edges", {}).items()
     )
-    sentences += [
-        f"In {count} of {len(sweeps)} folds, {name} was at the {end} end of the values tried, "
-        "so a better one may lie beyond."
-        for (name, end), count in edges.items()
-        if 2 * count > len(sweeps)
-    ]
+    if usual := [
+        f"{name} at the {end} end" for (name, end), count in edges.items() if 2 * count > len(sweeps)
+    ]:
+        sentences.append(
+            f"Most folds chose the edge of the values tried ({', '.join(usual)}), so a better one may lie beyond."
+        )
     return sentences
 
 
 def _folds(run: RunRecord) -> dict[str, Any]:
     folds, trials = run.description["folds"], run.tables.get("trials")
     by_fold = {} if trials is None else dict(list(trials.groupby("fold")))
+    settings = run.description["settings"]
     return {
+        "carries_on": settings["walk_forward"].get("every")
+        or any(settings["rules"].get(rule) for rule in ("trailing_loss", "profit_target")),
         "fold_sentences": fold_sentences(folds, run.metrics),
         "fold_rows": fold_rows(folds, run.metrics),
         "timeline": _timeline(folds),

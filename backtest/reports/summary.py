@@ -58,7 +58,7 @@ def facts(run: RunRecord, positions: pd.DataFrame) -> dict[str, str]:
     description, settings = run.description, run.description["settings"]
     chosen = [name for fold in description["folds"] if fold["sweep"] for name in fold["sweep"]["axes"]]
     told = {
-        **{one["name"]: _member(one) for one in settings.get("strategies", ())},
+        **{f"{at}. {one['name']}": _member(one) for at, one in enumerate(settings.get("strategies", ()), 1)},
         "Parameters": parameters(settings["params"], list(dict.fromkeys(chosen))),
         "Size": _size(positions, size_unit(description)),
         "Costs": ", ".join(_costs(run.evidence)) if len(positions) else "",

@@ -58,6 +58,8 @@ def periods(description: Description) -> list[str]:
         ("Tested", description["test"]),
     )
     lines = [f"{verb} on {span['bars']:,} bars, {dates(span)}" for verb, span in spans if span]
+    if sweep := description["sweep"]:
+        lines.insert(-1, f"Chosen from {sweep['trials']:,} trials on {dates(sweep['chosen_on'])}")
     lines += [f"Traded on {live['venue']}"] if (live := description.get("live")) else []
     return [*lines, f"Walk-forward in {len(folds)} folds"] if folds else lines
 

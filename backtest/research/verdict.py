@@ -75,7 +75,11 @@ def _why_no_profit(metrics: Mapping[str, Any], evidence: Mapping[str, Any]) -> s
     costs = evidence["costs"]
     before, largest = metrics["net_profit"] + sum(costs.values()), max(costs, key=costs.__getitem__)
     if before > 0 and largest != "spread":
-        return f"{outcome}. Before costs it made {before:+,.2f}, and {largest} took {costs[largest]:,.2f}."
+        rest = before - metrics["net_profit"] - costs[largest]
+        others = f", and other costs {rest:,.2f}" * (rest >= 0.005)
+        return (
+            f"{outcome}. Before costs it made {before:+,.2f}; {largest} took {costs[largest]:,.2f}{others}."
+        )
     if not evidence["spread"]["paid"]:
         return f"{outcome}, though it paid no spread."
     if evidence["spread"]["curve"][0]["profit"] > 0:

@@ -14,7 +14,10 @@ from tests.learning.small import Mine, market, trending
 def test_predictions_give_the_metrics_and_are_saved():
     result = run(Mine(epochs=2), market())
     table, closes = result.predictions, trending()["close"]
-    assert " ".join(table.columns) == "time symbol score move baseline expected_move threshold output_0"
+    assert (
+        " ".join(table.columns)
+        == "time symbol score move baseline expected_move conviction threshold output_0"
+    )
     assert table["time"].tolist() == result.equity.index.tolist()
     assert np.allclose(table["move"], (closes.shift(-12) / closes - 1)[table["time"]], equal_nan=True)
     known = table.dropna()

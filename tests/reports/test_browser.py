@@ -1,15 +1,18 @@
 import re
 import shutil
+import signal
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
 
-from backtest import Signals, Strategy, challenge, run
+from backtest import EstimatorStrategy, Signals, Strategy, challenge, load_run, run
 from backtest.comparison.compare import compare
 from backtest.reports import chart_data, indicators
 from backtest.reports.challenge import render_challenge
+from tests.live.fake_terminal import FakeTerminal
 from tests.reports.runs import CoinFlip, as_walk_forward_of_a_model
 from tests.reports.tester import report_rows, write_report
 from tests.scenes import FREE, UNIT, candles, play
@@ -77,7 +80,7 @@ def column(page, name):
 
 def choose(page, place=1):
     page.click(f"#trade-table tbody tr:nth-child({place})")
-    page.wait_for_selector("#why h3")
+    page.wait_for_selector(f"#why h3:has-text('#{column(page, 'row')[place - 1]} ')")
     return page.inner_text("#why")
 
 
@@ -107,6 +110,8 @@ def test_the_first_screen_says_what_ran_at_what_cost_and_what_it_earned(show, fo
         "2024",
         f"{result.metrics['net_profit'] / 1e4:+.2%}",
     ]
+    overflowing = "all => all.filter(one => one.scrollWidth > one.clientWidth).length"
+    assert page.eval_on_selector_all("#breakdown .scroll", overflowing) == 0
     seen = page.locator("#overview" if width > 1000 else "aside .facts").bounding_box()
     assert seen["y"] + seen["height"] < 800
     assert not re.search(r"\b(sl|tp|null)\b|\{\}|\de-\d", page.inner_text("main"))
@@ -266,11 +271,57 @@ def test_a_forecast_keeps_its_value_at_each_order_when_the_rest_are_thinned(
     result = run(CoinFlip(every=7), {"EURUSD": fortnight[:3000]}, data={"timeframe": "M2"})
     moves = np.arange(1500) / 100
     table = pd.DataFrame({"time": fortnight.index[:3000:2], "symbol": "EURUSD", "score": -moves})
-    told = replace(result.run, predictions=table.assign(expected_move=moves, threshold=1.5))
+    told = replace(result.run, predictions=table.assign(conviction=moves, threshold=1.5))
     page = show(replace(result, run=told).save(workspace / "run"))
-    assert "Forecast, in trade costs -0.07 · Threshold 1.5" in choose(page, 2)
+    assert "Forecast / cost -0.07 · Threshold 1.5" in choose(page, 2)
     assert view(page)["frame"] == "M2"
     assert "±1.5" in page.inner_text(".indicator .keys")
+
+
+class Linear(EstimatorStrategy):
+    def estimator(self):
+        return Ridge()
+
+
+def test_a_models_forecast_is_beyond_its_threshold_at_each_entry(show, fortnight, workspace):
+    result = run(Linear(threshold=0.05), {"EURUSD": fortnight}, data={"timeframe": "M5"})
+    page = show(result.save(workspace / "run"))
+    for place, side in enumerate(result.trades["side"][:3], 1):
+        forecast = re.search(r"entry\sForecast / cost (\S+) · Threshold 0.05", choose(page, place))[1]
+        assert float(forecast) * (1 if side == "long" else -1) >= 0.05
+
+
+def test_a_model_without_trades_says_what_stopped_it(show, fortnight, workspace):
+    result = run(Linear(threshold=1000), {"EURUSD": fortnight}, data={"timeframe": "M5"})
+    text = show(result.save(workspace / "run"), 390).inner_text("main")
+    assert re.search(r"Of (\d+) bars, 0 wanted a trade and \1 fell short of the threshold", text)
+    assert "Baseline accuracy" in text
+    assert text.count("No trade was made") == 1
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_a_portfolios_trade_shows_its_own_strategys_values_and_names_stay_text(show, workspace, width):
+    class Logs(Strategy):
+        at: int = 0
+
+        def on_bar(self, ctx):
+            ctx.log(own=self.at)
+            if ctx.index == self.at:
+                ctx.buy(1, max_bars=1, tag="@tag")
+
+    names = [f"={_TAG}", "Size"]
+    members = [{"name": name, "strategy": Logs(at=at)} for at, name in enumerate(names, 1)]
+    result = run(members, {"X": candles(*range(100, 108))}, instruments=UNIT, costs=FREE)
+    page = show(result.save(workspace / "run"), width)
+    assert "entry\nSize: own 2\n" in choose(page, 2)
+    assert sorted(page.locator("#portfolio .sortable td:first-child").all_inner_texts()) == names
+    assert all(words in page.inner_text("aside") for words in ("at 1", "at 2", "1 share a position"))
+    page.select_option("#strategy", names[0])
+    assert column(page, "strategy") == names[:1]
+    assert page.evaluate("window.ran") is None
+    saved = pd.read_csv(workspace / "run/trades.csv")
+    assert (saved["strategy"].tolist(), set(saved["tag"])) == ([f"'{names[0]}", "Size"], {"'@tag"})
+    assert load_run(workspace / "run").trades["strategy"].tolist() == names
 
 
 def test_filters_apply_to_the_table_and_the_chart(show, fortnight, workspace):
@@ -359,6 +410,20 @@ def test_a_challenge_has_a_page_of_its_own(show, fortnight, workspace):
     assert f"same risk pass {found.random.pass_rate:.0%}" in page.inner_text(".verdict")
     assert page.locator("#attempts tbody tr").count() == len(found.table)
     assert page.locator("#attempts .badge.edge").count() == found.table["passed"].sum()
+
+
+def test_a_live_runs_page_sets_it_against_its_backtest(show, command, fortnight, workspace):
+    bars = fortnight[600:680]
+    (workspace / "flip.yaml").write_text(
+        "strategy: tests.reports.runs:CoinFlip\nparams: {every: 5}\ndata: {symbols: [EURUSD], timeframe: M1}"
+    )
+    terminal = FakeTerminal({"EURUSD": bars}, bars.index[40], costs={"commission": 3})
+    terminal.on_end = lambda: signal.raise_signal(signal.SIGINT)
+    with terminal.installed():
+        assert command("live", "flip.yaml", "--venue", "mt5", "--out", "run")[0] == 0
+    page = show(workspace / "run", 390)
+    assert "commission: 3}" in page.inner_text("#live")
+    assert page.locator("#live .sortable tbody tr").count() == len(load_run(workspace / "run").positions) > 3
 
 
 def test_a_breach_is_said_first_with_its_time(show, workspace):

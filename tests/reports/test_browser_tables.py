@@ -173,6 +173,7 @@ def test_a_sweep_shows_training_beside_the_test_and_hatches_what_could_not_win(s
     fills = page.locator("#maps .cell").evaluate_all("all => all.map(one => getComputedStyle(one).fill)")
     assert ["hatch" in fill for fill in fills] == [False] * 4 + [True] * 2
     assert _TAG in page.inner_text("#trials tr.chosen")
+    assert "Chosen from 6 trials on 2024-03-04 to " in page.inner_text("#summary")
     assert is_pinned(page, "#trials")
     assert page.evaluate("window.ran") is None
 
@@ -184,6 +185,7 @@ def test_a_walk_forward_has_a_timeline_its_trials_and_a_total(show, fortnight, w
     training, *_, before, _, last = (bar.bounding_box() for bar in page.locator(".timeline i").all())
     assert training["x"] < before["x"] < last["x"] == pytest.approx(before["x"] + before["width"], abs=2)
     assert f"{result.metrics['net_profit']:+,.2f}" in page.inner_text("#fold-table tfoot")
+    assert "starts flat" in page.inner_text("#folds")
     assert is_pinned(page, "#fold-table")
     page.locator("#fold-trials summary").press("Enter")
     assert page.locator("#fold-trials tbody td:nth-child(2)").all_inner_texts() == ["3"] * 3

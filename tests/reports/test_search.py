@@ -181,6 +181,17 @@ def test_each_folds_best_trials_are_listed(record):
     assert re.findall(r"<div>a (\d): ", page) == list("432132")
 
 
+def test_folds_by_the_calendar_are_not_said_to_start_flat(fortnight):
+    run = walk_forward(CoinFlip, {"EURUSD": fortnight}, walk_forward={"train": "5D", "every": "3D"}).record()
+    page = render("folds", description=run.description, **search_sections(run))
+    assert "open positions included" in page
+    assert "starts flat" not in page
+
+
 def test_folds_that_chose_nothing_claim_no_training(fortnight):
     result = walk_forward(CoinFlip, {"EURUSD": fortnight}, walk_forward={"folds": 2})
-    assert list(fold_rows(result.description["folds"])[0])[:3] == ["Fold", "Tested", "Net profit"]
+    assert list(fold_rows(result.description["folds"], result.metrics)[0])[:3] == [
+        "Fold",
+        "Tested",
+        "Net profit",
+    ]

@@ -38,7 +38,7 @@ def test_running_out_of_margin_is_said_with_its_time():
 def test_the_verdict_names_swap_when_swap_took_the_profit():
     bars = candles(100, 100, 101, times=["2024-03-04 12:00", "2024-03-04 13:00", "2024-03-05 12:00"])
     result = play(bars, lambda ctx: ctx.buy(10), costs={"spread": 10, "swap_long": -95})
-    assert "Before costs it made +10.00, and swap took 9.50." in result.luck()["verdict"]["reason"]
+    assert "it made +10.00; swap took 9.50, and other costs 1.00." in result.luck()["verdict"]["reason"]
 
 
 def test_a_win_rate_without_a_loss_is_not_certain():
@@ -70,7 +70,7 @@ def test_averages_and_bands_go_among_the_prices_and_oscillators_below(seed):
 
     closes = (50 * np.exp(np.random.default_rng(seed).normal(0, 0.01, 600).cumsum())).round(2)
     result = run(Plotted, {"X": candles(*closes)}, instruments=UNIT, costs=FREE)
-    lines = indicators(result._tables(), result._candles(), 60_000_000)["X"]
+    lines = indicators(result._tables(), result._candles(), {"": 60_000_000})["X"]
     assert {line["name"] for line in lines if line["pane"] == "price"} == {"mean", "band"}
 
 

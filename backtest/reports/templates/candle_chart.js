@@ -111,9 +111,9 @@ class CandleChart extends TimeChart {
     return near.filter(([apart]) => apart < Infinity).sort(([one], [other]) => one - other)[0]?.[1];
   }
 
-  // What each line read at the last close before a time.
-  valuesBefore(time) {
-    return this.lines.flatMap((line) => {
+  // What each of a strategy's lines read at the last close before a time.
+  valuesBefore(time, strategy) {
+    return this.lines.filter(({ member }) => !member || member === strategy).flatMap((line) => {
       const row = rowAt(line.time, time);
       if (row < 0 || Number.isNaN(line.value[row])) return [];
       return [`${line.name} ${line.pane === "text" ? wordOf(line, "value", row) : line.format(line.value[row])}`];

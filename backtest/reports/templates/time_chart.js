@@ -319,7 +319,7 @@ function equityPanes({ equity, deposit, currency, marks }, placeOf, heights) {
     svg: (view) => marks.map(([time, text], number) => {
       const x = view.x(placeOf(time)), crowded = number && x - view.x(placeOf(marks[number - 1][0])) < 90;
       const name = crowded ? "" : `<text x="${x + 4}" y="12">${text}</text>`;
-      return (text.startsWith("Fold") ? path("dashed", "grey", `M${x} 0v999`) : path("dots", "loss", `M${x} 20h0`)) + name;
+      return path("dashed", text.startsWith("Fold") ? "grey" : "loss", `M${x} 0v999`) + name;
     }).join(""),
   };
   const curves = [

@@ -187,11 +187,11 @@ class TradeList {
     };
     const rows = {
       Entry: `${time(trade.entry_time)} at ${price(trade.entry_price)}${order}`,
-      "Decided on": chart.valuesBefore(waited ? pending.time[placed] : trade.entry_time).join(" · "),
+      "Values at entry": chart.valuesBefore(waited ? pending.time[placed] : trade.entry_time, trade.strategy).join(" · "),
       "Stop-loss": moves("sl"),
       "Take-profit": moves("tp"),
       Exit: `${time(trade.exit_time)} at ${price(trade.exit_price)}: ${data.reasons[trade.exit_reason].toLowerCase()}`,
-      "Closed on": trade.exit_reason === "signal" ? chart.valuesBefore(trade.exit_time).join(" · ") : "",
+      "Values at exit": trade.exit_reason === "signal" ? chart.valuesBefore(trade.exit_time, trade.strategy).join(" · ") : "",
     };
     const what = `#${trade.row + 1} ${capital(trade.side)} ${plain(trade.lots)} ${data.size.toLowerCase().slice(0, trade.lots === 1 ? -1 : undefined)} ${trade.symbol}`;
     const result = make("span", { className: trade.profit > 0 ? "gain" : "loss" }, `${signedMoney(trade.profit)} ${data.currency}`);
