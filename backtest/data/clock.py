@@ -97,7 +97,7 @@ def find_zone(name: str) -> tuple[tzinfo, int]:
             if known.upper() == plain:
                 return ZoneInfo(known), 0
     raise InputError(
-        f"'{name}' is not a clock such as UTC, UTC+2, Europe/Prague, {BROKER_CLOCK} or {HISTDATA_CLOCK}."
+        f"'{name}' is not a time zone such as UTC, UTC+2, Europe/Prague, {BROKER_CLOCK} or {HISTDATA_CLOCK}."
     )
 
 

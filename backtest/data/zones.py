@@ -36,7 +36,7 @@ def to_utc(times: Array, zone: str | None, source: object) -> Array:
         likely = suggest_zone(times)
         raise InputError(
             f"{source}: its times name no zone. Set `timezone` (data.timezone for a run, --timezone for `data`): "
-            f"UTC, UTC+2, a name such as Europe/London, {BROKER_CLOCK} for the usual broker clock, or "
+            f"UTC, UTC+2, a name such as Europe/London, {BROKER_CLOCK} for most MetaTrader servers, or "
             f"{HISTDATA_CLOCK}." + (f" Its weekends point to {likely}." if likely else "")
         )
     clock, ahead = find_zone(zone)

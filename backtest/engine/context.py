@@ -211,7 +211,7 @@ class Context(Cursor):
         if (lots is None) == (risk is None):
             raise InputError("An order needs either `lots` or `risk`.")
         if (sl and sl_points) or (tp and tp_points):
-            raise InputError("An order takes a stop or target as a price or in points, not both.")
+            raise InputError("An order takes a stop-loss or take-profit as a price or in points, not both.")
         if self._in_legs and (limit, stop, oco) != (None, None, None):
             raise InputError("`all_or_none` is for market orders, so they take no `limit`, `stop` or `oco`.")
         takes = () if take is None else _takes(take)

@@ -48,7 +48,7 @@ class Signals:
         if self.entries is not None and (self.lots is None) == (self.risk is None):
             raise InputError("Signals with `entries` needs either `lots` or `risk` for the size.")
         if self.risk is not None and self.sl is None and self.sl_points is None and self.trail_points is None:
-            raise InputError("Signals with `risk` needs a stop: `sl_points`, `sl` or `trail_points`.")
+            raise InputError("Signals with `risk` needs a stop-loss: `sl_points`, `sl` or `trail_points`.")
         for level in ("sl", "tp"):
             if getattr(self, level) is not None and getattr(self, f"{level}_points") is not None:
                 raise InputError(f"Signals takes `{level}` or `{level}_points`, not both.")

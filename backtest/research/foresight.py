@@ -162,7 +162,7 @@ def _earns_too_well(held: Views, years: float, signs: Sequence[int]) -> str | No
         gains = _gains(sign * sizes, path.body, np.diff(path.trend))
         score = gains.sum() / (np.sqrt(gains @ gains) or 1)
         if score > max(_BEST_SHARPE * years**0.5 + _BEYOND_REAL, _BEYOND_CHANCE):
-            return f"foretells the next bar with a Sharpe ratio of {score / years**0.5:.0f} before costs"
+            return f"predicts the next bar with a Sharpe ratio of {score / years**0.5:.0f} before costs"
     return None
 
 

@@ -111,7 +111,7 @@ def attempt_challenge(
 ) -> Challenge:
     if job.rules.profit_target is None:
         raise InputError(
-            "A challenge needs a target to pass, as in `rules: {profit_target: 10%, total_loss: 10%}`."
+            "A challenge needs a profit target, as in `rules: {profit_target: 10%, total_loss: 10%}`."
         )
     if days is not None and not 0 < days < np.inf:
         raise InputError(f"days: should be above zero, not {days}.")

@@ -60,5 +60,5 @@ def test_rules_take_the_same_clocks_as_bars(zone, hour):
 
 
 def test_an_unknown_zone_is_refused():
-    with pytest.raises(InputError, match="'Mars' is not a clock"):
+    with pytest.raises(InputError, match="'Mars' is not a time zone"):
         to_utc(np.array([1]), "Mars", "a")

@@ -83,7 +83,7 @@ def test_only_starts_that_were_cut_short_are_left_out():
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({}, "needs a target"),
+        ({}, "needs a profit target"),
         ({"rules": RULES, "every": "5%"}, "every:"),
         ({"rules": {"min_days": 3}}, "min_days"),
     ],
