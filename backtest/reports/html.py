@@ -25,7 +25,7 @@ _TEMPLATES.filters |= {
     "show": lambda value, form: labels.fill_in(f"{{:{form}}}", value),
     "figure": labels.text_of,
     "label": labels.label_of,
-    "code": lambda text: Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))),
+    "code": lambda text: Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text)))),
     "words": labels.in_words,
     "dates": wording.dates,
     "symbols": wording.some_symbols,

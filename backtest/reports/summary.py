@@ -86,6 +86,7 @@ def account_facts(settings: Mapping[str, Any]) -> dict[str, str]:
 def parameters(params: Mapping[str, Any], chosen: Sequence[str] = ()) -> str:
     """Those `chosen` by each fold for itself have no one value."""
     fixed = [name for name, value in params.items() if value not in (None, {}, []) and name not in chosen]
+    fixed.sort(key="preset".__ne__)  # it stands for a network's many sizes
     phrases = [f"{name} {in_words(params[name])[:60]}" for name in fixed]
     more = f" and {len(fixed) - _NAMED_PARAMETERS} more" * (len(fixed) > _NAMED_PARAMETERS)
     by_folds = f"{some_of(list(chosen))}: chosen in each fold" if chosen else ""

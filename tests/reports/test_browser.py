@@ -244,7 +244,7 @@ def test_the_chart_says_why_it_traded(show, workspace, width):
     why = choose(page)
     assert "by a buy stop order at 103.00 from 2024-03-04 12:02" in why
     assert "average 100.50 · mood calm · strength 1,000" in why
-    assert "90.00 → 94.00 (2024-03-04 12:05) → 96.00 (2024-03-04 12:07)" in why
+    assert "90.00 → 94.00 (12:05) → 96.00 (12:07)" in why
     assert "Buy stop 103.00" in point_at(page, 2)
     legends = point_at(page, 5)
     for words in (
@@ -424,6 +424,14 @@ def test_a_live_runs_page_sets_it_against_its_backtest(show, command, fortnight,
     page = show(workspace / "run", 390)
     assert "commission: 3}" in page.inner_text("#live")
     assert page.locator("#live .sortable tbody tr").count() == len(load_run(workspace / "run").positions) > 3
+
+
+def test_a_setting_in_a_sentence_is_shown_as_code(show, fortnight, workspace):
+    result = run(CoinFlip(every=1), {"EURUSD": fortnight}, data={"timeframe": "D1"})
+    for path in (result.save(workspace / "run"), compare(result).save(workspace / "one.html")):
+        page = show(path)
+        assert page.inner_text("li code") == "rules.wait_out_rollover: true"
+        assert not re.search("`|<code>", page.inner_text("main"))
 
 
 def test_a_breach_is_said_first_with_its_time(show, workspace):

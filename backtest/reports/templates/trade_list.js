@@ -180,9 +180,10 @@ class TradeList {
     const { chart, data } = this, { pending } = data, { price } = chart, time = (value) => stamp(value, data.clock);
     const placed = rowAt(pending.ticket, trade.ticket), waited = pending.ticket[placed] === trade.ticket;
     const order = waited ? `, by a ${wordOf(pending, "kind", placed).toLowerCase()} order at ${price(pending.price[placed])} from ${time(pending.time[placed])}` : "";
+    const entryDay = `${time(trade.entry_time).slice(0, 10)} `;
     const moves = (name) => {
       const steps = this.trades.stopsOf(trade).filter((step, at, all) => !Object.is(step[name], all[at - 1]?.[name] ?? NaN));
-      const texts = steps.map((step) => (step[name] ? price(step[name]) : "none") + (step.time > trade.entry_time ? ` (${time(step.time)})` : ""));
+      const texts = steps.map((step) => (step[name] ? price(step[name]) : "none") + (step.time > trade.entry_time ? ` (${time(step.time).replace(entryDay, "")})` : ""));
       return (texts.length > LISTED_MOVES ? [...texts.slice(0, LISTED_MOVES), "…", texts.at(-1)] : texts).join(" → ");
     };
     const rows = {
