@@ -32,7 +32,7 @@ class OnnxStepRule(StepRule):
         return graph_policy(self._graph)
 
     def extras(self, stage: Stage, rows: Array) -> tuple[Array, Array]:
-        if "rule" not in self._export["rule"]:
+        if "ATR(14)" not in self._export["inputs"]:  # only our actors get it
             return super().extras(stage, rows)
         cleared_every = self._export["params"]["sequence"] if "Zeros again" in self._export["state"] else None
         return actor_extras(stage, self.strategy.symbol, rows, self._export["rule"], cleared_every)

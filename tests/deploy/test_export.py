@@ -9,7 +9,7 @@ import yaml
 
 from backtest import run
 from backtest.learning.onnx_runtime import open_graph
-from tests.learning.small import DUET, PVA, STOCKFORMER, trending
+from tests.learning.small import DUET, PVA, STOCKFORMER, STOCKFORMER_ACTOR, trending
 
 MODELS = {
     "duet": ("duet", DUET),
@@ -70,6 +70,13 @@ def test_an_exported_model_makes_the_same_trades_and_its_reference_rows_can_be_r
                 },
             )
             assert np.allclose(decision, row.filter(like="decision_").to_numpy(float), atol=1e-4)
+
+
+def test_an_export_of_an_actor_trained_on_rewards_trades_as_it_does(command):
+    write_run_file("stockformer-actor", STOCKFORMER_ACTOR)
+    assert command("export", "job.yaml", "--out", "out")[0] == 0
+    original, again = run("job.yaml").trades, run("onnx", params={"file": "out"}, **SECTIONS).trades
+    assert len(original) > 5 and original[SAME].equals(again[SAME])
 
 
 def test_the_reference_bars_include_context_symbols(command):
