@@ -252,8 +252,9 @@ class Result:
         settings["data"]["symbols"] = testing.symbols
         settings["data"]["timeframe"] = timeframe_name(testing.timeframe)
         for member in settings["strategies"]:
-            own = testing.members[member["name"]]
-            member["data"] = {"symbols": own.symbols, "timeframe": timeframe_name(own.timeframe)}
+            own = testing.members.get(member["name"])  # its bars may end before a walk-forward's tests
+            member["data"]["timeframe"] = timeframe_name((own or testing).timeframe)
+            member["data"]["symbols"] = own.symbols if own else member["data"]["symbols"]
         models = self.run.models or (self.run.folds[-1].get("models", {}) if self.run.folds else {})
         libraries = ["numba", "numpy", "pandas", *(["torch"] if models else [])]
         description = {

@@ -126,8 +126,23 @@ def recorded_instructions(market: Market, logs: Logs) -> Array:
     sent = new_instructions(
         len(orders), expires=orders["settled"] + 1, tp_points=orders["tp"] * takes, **fields
     )
+    _measure_from_the_fill(sent, orders, logs.deals)
     instructions = np.concatenate([_late_closes(market, logs.deals), sent], dtype=sent.dtype)
     return instructions.take(np.argsort(instructions["bar"], kind="stable"))
+
+
+def _measure_from_the_fill(sent: Array, orders: Array, deals: Array) -> None:
+    """A pending order that filled far past its price may have stops that were not valid there. They go in points."""
+    prices = np.where(orders["limit"] > 0, orders["limit"], orders["stop"])
+    rows = np.flatnonzero((orders["kind"] == Kind.OPEN) & (prices > 0))
+    first = deals[orders["ticket"][rows]]
+    opened = first["label"] == orders["label"][rows]
+    rows, fills = rows[opened], first["price"][opened]
+    for name, away in (("sl", -1), ("tp", 1)):
+        levels, signs = orders[name][rows], away * np.sign(orders["lots"][rows])
+        from_fill, from_price = signs * (levels - fills), signs * (levels - prices[rows])
+        moved = (levels > 0) & (from_fill > 0) & (from_price < from_fill / 2)
+        sent[f"{name}_points"][rows[moved]], sent[name][rows[moved]] = from_fill[moved], 0
 
 
 def order_of_each(orders: Array) -> Array:

@@ -125,6 +125,12 @@ def test_a_portfolio_walks_forward(bars, folds):
     assert abs(together.luck()["replay_error"]) < 0.01
 
 
+def test_a_member_whose_bars_end_early_sits_out_a_walk_forward(bars, tmp_path):
+    members = [member(Cross(), [symbol], "M5") for symbol in bars]
+    result = walk_forward(members, bars | {"GBPUSD": bars["GBPUSD"].iloc[:3000]})
+    assert list(load_run(result.save(tmp_path / "run")).by_strategy.index) == ["Cross"]
+
+
 def test_a_portfolio_tries_a_challenge(bars):
     found = challenge([Cross(lots=1), Fade()], bars, rules={"profit_target": 300, "total_loss": 300})
     assert len(found.table) == len(found.random.table) == 4

@@ -173,3 +173,10 @@ def test_near_copies_of_the_winner_do_not_lower_the_hurdle():
     sharpes = np.random.default_rng(0).normal(0, 0.1, 100)
     tuned = np.append(sharpes, np.full(5000, sharpes.max()))
     assert luckiest_sharpe(tuned, 101) > 0.85 * luckiest_sharpe(sharpes, 101)
+
+
+def test_a_stop_order_that_slips_past_its_own_stop_loss_is_replayed():
+    bars = candles(100, 100, (100, 100, 100, 100), (103, 103, 101, 101), 101)
+    result = play(bars, lambda ctx: ctx.buy(100, stop=101, sl_points=50))
+    assert result.metrics["net_profit"] == -50
+    assert result.luck()["replay_error"] == 0
