@@ -122,9 +122,10 @@ class Stages:
         terms = self._terms if deposit is None else _carried_on(self._terms, deposit)
         symbols = [symbol for symbol, bars in self.traded.items() if trading.holds_any(bars)]
         context = {symbol: bars for symbol, bars in self.dataset.bars.items() if symbol not in self.traded}
-        return Stage(
-            span.cut(self.traded) | span.with_warm_up().cut(context), symbols, start, self.timeframe, terms
-        )
+        finest = span.cut(self.traded) | span.with_warm_up().cut(context)
+        stage = Stage(finest, symbols, start, self.timeframe, terms)
+        stage.timeframe_was_stated = bool(self.job.data.timeframe)
+        return stage
 
     def fit(self, strategy: Strategy) -> Fitted:
         if isinstance(strategy, Portfolio):

@@ -43,6 +43,7 @@ class Stage:
     """It holds no bar after the period, so nothing that it is handed to can see one."""
 
     members: Mapping[str, "Stage"] = {}  # of a portfolio, each on this market
+    timeframe_was_stated = True  # or it is only that of the bars
     takes_over = False  # whether positions may be open as it starts
 
     def __init__(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data.clock import timeframe_length
+from backtest.data.clock import bar_length, micros, timeframe_length, timeframe_name
 from backtest.data.parse.prediction_file import read_predictions
 from backtest.data.symbols import same_symbol
 from backtest.engine.runtime import Progress
@@ -19,6 +19,8 @@ from backtest.learning.forecaster import Rule, TrainedModel
 from backtest.learning.model import GivenModel, Model, ModelSpec
 from backtest.learning.signal_rule import TRADED_WITH, GivenForecaster
 from backtest.metrics.forecasts import Forecast
+
+_USUAL = ("M5", "M15", "M30", "H1", "H4", "D1", "W1")
 
 
 class Predictions(GivenForecaster):
@@ -74,6 +76,8 @@ class Predictions(GivenForecaster):
                 raise InputError(f"{self.file} needs a `symbol` in each row, since several are traded.")
             names = [name for name in table["symbol"].unique() if not name or same_symbol(name, scope.symbol)]
             self._rows = table[table["symbol"].isin(names)].set_index("time").sort_index()
+            if not scope.stage.timeframe_was_stated:
+                _refuse_longer_bars(micros(self._rows.index), scope.stage.timeframe, self.file)
         _check_times(
             self._rows.index, scope.stage.bars[scope.symbol].index, f"{self.file}, for {scope.symbol},"
         )
@@ -87,6 +91,17 @@ def _settings_of_run(file: Path) -> dict[str, Any]:
         return json.loads((folder / "run.json").read_bytes())["settings"]
     except (OSError, ValueError, KeyError, TypeError):
         return {}
+
+
+def _refuse_longer_bars(times: Array, timeframe: int, file: Path) -> None:
+    """A forecast made at the close of an M5 bar would be traded at the close of its first minute."""
+    step = bar_length(times)
+    if step > timeframe and timeframe_name(step) in _USUAL and np.mean(np.diff(times) == step) > 0.6:
+        theirs, ours = timeframe_name(step), timeframe_name(timeframe)
+        raise InputError(
+            f"{file} has a row for each {theirs} bar, and the bars are {ours}. Set `data.timeframe` to the bars "
+            f"at whose close its forecasts were known: {theirs}, or {ours} if it really skips some."
+        )
 
 
 def _check_times(times: pd.Index, bars: pd.Index, what: str) -> None:

@@ -135,10 +135,9 @@ def _why_no_winner(trials: TrialTable, excluded: list[str | None], plan: Sweep, 
             f"sweep: no trial can win. {ruined:,} of {len(trials):,} ruined the account or reached its loss limit, "
             f"and no other had {plan.min_trades} trades. Trade a smaller size or less often, or widen the sweep."
         )
-    return (
-        f"sweep: no trial had {plan.min_trades} trades and a {plan.objective}. "
-        "Lower `sweep.min_trades`, or widen the sweep."
-    )
+    if None in excluded:
+        return f"sweep: the bars that trials are judged on are too few for a {plan.objective}. Train on more."
+    return f"sweep: no trial had {plan.min_trades} trades. Lower `sweep.min_trades`, or widen the sweep."
 
 
 def _score(trial: Trial, terms: Mapping[str, Any], plan: Sweep) -> float:

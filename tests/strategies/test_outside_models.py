@@ -212,3 +212,14 @@ def test_a_missing_model_or_extra_gets_one_message(monkeypatch):
     monkeypatch.setattr("backtest.errors.find_spec", lambda _: None)
     with pytest.raises(InputError, match="`pretrained` extra"):
         run("chronos", market(4), params={"model": "absent/model"}, **TEST)
+
+
+def test_a_table_of_longer_bars_is_not_traded_early():
+    bars = {"SYNTH": simulate_bars(end="2024-01-04")}
+    closes = bars["SYNTH"]["close"].resample("5min").last().dropna()
+    closes.pct_change().rename("expected").reset_index().to_csv("five.csv", index=False)
+    params = {"file": "five.csv", "trained_until": "2024-01-01"}
+    with pytest.raises(InputError, match="a row for each M5 bar, and the bars are M1"):
+        run("predictions", bars, params=params)
+    trades = run("predictions", bars, params=params, data={"timeframe": "M5"}).trades
+    assert set(trades["entry_time"].dt.minute % 5) == {0}
