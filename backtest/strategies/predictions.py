@@ -96,7 +96,11 @@ def _settings_of_run(file: Path) -> dict[str, Any]:
 def _refuse_longer_bars(times: Array, timeframe: int, file: Path) -> None:
     """A forecast made at the close of an M5 bar would be traded at the close of its first minute."""
     step = bar_length(times)
-    if step > timeframe and timeframe_name(step) in _USUAL and np.mean(np.diff(times) == step) > 0.6:
+    if (
+        step > timeframe
+        and timeframe_name(step) in _USUAL
+        and np.sum(np.diff(times) == step) > max(0.6 * len(times), 20)
+    ):
         theirs, ours = timeframe_name(step), timeframe_name(timeframe)
         raise InputError(
             f"{file} has a row for each {theirs} bar, and the bars are {ours}. Set `data.timeframe` to the bars "

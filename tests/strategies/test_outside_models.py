@@ -8,7 +8,7 @@ import torch
 import yaml
 from torch import nn
 
-from backtest import Forecast, InputError, NeuralStrategy, OnnxStrategy, run, sweep
+from backtest import Forecast, InputError, NeuralStrategy, OnnxStrategy, run, simulate_bars, sweep
 from backtest.learning.features import candle_features
 from tests.learning.small import PVA, Mine, market, trending
 
