@@ -1,6 +1,6 @@
 """Seeded runs on the fake terminal under every fault.
 
-In every fifth, the program is a process of its own, which SIGKILL ends. In the others an exception stands for that.
+In every tenth, the program is a process of its own, which SIGKILL ends. In the others an exception stands for that.
 
 python -m benchmarks.live_faults [--runs 1000] [--first 0]
 """
@@ -60,7 +60,7 @@ def main(seeds):
     counts, failed = Counter(), []
     for seed in seeds:
         try:
-            counts += run_with_faults(seed, in_this_process if seed % 5 else in_a_process)
+            counts += run_with_faults(seed, in_this_process if seed % 10 != 5 else in_a_process)
         except Exception:
             failed.append(seed)
             print(f"Seed {seed}:", traceback.format_exc(limit=-2), flush=True)

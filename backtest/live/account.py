@@ -192,7 +192,9 @@ class LiveAccount:
         order = rounded._replace(kind=Kind.OPEN, tag=0, group=min(rounded.group, 0), legs=0)
         order = order._replace(expires=draft.order.expires)
         now, deadline = self._present.moment.time, draft.deadline or self._deadline(draft.number)
-        return replace(draft, order=order, label=label, volume=volume, time=now, deadline=deadline)
+        self._holdings.entered += 1
+        entry = replace(draft, order=order, label=label, volume=volume, time=now, deadline=deadline)
+        return replace(entry, serial=self._holdings.entered)
 
     def _deadline(self, number: int) -> int:
         return self._present.moment.time + min(self._charts[number].timeframe, _LATEST + self._present.step)

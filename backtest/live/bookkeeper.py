@@ -43,11 +43,8 @@ class Bookkeeper:
         if not entry.unwanted:
             held.keep += trade.volume
             held.sl, held.tp = levels(order, entry.side, trade.price)
-            held.trail_points, held.max_bars, held.break_even = (
-                order.trail_points,
-                order.max_bars,
-                order.break_even,
-            )
+            held.trail_points, held.max_bars = order.trail_points, order.max_bars
+            held.break_even = order.break_even
             held.takes, held.untaken, held.taken = entry.takes, held.keep, 0
             held.filled_at, held.filled_in, held.was_pending = trade.price, bar, bool(entry.price)
         self.filled(entry, trade.volume)

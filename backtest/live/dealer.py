@@ -266,7 +266,7 @@ class TerminalDealer:
             if excess <= 0 or not self._has_settled(held.close_after):
                 return
             price, volume = self._quote(held.number, -held.side), min(excess, there[position])
-            request = self._deal(held.number, -held.side, volume, price, held.label)
+            request = self._deal(held.number, -held.side, volume, price, f"close {held.label}")
             held.quote, held.closing = price, volume
             code = self._request(
                 request | {"position": self._positions[position].ticket}, held, "close_after"
@@ -316,7 +316,7 @@ class TerminalDealer:
         self._check_caps(entry)
         for _ in range(_TRIES):
             entry.quote = entry.price or self._quote(entry.number, entry.side)
-            request = self._deal(entry.number, entry.side, entry.volume, entry.quote, entry.label)
+            request = self._deal(entry.number, entry.side, entry.volume, entry.quote, f"order {entry.serial}")
             request |= self._stops(entry.number, *levels(entry.order, entry.side, entry.quote))
             request |= self._pending(entry) if entry.price else {}
             entry.sent, entry.seen_at = True, now()
@@ -356,7 +356,7 @@ class TerminalDealer:
         tick = self._terminal.ask("symbol_info_tick", self._present.symbols[number])
         return self._present.points(number, tick.ask if side > 0 else tick.bid)
 
-    def _deal(self, number: int, side: int, volume: int, price: int, label: int) -> dict[str, Any]:
+    def _deal(self, number: int, side: int, volume: int, price: int, comment: str) -> dict[str, Any]:
         """The package takes only Python's own `int` and `float`."""
         terms = self._specifications[number]
         modes = [mode for bit, mode in ((1, _FOK), (2, _IOC)) if terms.filling_mode & bit]
@@ -369,7 +369,7 @@ class TerminalDealer:
             "price": float(self._present.price(number, price)),
             "deviation": _DEVIATION,
             "magic": self._guards.magic,
-            "comment": f"backtest {label}",
+            "comment": f"backtest {comment}",
             "type_filling": modes[0],
         }
 

@@ -21,6 +21,7 @@ class Entry:
     group: str
     takes: Takes = field(default_factory=list)
     label: int = 0
+    serial: int = 0  # its own, where the label may be that of a position to which it adds
     volume: int = 0  # still to fill
     time: int = 0  # the opening of the bar in which it was planned
     deadline: int = 0  # for sending it at the market
@@ -128,6 +129,7 @@ class Holdings:
     waiting: list[Entry] = field(default_factory=list)  # instructions that cannot be planned yet
     unheard: list[Deal] = field(default_factory=list)  # by `on_fill`
     issued: int = 0  # the last label
+    entered: int = 0  # the last serial
     limits: list[float] = field(default_factory=list)  # where the account's rules stand
     planned_at: int = 0
     deals_seen: dict[int, int] = field(default_factory=dict)  # the latest tickets, with the server's seconds

@@ -38,10 +38,8 @@ class Present:
 
     def look(self, moment: Moment) -> None:
         if moment.closed or moment.time != self.moment.time:
-            self._built, self._closed = (
-                None,
-                max((len(one["time"]) for one in moment.closed.values()), default=0),
-            )
+            self._built = None
+            self._closed = max((len(one["time"]) for one in moment.closed.values()), default=0)
         self.moment = moment
 
     @property

@@ -128,8 +128,5 @@ class _LivePosition(Position):
     def __init__(self, venue: LiveVenue, held: Held, profit: float) -> None:
         self._venue, self.ticket, self.side, self.tag = venue, held.label, side_name(held.side), held.tag
         self.lots, self.entry_time, self.profit = venue.in_lots(held.volume), stamp(held.time), profit
-        self.entry_price, self.sl, self.tp = (
-            venue.price(held.price) or 0.0,
-            venue.price(held.sl),
-            venue.price(held.tp),
-        )
+        self.entry_price = venue.price(held.price) or 0.0
+        self.sl, self.tp = venue.price(held.sl), venue.price(held.tp)

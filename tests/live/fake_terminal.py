@@ -269,10 +269,8 @@ class FakeTerminal:
             for one, profit in zip(
                 held, position_profits(self.book, held, self.bar - 1).tolist(), strict=True
             ):
-                label, prices = (
-                    int(one["label"]),
-                    (self._price(number, one[field]) for field in ("price", "sl", "tp")),
-                )
+                label = int(one["label"])
+                prices = (self._price(number, one[field]) for field in ("price", "sl", "tp"))
                 what = label + ROLLED_OVER, label, int(one["side"] < 0), self.magics[label]
                 money = profit - one["swap"] / 100, float(one["swap"] / 100)
                 found.append(

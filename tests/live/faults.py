@@ -127,11 +127,8 @@ def _others(fake):
 
 
 def _check_nothing_twice(fake):
-    """Under netting, several orders may add to one position, so they are told apart by their bars."""
     done = [(bar, one) for bar, one in fake.executed if one.get("magic") == MAGIC]
-    entries = Counter(
-        (one["comment"], bar * fake.netting, one["type"]) for bar, one in done if "position" not in one
-    )
+    entries = Counter(one["comment"] for _, one in done if "position" not in one)
     closes = Counter(
         (one["position"], one["volume"], bar)
         for bar, one in done

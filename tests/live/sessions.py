@@ -30,6 +30,7 @@ def trade(fake, strategy, until=None, **options):
     with fake.installed(), started(strategy, **options) as (session, folder):
         fake.pace = pace
         session.run(lambda: fake.ended or (until is not None and fake.bar >= until))
+        session.step()
         found = folder.reconcile()
         return found.live, found.backtest
 

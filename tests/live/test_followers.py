@@ -3,9 +3,10 @@
 import pandas as pd
 import pytest
 
-from backtest import Signals, Strategy, simulate_bars
+from backtest import Signals, Strategy, simulate_bars, train
 from backtest.live import followers
-from tests.live.sessions import closed
+from tests.live.fake_terminal import FakeTerminal
+from tests.live.sessions import closed, trade
 from tests.live.shipped import on_the_terminal, replayed, tiny
 
 
@@ -19,10 +20,20 @@ def test_a_replay_is_the_backtest(name, count):
     pd.testing.assert_frame_equal(live.trades, backtest.trades)
 
 
-@pytest.mark.parametrize(("name", "count"), [("momentum", 50), ("duet", 60), ("portfolio", 200)])
+@pytest.mark.parametrize(("name", "count"), [("momentum", 50), ("portfolio", 200)])
 def test_so_is_a_run_on_the_terminal(name, count):
     live, backtest = on_the_terminal(*tiny(name, count, netting=name == "momentum"))
     assert len(closed(backtest)) > 1
+    pd.testing.assert_frame_equal(closed(live), closed(backtest))
+
+
+def test_duet_restarted_from_its_version_alone_keeps_its_memory():
+    file, bars, sections = tiny("duet", 60)
+    train(file, bars, **sections, version="v1")
+    fake = FakeTerminal(bars, sections["test"]["start"])
+    for until in (fake.bar + 25, None):
+        live, backtest = trade(fake, file, until, **sections, version="v1")
+    assert len(closed(backtest)) > 3
     pd.testing.assert_frame_equal(closed(live), closed(backtest))
 
 

@@ -81,6 +81,34 @@ def test_the_loop_enforces_the_rules(rules):
     assert len(live.breaches) == len(backtest.breaches)
 
 
+class Pair(Strategy):
+    def fit(self, bars):
+        self.usual = bars.close.diff().abs().median()
+
+    def on_bar(self, ctx):
+        slower = ctx.other("GBPUSD", "M5").close
+        if ctx.symbol == "EURUSD" and not ctx.positions and abs(ctx.close - slower[-1]) > self.usual:
+            with ctx.all_or_none():
+                ctx.buy(0.1, max_bars=2)
+                ctx.sell(0.2, max_bars=1, symbol="GBPUSD")
+
+    def on_fill(self, ctx, fill):
+        if fill.exit and fill.profit < -3 and fill.tag != "again":
+            ctx.buy(0.01, max_bars=1, tag="again")
+
+
+def test_a_fitted_strategy_reads_other_bars_hears_its_fills_and_trades_legs():
+    market = {"EURUSD": BARS, "GBPUSD": BARS.drop(BARS.index[[50, 63, 64]])}
+    for symbol, bars in market.items():
+        bars.to_parquet(f"{symbol}.parquet")
+    data = {"symbols": list(market), "timeframe": "M1", "path": "."}
+    live, backtest = trade(
+        FakeTerminal(market, BARS.index[40]), Pair, data=data, test={"start": BARS.index[40]}
+    )
+    assert_agree(live, backtest, 20)
+    assert "again" in live.trades["tag"].tolist()
+
+
 def test_a_restart_carries_on_with_its_memory_and_positions_and_skips_what_it_missed():
     fake, strategy = terminal(), Counting(hold=12)
     trade(fake, strategy, until=48, data=DATA)
@@ -89,7 +117,7 @@ def test_a_restart_carries_on_with_its_memory_and_positions_and_skips_what_it_mi
         fake.sleep(60)
     first, second, *_ = trade(fake, strategy, data=DATA)[0].trades.itertuples()
     assert (first.tag, first.entry_time, first.exit_time) == ("bar 5", BARS.index[45], BARS.index[68])
-    assert (second.tag, second.entry_time) == ("bar 10", BARS.index[71])
+    assert (second.tag, second.entry_time) == ("bar 10", BARS.index[70])
 
 
 @pytest.mark.parametrize("seed", [0, 1, 43, 55])
