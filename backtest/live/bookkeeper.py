@@ -40,9 +40,10 @@ class Bookkeeper:
         held.price += (trade.price - held.price) * trade.volume / (held.volume + trade.volume)
         held.parts[trade.position] = held.parts.get(trade.position, 0) + trade.volume
         held.commission += trade.commission
+        if not (entry.unwanted and held.keep):
+            held.sl, held.tp = levels(order, entry.side, trade.price)
         if not entry.unwanted:
             held.keep += trade.volume
-            held.sl, held.tp = levels(order, entry.side, trade.price)
             held.trail_points, held.max_bars = order.trail_points, order.max_bars
             held.break_even = order.break_even
             held.takes, held.untaken, held.taken = entry.takes, held.keep, 0

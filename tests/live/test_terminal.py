@@ -120,7 +120,7 @@ def test_a_restart_carries_on_with_its_memory_and_positions_and_skips_what_it_mi
     assert (second.tag, second.entry_time) == ("bar 10", BARS.index[70])
 
 
-@pytest.mark.parametrize("seed", [0, 1, 43, 55])
+@pytest.mark.parametrize("seed", [0, 43, 55, 868])
 def test_under_faults_nothing_is_sent_twice_lost_or_unguarded(seed):
     counts = run_with_faults(seed)
     assert counts["deals"] > 5
