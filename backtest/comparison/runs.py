@@ -136,6 +136,11 @@ def _settings(description: Description) -> dict[str, Any]:
     sweep = folds[0]["sweep"] if folds else description["sweep"]
     unused = {"sweep": not sweep, "walk_forward": not folds}
     sections = {name: section for name, section in description["settings"].items() if not unused.get(name)}
+    if members := {one["name"]: dict(one) for one in sections.pop("strategies", ())}:
+        sections |= {
+            "params": {name: one.pop("params") for name, one in members.items()},
+            "strategies": members,
+        }
     counts = {"folds": len(folds), "trials": sweep["trials"] if sweep else 0}
     settings = dotted(counts | sections | {"instruments": dict(description["instruments"])})
     chosen = [

@@ -83,7 +83,8 @@ class _Formatter(Formatter):
             return in_words(value)
         if format_spec == "hms":
             return f"{value // 3600}:{value // 60 % 60:02}:{value % 60:02}"
-        return format(abs(value), format_spec.lstrip("+")) if value == 0 else format(value, format_spec)
+        text = format(value, format_spec)
+        return text if text.strip("+-0.%") else text.lstrip("+-")
 
 
 fill_in = _Formatter().format

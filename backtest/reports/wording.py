@@ -137,8 +137,8 @@ def _skill(metrics: Mapping[str, Any]) -> str:
     else:
         finding = "The model matched the linear baseline"
     interval = "" if low is None else f" (95% interval {low:.3f} to {metrics['rank_ic_high']:.3f})"
-    beside = "" if baseline is None else f", against the baseline's {baseline:.3f}"
-    return f"{finding}: its rank IC is {metrics['rank_ic']:.3f}{interval}{beside}."
+    beside = "" if baseline is None else f", against the baseline's {baseline:z.3f}"
+    return f"{finding}: its rank IC is {metrics['rank_ic']:z.3f}{interval}{beside}."
 
 
 def _wishes(wishes: Counter[str], metrics: Mapping[str, Any]) -> str:

@@ -108,6 +108,12 @@ def test_settings_within_settings_are_told_apart():
     assert keys == ["strategies.2.params.fast", "costs.spread", "costs.spread.X"]
 
 
+def test_portfolios_are_named_by_the_member_that_differs(fortnight):
+    results = [run([Momentum(), CoinFlip(every=every)], {"EURUSD": fortnight}) for every in (30, 90)]
+    table = compare(*results).table
+    assert table.loc["Momentum + CoinFlip CoinFlip.every=90", "CoinFlip.every"] == 90
+
+
 def test_a_parameter_with_the_name_of_a_column_keeps_both(fortnight):
     class Odd(CoinFlip):
         sharpe: int = 0

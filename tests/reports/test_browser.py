@@ -184,8 +184,9 @@ def test_a_finger_pans_the_chart_and_two_zoom_it(show, folder):
     assert touch([140, 180], [100, 220], [60, 260])["span"] < before["span"] / 2
 
 
-def test_the_page_works_by_keyboard(show, folder):
-    page = show(folder)
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_page_works_by_keyboard(show, folder, width):
+    page = show(folder, width)
     page.focus("#trade-table tbody tr")
     for key in ["ArrowDown"] * 16 + ["Enter"]:
         page.keyboard.press(key)
@@ -452,11 +453,12 @@ def test_a_breach_is_said_first_with_its_time(show, workspace):
             "No position lost money",
         ),
         ((100, 100, 50, 50), {0: lambda ctx: ctx.buy(100)}, "lost all its money on 2024-03-04 12:02 UTC"),
+        ((100, 100, 90.9, 107), {0: lambda ctx: ctx.buy(100)}, "was ruined: by 2024-03-04 12:02 UTC"),
     ],
-    ids=["no trades", "one trade", "no losses", "blown account"],
+    ids=["no trades", "one trade", "no losses", "blown account", "ruin beside a profit"],
 )
 def test_an_unusual_run_gives_a_sensible_page(show, workspace, prices, script, words):
-    result = play(candles(*prices), script, account={"deposit": 1000})
+    result = play(candles(*prices), script, account={"deposit": 1000, "stop_out": 0})
     text = show(result.save(workspace / "run"), width=390).inner_text("main")
     assert words in text
     assert not re.search(r"\b(nan|inf|NaN|undefined|None(?![. ])|is n/a|100.0% to 100.0%)\b", text)

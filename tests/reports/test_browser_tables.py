@@ -178,6 +178,16 @@ def test_a_sweep_shows_training_beside_the_test_and_hatches_what_could_not_win(s
     assert page.evaluate("window.ran") is None
 
 
+@pytest.mark.parametrize(("axes", "maps", "width"), [(1, 0, 390), (5, 10, 1280)])
+def test_a_sweep_draws_every_setting_and_every_pair(show, fortnight, workspace, axes, maps, width):
+    grid = {"every": [30, 60], "stop": [0, 50], "lots": [0.1, 0.2], "seed": [0, 1], "tag": ["a", "b"]}
+    sweep = {"grid": dict(list(grid.items())[:axes]), "min_trades": 5}
+    result = optimise(Tagged, {"EURUSD": fortnight[:3000]}, sweep=sweep, workers=1)
+    page = show(result.save(workspace / "run"), width)
+    assert (page.locator("#profiles figure").count(), page.locator("#maps figure").count()) == (axes, maps)
+    assert page.locator("#trials tbody tr").first.get_attribute("class") == "chosen"
+
+
 def test_a_walk_forward_has_a_timeline_its_trials_and_a_total(show, fortnight, workspace):
     bars, sweep = {"EURUSD": fortnight}, {"grid": {"every": [30, 45, 60]}}
     result = walk_forward(CoinFlip, bars, sweep=sweep, walk_forward={"folds": 3}, workers=1)

@@ -9,7 +9,7 @@ from backtest import Signals, Strategy, run
 from backtest.cli.summary import print_summary
 from backtest.reports.breakdowns import monthly_returns
 from backtest.reports.indicators import indicators
-from backtest.reports.labels import in_words
+from backtest.reports.labels import in_words, text_of
 from backtest.reports.summary import alarms
 from tests.scenes import FREE, UNIT, candles, play
 
@@ -52,6 +52,13 @@ def test_months_compound_to_their_year():
     assert years[2023] == [*[None] * 11, pytest.approx(0.1), pytest.approx(0.1)]
     assert years[2024][:4] == [pytest.approx(0.1), None, pytest.approx(-131 / 121), None]
     assert years[2024][12] == pytest.approx(-120 / 110)
+
+
+def test_what_rounds_to_zero_has_no_sign():
+    shown = [
+        text_of(value, name) for value, name in ((-1e-5, "rank_ic"), (0.0, "net_profit"), (-10, "net_profit"))
+    ]
+    assert shown == ["0.000", "0.00", "-10.00"]
 
 
 def test_settings_are_shown_without_exponents_or_brackets():
