@@ -51,7 +51,9 @@ def challenge_finding(own: Attempts, random: Attempts, suspicion: str | None = N
         return "loss", title, f"{reason}."
     if suspicion:
         return "luck", title, f"{reason}. Do not believe it yet. {suspicion}"
-    if low > random.pass_rate:
+    # Newcombe's interval of a difference, since the rate of random entries is as uncertain as the strategy's.
+    doubt = np.hypot(own.pass_rate - low, random.interval[1] - random.pass_rate)
+    if own.pass_rate - random.pass_rate > doubt:
         return "edge", title, f"{reason}, and the lead over them is more than luck explains."
     return "luck", title, f"{reason}, so this could be luck."
 
