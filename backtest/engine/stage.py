@@ -44,7 +44,7 @@ class Stage:
 
     members: Mapping[str, "Stage"] = {}  # of a portfolio, each on this market
     timeframe_was_stated = True  # or it is only that of the bars
-    takes_over = False  # whether positions may be open as it starts
+    takes_over_from: int | None = None  # when its account opened, if positions may be open as it starts
 
     def __init__(
         self,

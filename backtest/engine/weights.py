@@ -20,6 +20,7 @@ from backtest.jit import Array, kernel
 
 _PERIODS = {"daily": "1D", "weekly": "1W", "monthly": "1M", "quarterly": "3M", "yearly": "1Y"}
 _PERIODS |= {"d1": "1D", "w1": "1W", "mn1": "1M"}
+_EARLIER = -2  # in place of a market bar: it opened in an earlier fold
 
 
 class Panel:
@@ -68,8 +69,9 @@ class Universe:
         """[rows, symbols]: the market bar of each symbol's next open; -1 before its first bar and after its last."""
         bars, times = np.empty((len(rows), len(self._own)), np.int32), self.times[rows]
         for column, (symbol, own) in enumerate(zip(self.stage.symbols, self._own, strict=True)):
-            closed = own.searchsorted(times, "right")
-            bars[:, column] = self.stage.fill_bars(symbol, closed - 1)
+            closed, first = own.searchsorted(times, "right"), self.stage.first_row(symbol)
+            bars[:, column] = self.stage.fill_bars(symbol, np.maximum(closed, first) - 1)
+            bars[closed < first, column] = _EARLIER
             bars[(closed == 0) | (closed == len(own)), column] = -1
         return bars
 
@@ -119,18 +121,18 @@ class Rebalance(NamedTuple):
             f"rebalance: should be a period such as 1W or 1M, a number of bars, or a band such as 5%; not {given!r}."
         )
 
-    def starts(self, universe: Universe) -> Array:
-        """The first row of each period that is traded."""
+    def starts(self, universe: Universe, first: int) -> Array:
+        """The first row of each period, from the row `first`."""
         if not self.unit:
-            return np.arange(universe.first, len(universe.times), self.length)
-        dates = universe.dates[universe.first :]
+            return np.arange(first, len(universe.times), self.length)
+        dates = universe.dates[first:]
         months = dates.astype("datetime64[D]").astype("datetime64[M]").astype(int)
         periods = {"D": dates, "W": (dates + 3) // 7, "M": months}[self.unit] // self.length
-        return universe.first + np.flatnonzero(np.diff(periods, prepend=periods[0] - 1))
+        return first + np.flatnonzero(np.diff(periods, prepend=periods[0] - 1))
 
-    def rows(self, universe: Universe) -> Array:
+    def rows(self, universe: Universe, first: int) -> Array:
         """Those to decide on, so that each period's orders fill as it opens."""
-        return np.unique(np.maximum(self.starts(universe) - bool(self.unit), universe.first))
+        return np.unique(np.maximum(self.starts(universe, first) - bool(self.unit), first))
 
 
 def weight_table(weights: object, panel: Panel, what: str) -> Array:
@@ -159,8 +161,12 @@ def weight_table(weights: object, panel: Panel, what: str) -> Array:
 
 def weight_decisions(weights: Array, universe: Universe, rebalance: Any = None) -> Decisions:
     """`weights` is [times, symbols] of the universe: signed shares of equity, NaN meaning no change."""
-    plan = Rebalance.parse(rebalance)
-    instructions = _instructions(weights, universe, plan.rows(universe), plan.band)
+    plan, first, since = Rebalance.parse(rebalance), universe.first, universe.stage.takes_over_from
+    # A later fold keeps to the account's schedule, unless it has no weights until it starts.
+    rows = plan.rows(universe, first if since is None else int(universe.times.searchsorted(since)))
+    if since is not None and np.isnan(weights[:first]).all():
+        rows = np.union1d(rows, first)
+    instructions = _instructions(weights, universe, rows, plan.band)
     return Decisions(instructions, openers=[partial(_opening, weights, universe)])
 
 
@@ -173,7 +179,8 @@ def _instructions(weights: Array, universe: Universe, rows: Array, band: float) 
     stage, bars = universe.stage, universe.fill_bars(rows)
     numbers = np.array([stage.numbers[symbol] for symbol in stage.symbols])
     leverages = stage.market.contracts["leverage"][numbers]
-    wanted, gross, needed = _wanted(np.asfortranarray(weights).T, rows, bars, leverages, stage.takes_over)
+    maybe_held = stage.takes_over_from is not None
+    wanted, gross, needed = _wanted(np.asfortranarray(weights).T, rows, bars, leverages, maybe_held)
     if len(beyond := np.flatnonzero(needed > 1 + 1e-6)):
         row = beyond[0]
         time = f"{stamps(universe.times)[rows[row]]:%Y-%m-%d %H:%M}"
@@ -211,6 +218,7 @@ def _wanted(
                 newest = newest if np.isnan(weight) else weight
             since, bar = row + 1, bars[number, symbol]
             if bar < 0:
+                newest = np.nan if bar == _EARLIER else newest
                 continue
             if not (np.isnan(newest) or (number + 1 < len(rows) and bars[number + 1, symbol] == bar)):
                 if newest or held or unknown:

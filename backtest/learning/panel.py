@@ -146,6 +146,7 @@ class TopKRule(Rule):
         free |= ~np.logical_or.accumulate(free[::-1])[::-1]
         held = top_k_with_dropout(expected, free, strategy.top_k, strategy.drop)
         changed = np.diff(held.astype(int), axis=0, prepend=0) != 0
+        changed[rows[:1]] = True  # which sells what an earlier fold left
         weights = np.where(changed, held * strategy.exposure / strategy.top_k, np.nan)
         universe, frame = Universe(stage), pd.DataFrame(weights, features.index, self.symbols)
         frame = frame.reindex(stamps(universe.times), columns=stage.symbols)

@@ -7,6 +7,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import cycle
+from numbers import Real
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -21,6 +22,7 @@ from backtest.api.run_folder import write_page
 from backtest.broker.advance import advance
 from backtest.broker.book import open_book, send
 from backtest.broker.ledger import Ledger
+from backtest.broker.market import Market, openings_of
 from backtest.broker.records import Limit, in_order
 from backtest.data.clock import DAY, WEEK, bar_length
 from backtest.data.sources import Dataset
@@ -113,14 +115,14 @@ def attempt_challenge(
         raise InputError(
             "A challenge needs a profit target, as in `rules: {profit_target: 10%, total_loss: 10%}`."
         )
-    if days is not None and not 0 < days < np.inf:
-        raise InputError(f"days: should be above zero, not {days}.")
+    if days is not None and not (isinstance(days, Real) and 0 < days < np.inf):
+        raise InputError(f"days: should be a number above zero, not {days!r}.")
     if (period := Rebalance.period(every)) is None:
         raise InputError(f"every: should be a period such as 1D, 1W or 1M, not {every!r}.")
     backtest = Backtest(job, strategy, dataset)
     stage, fitted = backtest.testing, backtest.fit(strategy)
     universe, end = Universe(stage), int(stage.market.time[-1]) + bar_length(stage.market.time)
-    starts = universe.times[period.starts(universe)].tolist()
+    starts = universe.times[period.starts(universe, universe.first)].tolist()
     spans = [Span(start, end if days is None else min(start + round(days * DAY), end)) for start in starts]
     # One run without limits checks for look-ahead, and has the positions that random entries copy.
     free = copy(stage)
@@ -159,11 +161,23 @@ def _trade(
     first, last = stage.market.time.searchsorted(span).tolist()
     book = open_book(stage.market, stage.terms, first, max(last, first + 1), False, ends_at_limit=True)
     opening = [opener(span.start) for opener in openers]
-    opened = max((int(own["bar"][-1]) for own in opening if len(own)), default=first)
+    resumes = _resumes(stage.market, first)
+    opened = max([int(resumes.max()), *(int(own["bar"][-1]) for own in opening if len(own))])
     start, later = (bisect_right(instructions["bar"], bar) for bar in (first, opened))
-    send(book, in_order([*opening, instructions[start:later]]))
+    early = instructions[start:later]
+    send(book, in_order([*opening, early[early["bar"] > resumes[early["symbol"]]]]))
     advance(book, opened + 1)
     return stage.finish(book, instructions[later:]), stage
+
+
+def _resumes(market: Market, first: int) -> Array:
+    """Each symbol's next opening from the bar `first`. What fills there was decided before the account opened."""
+    bars = np.full(len(market.contracts), first)
+    for symbol in range(len(bars)):
+        openings = openings_of(market, symbol)
+        if openings[0] < first <= openings[-2]:
+            bars[symbol] = openings[openings.searchsorted(np.array(first, openings.dtype))]
+    return bars
 
 
 @dataclass

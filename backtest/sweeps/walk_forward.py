@@ -117,10 +117,10 @@ def _one_after_another(stages: Stages, tests: list[Span], prepare: Prepare) -> W
 def _on_one_account(stages: Stages, tests: list[Span], prepare: Prepare) -> Walked:
     """Positions, pending orders and the rules carry on while each fold's strategy takes over from the last."""
     whole, turns = stages.stage(tests[-1].with_warm_up(), tests[0].start), []
-    for number in range(len(tests)):
+    for number, test in enumerate(tests):
         choice = prepare(number, stages.job.account.deposit)
         fitted = choice.fitted or choice.backtest.fit(choice.strategy)
-        stretch = Stretch(choice.backtest.testing, whole)
+        stretch = Stretch(choice.backtest.testing, whole, test.end)
         turns.append((choice, fitted, stretch, fitted.decide(stretch, choice.backtest.runtime)))
     ledger, folds = drive(hand_over([(stretch, decisions) for *_, stretch, decisions in turns]), whole), []
     for (choice, fitted, stretch, decisions), test in zip(turns, tests, strict=True):

@@ -45,6 +45,17 @@ def test_a_panel_walks_forward():
     assert result.metrics["net_profit"] == pytest.approx(result.trades["profit"].sum())
 
 
+def test_a_panel_sells_what_an_earlier_fold_chose():
+    params, plan = PANEL | {"epochs": 1, "epoch_size": 100}, {"every": "6M", "first_train": 0.7}
+    result = walk_forward("stockformer-panel", stocks(), params=params, account=ACCOUNT, walk_forward=plan)
+    assert len(result.description["folds"]) > 1
+    positions = result.positions
+    held = [
+        (positions["entry_time"] <= time) & (positions["exit_time"] > time) for time in result.equity.index
+    ]
+    assert max(map(sum, held)) == 3
+
+
 def test_a_panel_needs_more_symbols_than_it_holds():
     with pytest.raises(InputError, match="top_k"):
         run("stockformer-panel", market())

@@ -4,6 +4,7 @@ import pytest
 from backtest import InputError, Signals, Strategy, challenge, run, simulate_bars
 from backtest.data.clock import DAY
 from backtest.data.resample import resample
+from backtest.reports.challenge import challenge_finding
 from backtest.research.challenges import Attempts, attempts_table
 from tests.engine.test_weights import WHOLE, Strongest, walks
 from tests.scenes import FREE
@@ -86,6 +87,7 @@ def test_only_starts_that_were_cut_short_are_left_out():
         ({}, "needs a profit target"),
         ({"rules": RULES, "every": "5%"}, "every:"),
         ({"rules": {"min_days": 3}}, "min_days"),
+        ({"rules": RULES, "days": "30"}, "days:"),
     ],
 )
 def test_an_impossible_challenge_gets_one_message(hours, given, message):
@@ -100,3 +102,26 @@ def test_random_entries_start_in_the_market_as_the_strategy_does(hours):
 
     found = challenge(Hold, hours, costs=FREE, rules={"profit_target": 300, "total_loss": 300})
     assert (found.random.table["outcome"] == found.table["outcome"]).mean() > 0.8
+
+
+def test_a_symbol_that_opens_late_takes_no_decision_from_before_the_start(hours):
+    class Enters(Strategy):
+        def signals(self, bars):
+            return Signals(entries=np.sign(bars.close.diff()), lots=0.3, max_bars=30)
+
+    bars = hours | {"GBPUSD": hours["EURUSD"][hours["EURUSD"].index.day_of_week != 6]}
+    sections = {"rules": {"profit_target": "90%"}, "costs": {"slippage": 1}}
+    for row in challenge(Enters, bars, **sections).table[1:4].itertuples():
+        alone = run(Enters, bars, test={"start": row.start}, check=False, **sections)
+        assert row.profit == alone.metrics["net_profit"]
+
+
+@pytest.mark.parametrize(("passes", "starts", "grade"), [(1, 5, "luck"), (3, 40, "luck"), (12, 40, "edge")])
+def test_a_lead_allows_for_the_luck_of_the_random_entries_too(passes, starts, grade):
+    def passing(count):
+        outcomes = ["passed"] * count + ["total_loss"] * (starts - count)
+        return Attempts(
+            attempts_table([(n * DAY, (n + 1) * DAY, one, 0, 1) for n, one in enumerate(outcomes)])
+        )
+
+    assert challenge_finding(passing(passes), passing(0))[0] == grade
