@@ -16,6 +16,7 @@ from backtest.engine.stage import Stage
 from backtest.jit import Array
 from backtest.research.grouping import by_symbol
 from backtest.research.hindsight import known_too_early, made_from_later_prices
+from backtest.research.picking import foreseen_span
 from backtest.research.price_path import PricePath, period_starts, price_path
 
 _BEST_SHARPE = 5.0  # before costs; no real signal does better on one symbol
@@ -66,6 +67,8 @@ def suspected_leak(ledger: Ledger, stage: Stage) -> str | None:
     feat = _calls_too_well(calls, periods, years, (1,)) or _earns_too_well(held, years, (1,))
     feat = feat or _has_hindsight(sides, signs=True)
     feat = feat or _knows_the_middle(_every_call(held), periods, years, (1,))
+    if not feat and (bars := foreseen_span(held, _HORIZONS)):
+        feat = f"picks the symbols that do best over {_next(bars)}"
     return feat and f"The strategy {feat}, {_ADVICE}"
 
 
@@ -130,10 +133,14 @@ def _spans(
     """What a call might know: its name, its usual length in bars, and the row at which each call's ends."""
     for bars in _HORIZONS[: _HORIZONS.searchsorted(len(clock) // 12)].tolist():
         ends = [np.minimum(rows + bars, len(path.time)) for path, rows, _ in calls]
-        yield "the next bar" if bars == 1 else f"the next {bars:,} bars", bars, ends
+        yield _next(bars), bars, ends
     for period, starts in periods.items():
         ends = [path.period_ends(rows, starts) for path, rows, _ in calls]
         yield f"the rest of the {period}", _usual_length(starts, clock), ends
+
+
+def _next(bars: int) -> str:
+    return "the next bar" if bars == 1 else f"the next {bars:,} bars"
 
 
 def _unreal_hit_rate(hits: Array, places: Array, length: int, years: float) -> float | None:
