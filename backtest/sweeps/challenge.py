@@ -165,7 +165,9 @@ def _trade(
     opened = max([int(resumes.max()), *(int(own["bar"][-1]) for own in opening if len(own))])
     start, later = (bisect_right(instructions["bar"], bar) for bar in (first, opened))
     early = instructions[start:later]
-    send(book, in_order([*opening, early[early["bar"] > resumes[early["symbol"]]]]))
+    early = in_order([*opening, early[early["bar"] > resumes[early["symbol"]]]])
+    members = stage.market.contracts["owner"][early["symbol"]]  # which are served in their order
+    send(book, early[np.lexsort((members, early["bar"]))])
     advance(book, opened + 1)
     return stage.finish(book, instructions[later:]), stage
 

@@ -50,6 +50,20 @@ def test_each_start_is_a_run_from_that_date(strategy, hours):
         assert (row.outcome, row.profit) == (outcome, pytest.approx(profit, abs=0.011))
 
 
+def test_members_compete_for_margin_in_their_order_from_the_start(hours):
+    class Enters(Strategy):
+        def signals(self, bars):
+            return Signals(entries=1, lots=0.6)
+
+    class Sells(Strategy):
+        def signals(self, bars):
+            return Signals(lots=-0.6)
+
+    sections = {"rules": {"profit_target": "90%"}, "account": {"leverage": 10}}
+    profit = challenge([Enters, Sells], hours, "1Y", **sections).table["profit"].item()
+    assert profit == run(Enters, hours, **sections).metrics["net_profit"]
+
+
 def test_an_edge_passes_more_often_than_random_entries():
     class Knowing(Strategy):
         def signals(self, bars):
