@@ -41,6 +41,12 @@ def read_run_file(
         key, equals, text = change.partition("=")
         if not equals:
             raise InputError(f"--set {change}: write it as section.key=value, such as costs.spread=8.")
+        if values.get("strategies") and key.strip().startswith(
+            ("strategies.", "data.symbols", "data.timeframe")
+        ):
+            raise InputError(
+                f"--set {key}: a portfolio's members have their own. Change it in their run files."
+            )
         assign(values, key.strip(), parse_yaml(text, f"--set {key}"))
     if data is not None:
         assign(values, "data.path", str(data))

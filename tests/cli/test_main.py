@@ -132,6 +132,9 @@ def test_a_portfolio_names_its_members(command):
     assert status == 0
     assert output.startswith("cross + breakout on SYNTH M1, M5")
     assert set(pd.read_csv("run/trades.csv")["strategy"]) == {"cross", "breakout"}
+    assert (
+        "in their run files" in command("run", "strategies/portfolio.yaml", "--set", "data.timeframe=H1")[2]
+    )
 
 
 def test_a_challenge_writes_its_page_and_withholds_belief_without_the_check(command):
