@@ -37,8 +37,9 @@ class Bookkeeper:
         held = self.holder_of(trade.position) or holdings.positions.get(entry.label)
         held = held or Held(entry.number, entry.label, entry.side, entry.tag, bar, legs=entry.legs)
         holdings.positions[held.label] = held
-        held.price += (trade.price - held.price) * trade.volume / (held.volume + trade.volume)
-        held.parts[trade.position] = held.parts.get(trade.position, 0) + trade.volume
+        volume, price = held.parts.get(trade.position, 0) + trade.volume, held.prices.get(trade.position, 0.0)
+        held.parts[trade.position] = volume
+        held.prices[trade.position] = price + (trade.price - price) * trade.volume / volume
         held.commission += trade.commission
         if not (entry.unwanted and held.keep):
             held.sl, held.tp = levels(order, entry.side, trade.price)
@@ -69,6 +70,7 @@ class Bookkeeper:
         if not held.parts:
             del self.holdings.positions[held.label]
         self._record(held, trade, True, reason, carried, quote)
+        held.prices = {position: held.prices[position] for position in held.parts}
 
     def refuse(self, entry: Entry, status: Status) -> None:
         order = {"number": entry.number, "label": entry.label, "lots": entry.order.lots, "tag": entry.tag}
@@ -86,7 +88,7 @@ class Bookkeeper:
 
     def _record(self, held: Held, trade: Trade, exit: bool, reason: int, carried: int, quote: int) -> None:
         what = held.number, held.label, held.tag, held.side, exit, int(reason), trade.volume, trade.price
-        money = trade.profit, trade.commission, trade.swap, held.price, carried
+        money = trade.profit, trade.commission, trade.swap, held.prices[trade.position], carried
         deal = Deal(trade.time, *what, held.sl, held.tp, *money, quote, self.present.spread(held.number))
         self.holdings.unheard = [*self.holdings.unheard[-999:], deal]
         self.journal.note("deal", **deal._asdict())

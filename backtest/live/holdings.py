@@ -55,7 +55,7 @@ class Held:
     time: int
     parts: dict[int, int] = field(default_factory=dict)  # the volume of each of the terminal's positions
     keep: int = 0  # the volume that is wanted; the rest is being closed
-    price: float = 0.0
+    prices: dict[int, float] = field(default_factory=dict)  # at which each of them was opened
     commission: int = 0  # of its entries, that no exit has carried off yet
     swap: int = 0
     sl: int = 0
@@ -79,6 +79,10 @@ class Held:
     @property
     def volume(self) -> int:
         return sum(self.parts.values())
+
+    @property
+    def price(self) -> float:
+        return sum(volume / self.volume * self.prices[part] for part, volume in self.parts.items())
 
 
 class Trade(NamedTuple):

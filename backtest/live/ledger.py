@@ -92,12 +92,16 @@ def _swaps(journal: Journal, booked: int) -> Counter[int]:
 
 def _closing(deals: list[Deal], swaps: Counter[int], market: Market) -> list[Deal]:
     volumes, paid, last = Counter[int](), Counter[int](), {deal.label: deal for deal in deals}
+    cost = dict.fromkeys(last, 0.0)
     for deal in deals:
+        cost[deal.label] += deal.volume * (-deal.entry_price if deal.exit else deal.price)
         volumes[deal.label] += -deal.volume if deal.exit else deal.volume
         paid[deal.label] += -deal.entry_commission if deal.exit else deal.commission
     closing = []
     for label, volume in (+volumes).items():
         deal, quote = last[label], market.bars[last[label].number, :, -1]
+        if abs(cost[label] / volume - deal.entry_price) > 1e-6:  # it is several positions at the terminal
+            deal = deal._replace(entry_price=cost[label] / volume)
         contract = market.contracts[deal.number]
         price = int(quote[CLOSE] + quote[SPREAD] * (deal.side < 0) - deal.side * contract["slippage"])
         value = _point_values(market, deal.number, np.array([-1]))[0]

@@ -40,7 +40,7 @@ def tiny(name, count, one_price=False, netting=False):
 
 def replayed(file, bars, sections):
     strategy, job = make_job(file, sections)
-    with writing(Path("replay")) as journal:
+    with writing(Path("replayed")) as journal:
         return replay_run(job, strategy, load_job_bars(job, bars), journal).live, run(file, bars, **sections)
 
 

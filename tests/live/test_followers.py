@@ -27,6 +27,12 @@ def test_so_is_a_run_on_the_terminal(name, count):
     pd.testing.assert_frame_equal(closed(live), closed(backtest))
 
 
+def test_a_hedging_account_splits_what_weights_add_to_and_earns_the_same():
+    live, backtest = on_the_terminal(*tiny("momentum", 80))
+    assert len(live.trades) > len(backtest.trades)
+    assert live.metrics["net_profit"] == pytest.approx(backtest.metrics["net_profit"], abs=0.1)
+
+
 def test_duet_restarted_from_its_version_alone_keeps_its_memory():
     file, bars, sections = tiny("duet", 60)
     train(file, bars, **sections, version="v1")
