@@ -12,7 +12,7 @@ from tests.live.shipped import on_the_terminal, replayed, tiny
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("london", 600), ("replay", 2100), ("momentum", 60), ("meta", 150), ("portfolio", 400)],
+    [("london", 600), ("replay", 2100), ("momentum", 60), ("gru", 400), ("portfolio", 400)],
 )
 def test_a_replay_is_the_backtest(name, count):
     live, backtest = replayed(*tiny(name, count))
