@@ -74,9 +74,8 @@ class Follower:
         """Work that can wait until the orders are out. A sum since the month began needs ever more bars."""
         if (count := min(map(len, map(self.chart.bars, self.venues)))) < self._check_at:
             return
-        if not (self._enough and self._is_enough(self._enough)):
-            self._enough = next((one for one in _REACHES if 2 * one <= count and self._is_enough(one)), None)
-        self._check_at = count + self._enough // 4 if self._enough else 2 * max(count, _REACHES[0])
+        self._enough = next((one for one in _REACHES if 2 * one <= count and self._is_enough(one)), None)
+        self._check_at = count + _REACHES[0] // 4
 
     def recent(self, symbol: str, count: int = _RECENT) -> int:
         return int(self.chart.bars(symbol)["time"][-count:][0])
