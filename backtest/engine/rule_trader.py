@@ -10,9 +10,10 @@ from backtest.engine.drive import Decisions
 from backtest.engine.lookahead.check import Outputs, call_to_check
 from backtest.engine.lookahead.prepared import bar_handlers
 from backtest.engine.runtime import Runtime
+from backtest.engine.shared_windows import with_shared_windows
 from backtest.engine.signals import signal_columns, signal_decisions
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import ScriptedStrategy, Strategy, enter, has_own, own_copy
+from backtest.engine.strategy import ScriptedStrategy, Strategy, enter, has_own, own_copy, scope_of
 from backtest.errors import InputError
 
 
@@ -65,4 +66,6 @@ def _signals(copies: dict[str, Strategy], stage: Stage, check: bool) -> Decision
 
 
 def _columns(strategy: Strategy, bars: pd.DataFrame) -> Outputs:
-    return signal_columns(strategy.signals(bars.copy(deep=False)), bars)
+    shared = scope_of(strategy).indicators
+    own = with_shared_windows(bars, shared) if shared else bars.copy(deep=False)
+    return signal_columns(strategy.signals(own), bars)
