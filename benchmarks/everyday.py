@@ -17,7 +17,6 @@ VECTORISED = ["vectorbt", "raptorbt"]
 RIVALS = {
     "cross": VECTORISED,
     "sweep": ["raptorbt"],
-    "sweep_once": ["raptorbt"],
     "channel": ["backtesting"],
     "small": VECTORISED,
     "timeframes": VECTORISED,
@@ -36,16 +35,6 @@ class Cross(Strategy):
         return Signals(
             lots=rules.above(bars.close, self.fast, self.slow) * 0.1, sl_points=STOP, tp_points=TARGET
         )
-
-
-def average(close, length):
-    return close.rolling(length).mean()
-
-
-class CrossOnce(Cross):
-    def signals(self, bars):
-        above = self.once(average, bars.close, self.fast) > self.once(average, bars.close, self.slow)
-        return Signals(lots=above * 0.1, sl_points=STOP, tp_points=TARGET)
 
 
 class WithTheHour(Cross):
@@ -67,11 +56,12 @@ class Channel(Strategy):
         return {"top": bars.high.rolling(60).max(), "bottom": bars.low.rolling(30).min()}
 
     def on_bar(self, ctx):
-        if not ctx.position and ctx.index > 61 and ctx.close > ctx.bars.top[-2]:
+        if ctx.position:
+            for position in ctx.positions:
+                if (stop := ctx.bars.bottom[-1] - 3e-4) > position.sl + 1e-5:
+                    position.modify(sl=stop)
+        elif ctx.index > 61 and ctx.close > ctx.bars.top[-2]:
             ctx.buy(0.1, sl=ctx.bars.bottom[-1] - 3e-4)
-        for position in ctx.positions:
-            if (stop := ctx.bars.bottom[-1] - 3e-4) > position.sl + 1e-5:
-                position.modify(sl=stop)
 
 
 class Straddle(Strategy):
@@ -125,7 +115,6 @@ def our_work(folder, case):
         bars = bars.iloc[100_000:102_500] if case == "small" else rules.coarser(bars, "5min")
     return {
         "sweep": lambda turn: swept(Cross, bars, turn),
-        "sweep_once": lambda turn: swept(CrossOnce, bars, turn),
         "channel": lambda turn: once(Channel, bars.iloc[turn:]),
         "timeframes": lambda turn: once(WithTheHour(slow=60 + turn), bars),
         "pending": lambda turn: once(Straddle, bars.iloc[turn:]),

@@ -85,9 +85,6 @@ def sweep(folder, _):
     return work
 
 
-sweep_once = sweep
-
-
 def timeframes(folder, engine):
     bars = rules.year_of(folder)
 
@@ -144,11 +141,12 @@ def channel(folder, _):
             self.bottom = self.I(lambda: self.data.Low.s.rolling(30).min())
 
         def next(self):
-            if not self.position and self.data.Close[-1] > self.top[-2]:
+            if self.position:
+                for trade in self.trades:
+                    if (stop := self.bottom[-1] - 3e-4) > trade.sl + 1e-5:
+                        trade.sl = stop
+            elif self.data.Close[-1] > self.top[-2]:
                 self.buy(size=10_000, sl=self.bottom[-1] - 3e-4)
-            for trade in self.trades:
-                if (stop := self.bottom[-1] - 3e-4) > trade.sl + 1e-5:
-                    trade.sl = stop
 
     bars = rules.year_of(folder).rename(columns=str.capitalize)
     return lambda turn: len(Backtest(bars.iloc[turn:], Channel, cash=DEPOSIT).run()["_trades"])
