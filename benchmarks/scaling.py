@@ -15,7 +15,7 @@ import pandas as pd
 from backtest import Signals, Strategy, run, simulate_bars, sweep, walk_forward
 from benchmarks.timing import best_time, peak_megabytes
 
-SECTIONS = {"check": False, "account": {"deposit": 1e8}}
+SECTIONS = {"instruments": {"*": {"like": "stock"}}, "check": False, "account": {"deposit": 1e8}}
 YEAR = 372_000
 
 
