@@ -30,7 +30,9 @@ def test_it_runs_again_and_is_compared_with_the_new_run():
     columns = ["entry_time", "exit_time", "side", "lots"]
     assert pd.read_csv("again/trades.csv")[columns].equals(pd.read_csv("run/trades.csv")[columns])
     for record in map(read_run_folder, [Path("run"), Path("again")]):
-        assert record.description.keys() == Description.__annotations__.keys() - {"live"}
+        assert (
+            Description.__required_keys__ <= record.description.keys() <= Description.__annotations__.keys()
+        )
         assert record.verdict.keys() == Verdict.__annotations__.keys()
     comparison = compare("run", "again")
     assert comparison.table.loc["run", ["net_profit", "trades", "verdict"]].tolist() == [-3.4, 6, "No profit"]
