@@ -284,6 +284,11 @@ def whole_points(points: Array) -> Array:
     return np.fmin(np.fmax(np.rint(points), points > 0), FARTHEST)
 
 
+def order_of_each(orders: Array) -> Array:
+    """Each row's own number; for a partial take-profit, that of the order which it belongs to."""
+    return np.maximum.accumulate(np.arange(len(orders)) * (orders["kind"] != Kind.TAKE))
+
+
 def in_order(parts: list[Array]) -> Array:
     """Several lists of instructions, each in order of its bars, as one."""
     if len(parts) == 1:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from backtest.broker.records import Kind, in_order, new_instructions
+from backtest.broker.records import Kind, in_order, new_instructions, order_of_each
 from backtest.data.clock import micros
 from backtest.engine.drive import Decisions
 from backtest.engine.stage import Stage
@@ -65,8 +65,7 @@ def hand_over(turns: Sequence[tuple[Stage, Sequence[Decisions]]]) -> list[Decisi
                     kept[rows[0]] = instructions["lots"][rows[0]] != before.pop(number, 0)
                 wanted[number] = float(instructions["lots"][rows[-1]])
             # Partial take-profits go with the order that they follow.
-            orders = np.where(instructions["kind"] == Kind.TAKE, 0, np.arange(len(kept)))
-            joined.append(one._replace(instructions=instructions[kept[np.maximum.accumulate(orders)]]))
+            joined.append(one._replace(instructions=instructions[kept[order_of_each(instructions)]]))
         unwanted = [number for number, lots in before.items() if lots and number in firsts]
         closes = [new_instructions(1, kind=Kind.TARGET, symbol=one, bar=firsts[one]) for one in unwanted]
         joined.insert(len(joined) - len(decisions), Decisions(in_order(closes)) if closes else Decisions())

@@ -8,10 +8,9 @@ import pandas as pd
 
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import Market, openings_of
-from backtest.broker.records import Kind, Reason, Status, new_instructions
+from backtest.broker.records import Kind, Reason, Status, new_instructions, order_of_each
 from backtest.data.clock import DAY, micros
 from backtest.jit import Array
-from backtest.research.replays import order_of_each
 
 PASSED, UNFINISHED, TIME_LIMIT = "passed", "unfinished", "time_limit"
 _Z = 1.96

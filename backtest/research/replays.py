@@ -10,7 +10,7 @@ from backtest.broker.advance import finish
 from backtest.broker.book import logs, open_book
 from backtest.broker.ledger import Ledger, Logs
 from backtest.broker.market import CLOSE, SPREAD, Market, live_bars
-from backtest.broker.records import Fills, Kind, Reason, Status, new_instructions
+from backtest.broker.records import Fills, Kind, Reason, Status, new_instructions, order_of_each
 from backtest.engine.stage import Stage
 from backtest.engine.stitch import Stitched
 from backtest.jit import Array
@@ -143,11 +143,6 @@ def _measure_from_the_fill(sent: Array, orders: Array, deals: Array) -> None:
         from_fill, from_price = signs * (levels - fills), signs * (levels - prices[rows])
         moved = (levels > 0) & (from_fill > 0) & (from_price < from_fill / 2)
         sent[f"{name}_points"][rows[moved]], sent[name][rows[moved]] = from_fill[moved], 0
-
-
-def order_of_each(orders: Array) -> Array:
-    """Each row's own number; for a partial take-profit, that of the order which it belongs to."""
-    return np.maximum.accumulate(np.arange(len(orders)) * (orders["kind"] != Kind.TAKE))
 
 
 def _as_last_amended(orders: Array) -> Array:

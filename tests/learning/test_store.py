@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from backtest import InputError, run, train
-from backtest.learning.neural import trainer
 from backtest.learning.storage import store
+from tests.learning.interrupts import interrupted_at_epoch
 from tests.learning.small import Mine, market, trending
 
 
@@ -88,19 +88,11 @@ def test_a_damaged_or_mismatched_model_is_refused(harm, reason):
         run(Mine(epochs=1), market())
 
 
-def test_interrupted_training_leaves_no_model_and_resumes_to_the_same_weights(monkeypatch, capsys):
+def test_interrupted_training_leaves_no_model_and_resumes_to_the_same_weights(capsys):
     folder = Path(model_of(run(Mine(epochs=4), market()))["folder"])
     unbroken = (folder / "weights.safetensors").read_bytes()
     shutil.rmtree("nets")
-    run_epoch = trainer._run_epoch
-
-    def interrupted(*arguments):
-        if arguments[-1] == 3:
-            raise KeyboardInterrupt
-        return run_epoch(*arguments)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(trainer, "_run_epoch", interrupted)
+    with interrupted_at_epoch(3):
         run(Mine(epochs=4), market())
     assert not folder.exists()
     run(Mine(epochs=4), market())

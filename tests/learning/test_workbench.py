@@ -16,7 +16,7 @@ from torch import nn
 from xgboost import XGBClassifier, XGBRegressor
 
 from backtest import EstimatorStrategy, InputError, Labels, Live, Signals, optimise, run, simulate_bars, train
-from backtest.learning.neural import trainer
+from tests.learning.interrupts import interrupted_at_epoch
 from tests.learning.small import PVA, STOCKFORMER, Mine, market, trending
 
 PAIRS = ("EURUSD", "GBPUSD", "AUDUSD")
@@ -181,7 +181,7 @@ def test_importance_finds_the_one_informative_feature(kind):
     assert importance.index[0] == "trend" and importance.iloc[0] > 5 * importance.iloc[1:].abs().max()
 
 
-def test_the_users_optimiser_and_scheduler_set_the_rates_and_resume(monkeypatch):
+def test_the_users_optimiser_and_scheduler_set_the_rates_and_resume():
     rates = []
 
     class Halving(Mine):
@@ -190,15 +190,7 @@ def test_the_users_optimiser_and_scheduler_set_the_rates_and_resume(monkeypatch)
             sgd.register_step_pre_hook(lambda own, *_: rates.append(own.param_groups[0]["lr"]))
             return sgd, torch.optim.lr_scheduler.StepLR(sgd, 1, 0.5)
 
-    run_epoch = trainer._run_epoch
-
-    def interrupted(*arguments):
-        if arguments[-1] == 3:
-            raise KeyboardInterrupt
-        return run_epoch(*arguments)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(trainer, "_run_epoch", interrupted)
+    with interrupted_at_epoch(3):
         run(Halving(epochs=3, epoch_size=256), market(3))
     run(Halving(epochs=3, epoch_size=256), market(3))
     assert rates == [0.08, 0.04, 0.02]
