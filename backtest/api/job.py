@@ -78,6 +78,7 @@ class Job(Section):
     device: str = "auto"
     seed: int = Field(0, ge=0, lt=2**63)
     version: str | None = None  # of a stored model
+    warm_up: int | None = Field(None, ge=1, le=10**9)  # bars of history that a decision needs; None is all
     walk_forward: WalkForward = WalkForward()
     sweep: Sweep = Field(default_factory=Sweep)
     check: bool = True  # for look-ahead
@@ -137,6 +138,7 @@ class Sections(TypedDict, total=False):
     device: str
     seed: int
     version: str | None
+    warm_up: int | None
     walk_forward: Mapping[str, Any]
     sweep: Mapping[str, Any]
     check: bool
