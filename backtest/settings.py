@@ -1,8 +1,9 @@
 """What every settings section shares: YAML reading, and errors that name the key."""
 
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -13,7 +14,7 @@ S = TypeVar("S", bound="Section")
 
 
 class Section(BaseModel):
-    """A group of settings that refuses keys it does not know."""
+    """A group of settings that refuses keys it does not know, and takes its fixed words in any case."""
 
     model_config = ConfigDict(
         frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True, protected_namespaces=()
@@ -21,13 +22,42 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
+    def _known_keys_and_words(cls, values: Any) -> Any:
         if values is None:  # a heading with nothing under it
             return {}
-        for key in values if isinstance(values, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'. {suggest(key, cls.model_fields)}")
-        return values
+        if not isinstance(values, dict):
+            return values
+        words = _words_by_key(cls)
+        for key in values:
+            if key not in words:
+                raise ValueError(f"unknown key '{key}'. {suggest(key, words)}")
+        return {key: _as_listed(value, words[key]) if words[key] else value for key, value in values.items()}
+
+
+@cache
+def _words_by_key(section: type[Section]) -> dict[str, list[str]]:
+    """The words that each key may have. One that also takes free text has none."""
+    leaves = {key: _leaves(field.annotation) for key, field in section.model_fields.items()}
+    return {
+        key: [] if str in own else [one for one in own if isinstance(one, str)] for key, own in leaves.items()
+    }
+
+
+def _leaves(hint: Any) -> list[Any]:
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin is Literal:
+        return list(parts)
+    parts = parts[1:] if origin is dict else parts[:1] if origin is Annotated else parts
+    return [leaf for part in parts for leaf in _leaves(part)] if parts else [hint]
+
+
+def _as_listed(value: Any, words: list[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_listed(one, words) for key, one in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_listed(one, words) for one in value]
+    same = {word for word in words if isinstance(value, str) and word.lower() == value.lower()}
+    return same.pop() if len(same) == 1 else value
 
 
 def parse(section: type[S], values: Any, where: str = "") -> S:

@@ -1,8 +1,10 @@
 from pathlib import Path
+from typing import Literal
 
 import pytest
 
-from backtest import InputError
+from backtest import InputError, Strategy
+from backtest.api.job import Job
 from backtest.broker.terms import Account
 from backtest.settings import parse, read_yaml
 
@@ -46,3 +48,39 @@ def test_numbers_are_decimal():
 def test_a_fault_is_named(content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_a_fixed_word_may_be_written_in_any_case():
+    job = parse(
+        Job,
+        {
+            "strategy": "Mine",
+            "fills": "Best",
+            "account": {"mode": "NETTING"},
+            "walk_forward": {"mode": "Rolling"},
+        },
+    )
+    assert (job.strategy, job.fills, job.account.mode, job.walk_forward.mode) == (
+        "Mine",
+        "best",
+        "netting",
+        "rolling",
+    )
+    with pytest.raises(InputError, match="'hedging' or 'netting', not 'Net'"):
+        parse(Account, {"mode": "Net"})
+
+
+def test_a_parameters_word_is_changed_only_where_nothing_else_can_be_meant():
+    class Words(Strategy):
+        days: tuple[Literal["Mon", "Tue"], ...] = ()
+        sides: dict[str, Literal["long", "short"]] | None = None
+        unit: Literal["m", "M"] = "m"
+        name: Literal["auto"] | str = "auto"
+
+    words = Words(days=["mon", "TUE"], sides={"Long": "Long"}, unit="M", name="AUTO")
+    assert (words.days, words.sides, words.unit, words.name) == (
+        ("Mon", "Tue"),
+        {"Long": "long"},
+        "M",
+        "AUTO",
+    )
