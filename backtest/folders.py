@@ -1,4 +1,4 @@
-"""Folders that appear whole or not at all, and places that cannot be written in."""
+"""Files and folders that appear whole or not at all, and places that cannot or may not be written in."""
 
 import errno
 import os
@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
@@ -16,6 +17,7 @@ from backtest.errors import InputError
 
 _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 _PROBE = 1 << 16  # bytes; less than any report
+_HEAD = 1000  # bytes, in which a file shows what it is
 _DRAFT = re.compile(r"\.draft-[0-9a-f]{32}(\.lock)?")
 _ABANDONED_AFTER = 3600  # seconds, for a draft that has no lock to ask
 _PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8)  # seconds
@@ -43,6 +45,42 @@ def check_writable(folder: Path) -> None:
             _remove(probe)
     except OSError as error:
         raise cannot_write(folder, error) from None
+
+
+@dataclass(frozen=True)
+class Output:
+    """A kind of file that we write. It may replace an earlier one of its kind, and nothing else."""
+
+    kind: str  # as in "is not an earlier ..."
+    mark: str  # a regular expression that is found near the start of every such file
+
+    def is_in(self, file: Path) -> bool:
+        with suppress(OSError):
+            if file.is_file():
+                with file.open("rb") as opened:
+                    return bool(re.search(self.mark.encode(), opened.read(_HEAD), re.DOTALL))
+        return False
+
+    def check(self, file: Path) -> None:
+        """Ask before long work. An empty file has nothing to lose."""
+        if os.path.lexists(file) and not (self.is_in(file) or (file.is_file() and not file.stat().st_size)):
+            raise InputError(
+                f"{file} already exists, and is not an earlier {self.kind}. Move it, or name another place."
+            )
+        check_writable(file.parent)
+
+    @contextmanager
+    def writing(self, file: Path) -> Iterator[Path]:
+        """A hidden file to fill, which then takes the place of `file`."""
+        self.check(file)
+        with draft_folder(file.parent) as draft:
+            yield draft / file.name
+            move(draft / file.name, file)
+
+    def write(self, file: Path, text: str) -> Path:
+        with self.writing(file) as draft:
+            draft.write_text(text, "utf-8")
+        return file
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from pydantic_core import to_jsonable_python
 
 from backtest.api.fitting import Fitted
 from backtest.api.job import Job
-from backtest.api.run_folder import FORMAT, check_page, write_page, write_run_folder
+from backtest.api.run_folder import FORMAT, TEAR_SHEET_PAGE, write_run_folder, write_tear_sheet
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import SPREAD, live_bars, openings_of
 from backtest.broker.records import Reason
@@ -314,9 +314,11 @@ class Result:
         """Write the quantstats tear sheet of the daily returns."""
         from backtest.reports.tear_sheet import render_tear_sheet
 
-        check_page(Path(file))
+        TEAR_SHEET_PAGE.check(Path(file))
         returns, year = self.daily["return"].dropna(), self.description["days_a_year"]
-        return write_page(Path(file), render_tear_sheet(returns, wording.heading(self.description), year))
+        return write_tear_sheet(
+            Path(file), render_tear_sheet(returns, wording.heading(self.description), year)
+        )
 
     def _repr_html_(self) -> str:
         heading, periods = wording.heading(self.description), wording.periods(self.description)

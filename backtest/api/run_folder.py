@@ -15,7 +15,7 @@ from filelock import FileLock
 from backtest.api.csv_file import write_csv
 from backtest.data.clock import DAYS_A_YEAR
 from backtest.errors import InputError
-from backtest.folders import check_writable, draft_folder, move, publish, safe_name
+from backtest.folders import Output, draft_folder, move, publish, safe_name
 from backtest.metrics.record import RunRecord
 from backtest.reports.html import SIGNATURE, TEAR_SHEET_PLACE
 from backtest.reports.wording import UNCHECKED
@@ -41,6 +41,10 @@ _FILES = (
 )
 INDEXES = {"equity": "time", "daily": "date", "strategy_daily": "date", "by_strategy": "strategy"}
 TEAR_SHEET = "tearsheet.html"  # only on request
+TEAR_SHEET_PAGE = Output("tear sheet", f"<head>{SIGNATURE}")
+COMPARISON_PAGE = Output("comparison", f"{SIGNATURE}.*<title>Comparison of ")
+CHALLENGE_PAGE = Output("challenge's page", f"{SIGNATURE}.*<title>Challenge: ")
+OWN_PAGE = Output("page", SIGNATURE)  # any of the three
 _LOCK = ".lock"
 _UNFINISHED = ".unfinished"  # marks files as ours while an earlier run's are being replaced
 
@@ -200,7 +204,7 @@ def _replace_files(folder: Path, draft: Path) -> None:
 def _set_aside(folder: Path, aside: Path) -> Path | None:
     """All of the earlier run's files, or none. Returns one that will not move, as when Excel has it open."""
     aside.mkdir()
-    names = [*reversed(_FILES), *[TEAR_SHEET] * is_own_page(folder / TEAR_SHEET)]
+    names = [*reversed(_FILES), *[TEAR_SHEET] * TEAR_SHEET_PAGE.is_in(folder / TEAR_SHEET)]
     for name in filter(lambda name: (folder / name).exists(), names):
         try:
             move(folder / name, aside / name)
@@ -214,34 +218,14 @@ def _set_aside(folder: Path, aside: Path) -> Path | None:
     return None
 
 
-def check_page(file: Path) -> None:
-    """A comparison or a tear sheet may replace an earlier one, and nothing else."""
-    if file.exists() and not is_own_page(file):
-        raise InputError(
-            f"{file} already exists, and is not an earlier comparison or tear sheet. Name another file."
-        )
-    check_writable(file.parent)
-
-
-def write_page(file: Path, page: str) -> Path:
-    check_page(file)
-    with draft_folder(file.parent) as draft:
-        (draft / "page").write_text(page, encoding="utf-8")
-        move(draft / "page", file)
-        if file.name == TEAR_SHEET and _holds_run(file.parent):
-            _link_tear_sheet(file.parent / "report.html", draft)
+def write_tear_sheet(file: Path, page: str) -> Path:
+    """In a run folder, the report gets a link to it."""
+    TEAR_SHEET_PAGE.write(file, page)
+    if file.name == TEAR_SHEET and _holds_run(file.parent):
+        report, link = file.with_name("report.html"), f'<a href="{TEAR_SHEET}">Tear sheet</a>'
+        with draft_folder(file.parent) as draft, suppress(OSError):  # the report may be gone, or held open
+            (draft / "report").write_bytes(
+                report.read_bytes().replace(TEAR_SHEET_PLACE.encode(), link.encode(), 1)
+            )
+            move(draft / "report", report)
     return file
-
-
-def _link_tear_sheet(report: Path, draft: Path) -> None:
-    link = f'<a href="{TEAR_SHEET}">Tear sheet</a>'
-    with suppress(OSError):  # the report may have been deleted, or be held open
-        (draft / "report").write_bytes(
-            report.read_bytes().replace(TEAR_SHEET_PLACE.encode(), link.encode(), 1)
-        )
-        move(draft / "report", report)
-
-
-def is_own_page(file: Path) -> bool:
-    """A comparison or a tear sheet that we wrote."""
-    return file.is_file() and SIGNATURE.encode() in file.read_bytes()[:1000]

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from backtest.api.run_folder import check_page, new_run_folder
+from backtest.api.run_folder import COMPARISON_PAGE, new_run_folder
 from backtest.cli.summary import table_lines
 from backtest.comparison.compare import compare
 from backtest.comparison.runs import AS_PRINTED, RankingRow
@@ -18,7 +18,7 @@ _SHOWN = ("total_return", "trades", "profit_factor", "sharpe", "max_drawdown")
 def compare_runs(runs: Sequence[str], out: Path | None, changes: Sequence[str], data: Path | None) -> Path:
     """Print the table and write the page, whose path is returned."""
     out = out or new_run_folder("compare").with_suffix(".html")
-    check_page(out)
+    COMPARISON_PAGE.check(out)
     # One --set may be followed by several changes, which arrive among the runs.
     further = [run for run in runs if changes and _is_change(run)]
     runs, changes = [run for run in runs if run not in further], [*changes, *further]

@@ -55,12 +55,14 @@ def read_job(
 def report(
     make_result: Callable[[], Any], name: str, out: Path | None, show: bool, tear_sheet: bool = False
 ) -> None:
-    from backtest.api.run_folder import TEAR_SHEET, check_destination, new_run_folder
+    from backtest.api.run_folder import TEAR_SHEET, TEAR_SHEET_PAGE, check_destination, new_run_folder
     from backtest.cli.summary import print_summary
     from backtest.folders import check_writable
 
     if out:
         check_destination(out)
+    if out and tear_sheet:
+        TEAR_SHEET_PAGE.check(out / TEAR_SHEET)
     check_writable(out or new_run_folder(name).parent)
     result = make_result()
     symbols = result.description["settings"]["data"]["symbols"]

@@ -167,8 +167,14 @@ def predict(
 ) -> None:
     """Print the stored model's decision for the newest closed bar: a line of JSON for each symbol."""
     from backtest.deploy.live import predict
+    from backtest.folders import Output
     from backtest.settings import parse_yaml, read_yaml
 
+    answers = Output(
+        "answer of `predict`", r'\A(null\s+)*({"symbol": "[^"]*", "time": "[^"]*", "model": |\Z)'
+    )
+    if out:
+        answers.check(out)
     state = (
         parse_yaml(account, "--account") if ":" in account[2:] or "{" in account else read_yaml(Path(account))
     )
@@ -177,8 +183,7 @@ def predict(
         raise InputError(f"A decision needs real bars of {dataset.stands_in_for[0]}. Name them with --data.")
     print(text := "\n".join(map(json.dumps, predict(job, strategy, dataset, state))))
     if out:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(f"{text}\n", "utf-8")
+        answers.write(out, f"{text}\n")
 
 
 @app.command(context_settings=MANY_CHANGES)

@@ -8,7 +8,7 @@ from pathlib import Path
 from backtest.api.result import Result
 from backtest.api.run import Backtest, load_job_bars
 from backtest.api.run_file import read_run_file
-from backtest.api.run_folder import is_own_page, new_run_folder
+from backtest.api.run_folder import OWN_PAGE, new_run_folder
 from backtest.comparison.metatrader_file import SUFFIXES
 from backtest.comparison.ranking import Comparison
 from backtest.comparison.runs import ComparedRun, from_folder, from_metatrader, from_record
@@ -78,7 +78,7 @@ def _each_once(sources: Iterable[Result | Path]) -> list[Result | Path]:
             first[source] = source
         elif source.name == "report.html" and source.with_name("run.json").exists():
             first.setdefault(source.parent.resolve(), source.parent)
-        elif not is_own_page(source):
+        elif not OWN_PAGE.is_in(source):
             first.setdefault(source.resolve(), source)
     return list(first.values())
 

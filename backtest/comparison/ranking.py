@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.api.run_folder import write_page
+from backtest.api.run_folder import COMPARISON_PAGE
 from backtest.comparison.differences import differing_keys, headings, numbered, telling_names
 from backtest.comparison.page import render_comparison
 from backtest.comparison.runs import ComparedRun, RankingRow, TestedOn
@@ -85,7 +85,7 @@ class Comparison:
 
     def save(self, file: str | Path) -> Path:
         """Write the page."""
-        return write_page(Path(file), render_comparison(self, Path(file).parent))
+        return COMPARISON_PAGE.write(Path(file), render_comparison(self, Path(file).parent))
 
     def __repr__(self) -> str:
         return "\n".join([self.table.to_string(), *self.findings])

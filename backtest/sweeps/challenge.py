@@ -18,7 +18,7 @@ from backtest.api.fitting import Fitted
 from backtest.api.job import Job, Sections
 from backtest.api.periods import Span
 from backtest.api.run import AnyStrategy, Backtest, Bars, load_job_bars, make_job
-from backtest.api.run_folder import write_page
+from backtest.api.run_folder import CHALLENGE_PAGE
 from backtest.broker.advance import advance
 from backtest.broker.book import open_book, send
 from backtest.broker.ledger import Ledger
@@ -32,6 +32,7 @@ from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy, params_of
 from backtest.engine.weights import Rebalance, Universe
 from backtest.errors import InputError
+from backtest.folders import Output
 from backtest.jit import Array
 from backtest.research.challenges import (
     PASSED,
@@ -45,7 +46,12 @@ from backtest.research.challenges import (
 from backtest.research.foresight import suspected_leak
 from backtest.research.rollover import rollover_cause
 
-PAGE = "challenge.html"
+PAGE, _TABLE, _FIGURES = "challenge.html", "challenge.csv", "challenge.json"
+_OUTPUTS = {
+    PAGE: CHALLENGE_PAGE,
+    _TABLE: Output("challenge's table", r"\Astart,end,days,outcome,passed,profit,trades\r?\n"),
+    _FIGURES: Output("challenge's figures", r'\A{\s*"format": \d+,\s*"pass_rate"'),
+}
 _RANDOM_COPIES = 20
 _NO_LIMITS = {
     "daily_loss": None,
@@ -76,15 +82,19 @@ class Challenge(Attempts):
         """Write the page, the `table` and the figures."""
         from backtest.reports.challenge import render_challenge  # one that is not saved needs none of it
 
-        folder, page = (
-            Path(folder),
-            render_challenge(self, self.random, self.job.model_dump(), self.suspicion),
-        )
-        write_page(folder / PAGE, page)
-        write_csv(self.table, folder / "challenge.csv")
+        check_challenge_folder(folder := Path(folder))
+        page = render_challenge(self, self.random, self.job.model_dump(), self.suspicion)
         figures = {"format": 1, **_figures(self), "random": _figures(self.random)}
-        (folder / "challenge.json").write_text(json.dumps(figures, indent=2), encoding="utf-8")
+        with _OUTPUTS[_TABLE].writing(folder / _TABLE) as draft:  # first, since a spreadsheet may hold it
+            write_csv(self.table, draft)
+        _OUTPUTS[_FIGURES].write(folder / _FIGURES, json.dumps(figures, indent=2))
+        _OUTPUTS[PAGE].write(folder / PAGE, page)
         return folder
+
+
+def check_challenge_folder(folder: Path) -> None:
+    for name, output in _OUTPUTS.items():
+        output.check(folder / name)
 
 
 def _figures(attempts: Attempts) -> dict[str, Any]:

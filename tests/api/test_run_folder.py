@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from backtest import InputError
-from backtest.api.run_folder import read_run_folder, write_page
+from backtest.api.run_folder import read_run_folder, write_tear_sheet
 from backtest.reports.html import SIGNATURE
 from tests.scenes import UNIT, candles, play
 
@@ -55,7 +55,7 @@ def test_a_symbol_like_a_formula_is_text_in_the_spreadsheet(symbol):
 
 def test_a_run_replaces_an_earlier_one_with_its_tear_sheet_and_keeps_other_files():
     folder = earning(1).save("run")
-    write_page(folder / "tearsheet.html", SIGNATURE)
+    write_tear_sheet(folder / "tearsheet.html", f"<head>{SIGNATURE}")
     (folder / "notes.txt").write_text("mine")
     assert profits_in(earning(2).save(folder)) == {2}
     assert (folder / "notes.txt").read_text() == "mine"
@@ -68,7 +68,7 @@ def test_a_foreign_file_is_never_overwritten(workspace, name):
     with pytest.raises(InputError, match=name):
         earning(1).save(workspace)
     with pytest.raises(InputError, match=name):
-        write_page(workspace / name, SIGNATURE)
+        write_tear_sheet(workspace / name, SIGNATURE)
     assert (workspace / name).read_text() == "{}"
 
 
