@@ -26,7 +26,7 @@ from backtest.data.instruments import (
     usual_price,
     with_entries,
 )
-from backtest.data.symbols import BUILT_IN, EXCHANGES, exchange_of, plain_name, root_name
+from backtest.data.symbols import BUILT_IN, EXCHANGES, currency_of, exchange_of, plain_name, root_name
 from backtest.errors import InputError
 
 _A_LIST = 3  # so many tickers that keep no other market's sessions are a list of stocks
@@ -64,7 +64,7 @@ def identify(
 
 def foreign_currencies(symbol: str, given: Mapping[str, Any], currency: str) -> set[str]:
     """Before its bars are read: those that the symbol may earn, and cannot itself convert to `currency`."""
-    entries = users_entries(given)
+    entries, currency = users_entries(given), currency_of(currency)
     stated = stated_for(symbol, entries)
     draft = described(symbol, stated) or built_in(symbol)
     layers = [*([draft.terms] if draft else _for_any_other(entries).values()), *stated.values()]

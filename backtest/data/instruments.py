@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 import yaml
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
 
 from backtest.data.clock import Calendar
 from backtest.data.symbols import (
@@ -18,6 +18,7 @@ from backtest.data.symbols import (
     CURRENCIES,
     EXCHANGES,
     METALS,
+    currency_of,
     exchange_of,
     key_for,
     plain_name,
@@ -31,7 +32,9 @@ from backtest.settings import Section, parse, read_yaml
 USERS_FILE = Path("datasets/instruments.yaml")
 ANY_OTHER = "*"  # the name of an entry for every symbol that is not otherwise known
 IN_POINTS = ("spread", "slippage", "stops_level", "swap_long", "swap_short")
+_HUNDREDTHS = {"GBp": "GBP", "GBX": "GBP", "ZAc": "ZAR", "ILA": "ILS"}  # as vendors write pence and cents
 Weekday = Literal["Mon", "Tue", "Wed", "Thu", "Fri"]
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday")
 # The ways to state one cost. Whoever states it in one way replaces all that was said of it before.
 _ALTERNATIVES = (
     {"spread", "spread_percent"},
@@ -64,6 +67,19 @@ class Instrument(Section):
     swap_short_percent: float = 0
     interest_percent: NonNegativeFloat = 0  # a year, on the part of long positions that equity does not cover
     triple_swap: Weekday = "Wed"  # the night that pays for the weekend, unless the calendar has none
+
+    @field_validator("currency", "base")
+    @classmethod
+    def _as_currency(cls, code: str | None) -> str | None:
+        if code in _HUNDREDTHS:
+            whole = _HUNDREDTHS[code]
+            raise ValueError(f"{code} is a hundredth of {whole}. Write {whole}, with a `contract` of 0.01.")
+        return code and currency_of(code)
+
+    @field_validator("triple_swap", mode="before")
+    @classmethod
+    def _as_three_letters(cls, day: Any) -> Any:
+        return str(day)[:3].title() if str(day).lower() in _WEEKDAYS else day
 
     @property
     def tick_points(self) -> int:
@@ -213,8 +229,8 @@ def described(symbol: str, stated: Mapping[str, Mapping[str, Any]]) -> Draft | N
     if (like := merged.get("like")) is None:
         stands_alone = _redefines(symbol, merged) or (is_complete(merged) and not built_in(symbol))
         return Draft(symbol) if stands_alone else None
-    if (like := str(like)) in BUILT_IN["kinds"]:
-        return of_kind(symbol, like, f"{'an' if like[0] in 'ie' else 'a'} {like}, as you say")
+    if (like := str(like)) != "COIN" and (kind := like.lower()) in BUILT_IN["kinds"]:  # COIN is a stock
+        return of_kind(symbol, kind, f"{'an' if kind[0] in 'ie' else 'a'} {kind}, as you say")
     if model := built_in(like):
         return Draft(symbol, model.kind, f"{model.taken_for}, as you say", model.terms, model.sources)
     raise InputError(
@@ -271,5 +287,6 @@ def typical_terms(base: str | None, currency: str) -> Instrument | None:
 
 def pairs_between(one: str, other: str) -> list[str]:
     """The names of the pairs that could convert one currency to another, directly or through the dollar."""
+    one, other = currency_of(one), currency_of(other)
     legs = [(one, other)] if "USD" in (one, other) else [(one, other), (one, "USD"), ("USD", other)]
     return [name for first, second in legs for name in (first + second, second + first)]

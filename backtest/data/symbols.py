@@ -40,6 +40,12 @@ def split_pair(name: str) -> tuple[str, str] | None:
     return (coin[1], "USD") if (coin := _DOLLAR_COIN.match(name.upper())) else None
 
 
+def currency_of(code: str) -> str:
+    """The currency that money of this code is converted as: `usd` and the stablecoins are USD."""
+    code = code.strip().upper()
+    return "USD" if re.fullmatch(_DOLLARS, code) else code
+
+
 def exchange_of(name: str) -> str | None:
     """The suffix of `AV.L` or `aapl.us`. One in another case, as in `GOLD.n`, is a broker's."""
     ticker, _, suffix = name.rpartition(".")

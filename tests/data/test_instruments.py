@@ -321,3 +321,21 @@ def test_a_bad_entry_is_refused(entry, message):
 def test_a_currency_converts_directly_or_through_the_dollar():
     assert pairs_between("JPY", "USD") == ["JPYUSD", "USDJPY"]
     assert {"EURJPY", "USDJPY", "EURUSD"} <= set(pairs_between("JPY", "EUR"))
+
+
+@pytest.mark.parametrize("currency", ["usd", "USDT", "usdc"])
+def test_a_currency_may_be_in_any_case_and_a_stablecoin_is_the_dollar(currency):
+    bars, terms = {"BTCUSDT": rising(EVERY_DAY, 100, 150)}, {"costs": FREE, "account": AMPLE}
+    stated = run(Hold, bars, instruments={"BTCUSDT": {"currency": currency}}, **terms)
+    assert stated.metrics["net_profit"] == run(Hold, bars, **terms).metrics["net_profit"] > 49
+    assert pairs_between("JPY", currency) == ["JPYUSD", "USDJPY"]
+
+
+def test_pence_are_not_taken_for_pounds():
+    with pytest.raises(InputError, match="GBp is a hundredth of GBP"):
+        find_instrument("BP.L", {"BP.L": {"like": "Stock", "currency": "GBp"}})
+
+
+def test_an_entrys_words_may_be_written_out():
+    terms = find_instrument("ABC", {"ABC": {"like": "Stock", "triple_swap": "Wednesday", "calendar": "FX"}})
+    assert (terms.contract, terms.triple_swap, terms.calendar) == (1, "Wed", "fx")
