@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from backtest.deploy.live import Live as Live
     from backtest.deploy.train import train as train
     from backtest.engine.context import Context as Context
+    from backtest.engine.panel import Panel as Panel
     from backtest.engine.signals import Signals as Signals
     from backtest.engine.strategy import Strategy as Strategy
-    from backtest.engine.weights import Panel as Panel
     from backtest.errors import InputError as InputError
     from backtest.learning.estimator import EstimatorStrategy as EstimatorStrategy
     from backtest.learning.labels import Labels as Labels
@@ -46,7 +46,7 @@ _HOMES = {
     "Labels": "learning.labels",
     "Live": "deploy.live",
     "NeuralStrategy": "learning.neural.strategy",
-    "Panel": "engine.weights",
+    "Panel": "engine.panel",
     "OnnxStrategy": "strategies.onnx",
     "PolicyStrategy": "rl.strategy",
     "Result": "api.result",

@@ -28,7 +28,7 @@ def momentum(close):
 def ours(path, rebalance):
     from backtest import Strategy, run
     from backtest.api.run import Backtest, load_job_bars, make_job
-    from backtest.engine.weights import Universe
+    from backtest.engine.panel import Universe
 
     class Momentum(Strategy):
         def weights(self, panel):

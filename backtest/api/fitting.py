@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
+from backtest.api.hooks import refuse_unused_hooks
 from backtest.api.portfolio import Portfolio
 from backtest.broker.ledger import Ledger
 from backtest.engine.drive import Decisions, Trader, drive
@@ -144,6 +145,7 @@ def fit(
     strategy: Strategy, symbols: list[str], training: Stage | None, stage: Stage, runtime: Runtime
 ) -> Fitted:
     """Trains what is not stored yet, unless `runtime.version` names a model. `stage` is any with all the `symbols`."""
+    refuse_unused_hooks(strategy)
     taught = training.symbols if training and not is_panel(strategy) else symbols
     if not isinstance(strategy, Forecaster):
         if has_weights(strategy):

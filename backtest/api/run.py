@@ -10,6 +10,7 @@ from typing import Any, Unpack
 import pandas as pd
 
 from backtest.api.fitting import Fitted, FittedPortfolio, fit, learns, wanted_models
+from backtest.api.hooks import refuse_unused_hooks
 from backtest.api.job import Job, Sections
 from backtest.api.loading import find_strategy
 from backtest.api.periods import Period, Span, choose_periods, span_of
@@ -24,6 +25,7 @@ from backtest.broker.terms import Terms
 from backtest.data.clock import timeframe_length
 from backtest.data.identify import foreign_currencies, identify
 from backtest.data.instruments import ANY_OTHER, checked_entry, find_instrument, pairs_between
+from backtest.data.sessions import on_trading_dates
 from backtest.data.sources import Data, Dataset, expand_symbols, given_dataset, load_dataset
 from backtest.data.symbols import key_for
 from backtest.engine.runtime import Runtime
@@ -97,11 +99,15 @@ class Stages:
     testing: Stage | None = None
 
     def __init__(self, job: Job, dataset: Dataset) -> None:
-        self.job, self.dataset = job, dataset
-        self.traded = {symbol: dataset.bars[symbol] for symbol in dataset.traded}
         self.runtime = Runtime(job.device, job.seed, job.check, version=job.version, progress=ShownProgress())
         self.identified = identify(dataset.bars, dataset.traded, job.instruments)
         instruments = {symbol: one.instrument for symbol, one in self.identified.items()}
+        dated = {
+            symbol: on_trading_dates(bars, self.identified[symbol]) for symbol, bars in dataset.bars.items()
+        }
+        dataset = replace(dataset, bars=dated)
+        self.job, self.dataset = job, dataset
+        self.traded = {symbol: dataset.bars[symbol] for symbol in dataset.traded}
         costs, rules = _by_own_names(job.costs, dataset.traded), _by_own_names(job.rules, dataset.traded)
         self._terms = Terms(instruments, job.account, costs, rules, Fills[job.fills.upper()])
         named, every = job.data.timeframe, list(self.traded.values())
@@ -172,6 +178,7 @@ class Backtest(Stages):
     def __init__(self, job: Job, strategy: Strategy, dataset: Dataset, balance: float | None = None) -> None:
         """The test of a walk-forward's fold starts with the `balance` that the last one left."""
         super().__init__(job, dataset)
+        refuse_unused_hooks(strategy)
         self._in_fold = balance is not None
         train, trains = job.train, learns(strategy)
         if isinstance(strategy, Portfolio):

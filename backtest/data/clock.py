@@ -26,6 +26,7 @@ HISTDATA_CLOCK = "HistData"
 NEW_YORK = "America/New_York"
 # HistData calls its clock EST. It was New York's until this date, and has been five hours behind London since.
 _HISTDATA_CHANGE = pd.Timestamp("2018-12-16").value // 1000
+_FIRST_MONDAY = 4 * DAY  # of Unix time
 _STAMP = pd.DatetimeTZDtype("us", "UTC")
 _UNITS = {"D": DAY, "H": HOUR, "M": MINUTE, "S": SECOND}
 _LONG_NAMES = {WEEK: ("W1", "1W", "1WK"), MONTH: ("MN1", "MN", "1MO")}
@@ -79,6 +80,16 @@ def bar_length(times: Array) -> int:
     step = int(steps[counts.argmax()])
     # Months differ in length, and holidays and changes of the clocks move a week's or a month's first day.
     return WEEK if 6 * DAY <= step <= 8 * DAY else MONTH if 27 * DAY <= step <= 35 * DAY else step
+
+
+def nearest_openings(times: Array, length: int) -> Array:
+    """Of the bars of `length` on the UTC clock, whose weeks start on Monday. A tie goes to the earlier."""
+    middles = times + (length // 2 - 1)
+    if length == MONTH:
+        return (
+            middles.astype("datetime64[us]").astype("datetime64[M]").astype("datetime64[us]").astype(np.int64)
+        )
+    return middles - (middles - (_FIRST_MONDAY if length == WEEK else 0)) % length
 
 
 @lru_cache(maxsize=64)

@@ -127,11 +127,12 @@ class Context(Cursor):
         return self._venue.orders()
 
     def other(self, symbol: str | None = None, timeframe: str | None = None) -> History:
-        """The closed bars of another symbol or timeframe."""
+        """The closed bars of another symbol or timeframe. After a week without one, they end with a row of NaN."""
         if (symbol, timeframe) not in self._others:
             times = np.asarray(self._times)
             bars, closed = self._stage.closed_bars(self.symbol, times, symbol or self.symbol, timeframe)
-            self._others[symbol, timeframe] = history(bars, {}, self, closed)
+            stale = self._stage.stale(self.symbol, times, symbol or self.symbol, timeframe)
+            self._others[symbol, timeframe] = history(bars, {}, self, closed, stale)
         return self._others[symbol, timeframe]
 
     def log(self, /, **values: object) -> None:

@@ -19,7 +19,7 @@ class Stretch(Stage):
         vars(self).update(vars(stage), market=whole.market, listed=whole.listed, day_ends=whole.day_ends)
         self.numbers = {name: whole.numbers[name] for name in self.symbols}
         self.members = {name: Stretch(own, whole.members[name], end) for name, own in stage.members.items()}
-        self._alone, self._whole, self.takes_over_from = stage, whole, whole.start
+        self._alone, self._whole, self.account, self.end = stage, whole, whole, end
         # The `end` may fall inside a bar, as midnight does in a day of FX. That bar is this stretch's, whole.
         self.bars = {name: _before(end, whole.bars[name]) for name in self.bars}
         closed = max(end, *(int(micros(own.index)[-1]) + self.timeframe for own in self.bars.values()))

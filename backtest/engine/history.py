@@ -1,6 +1,7 @@
 """Bars as `on_bar` sees them: arrays that end at the bar that just closed."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,9 +45,16 @@ class History:
 
 
 def history(
-    bars: pd.DataFrame, indicators: Mapping[str, Array], cursor: Cursor, closed: Array | None = None
+    bars: pd.DataFrame,
+    indicators: Mapping[str, Array],
+    cursor: Cursor,
+    closed: Array | None = None,
+    stale: Array | None = None,
 ) -> History:
-    """`closed[row]` of the bars are visible at each row of the cursor; by default, up to that row."""
+    """`closed[row]` of the bars are visible at each row of the cursor; by default, up to that row.
+
+    At a row that is `stale`, one of missing values follows them.
+    """
     columns = {
         "time": micros(bars.index).view("datetime64[us]"),
         **{str(name): column.to_numpy() for name, column in bars.items()},
@@ -54,8 +62,18 @@ def history(
     }
     ends = None if closed is None else closed.data
     # A property for each column is several times as fast as `__getattr__`.
-    members = {name: property(_revealer(values, cursor, ends)) for name, values in columns.items()}
+    readers = {name: _revealer(values, cursor, ends) for name, values in columns.items()}
+    if stale is not None:
+        readers = {name: partial(_with_a_gap, read, cursor, stale) for name, read in readers.items()}
+    members = {name: property(read) for name, read in readers.items()}
     return type("Bars", (History,), {**members, "columns": tuple(columns), "__slots__": ()})()
+
+
+def _with_a_gap(read: Callable[[Any], Array], cursor: Cursor, stale: Array, bars: Any) -> Array:
+    values = read(bars)
+    if not stale[cursor.index]:
+        return values
+    return np.append(values, np.datetime64("NaT", "us") if values.dtype.kind == "M" else np.nan)
 
 
 def _revealer(values: Array, cursor: Cursor, ends: Any) -> Callable[[Any], Array]:

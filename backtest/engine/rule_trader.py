@@ -14,7 +14,6 @@ from backtest.engine.shared_windows import with_shared_windows
 from backtest.engine.signals import signal_columns, signal_decisions
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import ScriptedStrategy, Strategy, enter, has_own, own_copy, scope_of
-from backtest.errors import InputError
 
 
 class RuleTrader:
@@ -41,8 +40,6 @@ class RuleTrader:
         }
         if not has_own(strategy, "on_bar"):
             return _signals(copies, stage, runtime.check)
-        if has_own(strategy, "signals"):
-            raise InputError(f"{type(strategy).__name__} has both `signals` and `on_bar`. Keep one.")
         return bar_handlers(
             copies, stage, runtime.check and has_own(strategy, "prepare"), runtime.whole_curve
         )

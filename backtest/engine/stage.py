@@ -16,8 +16,10 @@ from backtest.data.check import holds_ticks
 from backtest.data.clock import (
     DAY,
     DAYS_A_YEAR,
+    HOUR,
     MINUTE,
     MONTH,
+    WEEK,
     Calendar,
     bar_length,
     day_ends,
@@ -44,7 +46,8 @@ class Stage:
 
     members: Mapping[str, "Stage"] = {}  # of a portfolio, each on this market
     timeframe_was_stated = True  # or it is only that of the bars
-    takes_over_from: int | None = None  # when its account opened, if positions may be open as it starts
+    account: "Stage | None" = None  # of a fold, the longer stage on whose account it trades
+    end: int | None = None  # of a fold, when the next takes over
 
     def __init__(
         self,
@@ -161,29 +164,43 @@ class Stage:
         self, own: str, times: Array, symbol: str, timeframe: str | None
     ) -> tuple[pd.DataFrame, Array]:
         """Another symbol's or timeframe's bars, and how many have closed when the bars of `own` at `times` do."""
+        length, openings = self._length_of(symbol, timeframe), micros(self.bars[own].index)
+        closed = _closed_by(frozen(times, np.int64), openings, self.timeframe, self.closings(symbol, length))
+        return self._bars_of(symbol, length), closed
+
+    def stale(self, own: str, times: Array, symbol: str, timeframe: str | None) -> Array | None:
+        """For the bars of `own` at `times`, whether the other symbol's next is a week overdue. None if it never is."""
+        if symbol == own:
+            return None
+        length = self._length_of(symbol, timeframe)
+        closings, patience = self.closings(symbol, length), WEEK + length
+        if not len(closings) or (np.diff(closings, append=times[-1] + self.timeframe) <= patience).all():
+            return None
+        closed = self.closed_bars(own, times, symbol, timeframe)[1]
+        return (closed > 0) & (times - closings[closed - 1] > patience)
+
+    def closings(self, symbol: str, length: int) -> Array:
+        """The moment at which each of the symbol's bars of that length is known."""
+        if (symbol, length) not in self._known_closings:
+            self._known_closings[symbol, length] = frozen(self._closings(symbol, length), np.int64)
+        return self._known_closings[symbol, length]
+
+    def _length_of(self, symbol: str, timeframe: str | None) -> int:
         if symbol not in self.finest:
             raise InputError(
                 f"There are no bars for {symbol}: add it to `data.context`. {suggest(symbol, self.finest)}"
             )
-        length = (
-            timeframe_length(timeframe)
-            if timeframe
-            else max(self.timeframe, own_timeframe(self.finest[symbol]))
-        )
-        if (symbol, length) not in self._known_closings:
-            self._known_closings[symbol, length] = frozen(self._closings(symbol, length), np.int64)
-        closings, openings = self._known_closings[symbol, length], micros(self.bars[own].index)
-        return self._bars_of(symbol, length), _closed_by(
-            frozen(times, np.int64), openings, self.timeframe, closings
-        )
+        if timeframe:
+            return timeframe_length(timeframe)
+        return max(self.timeframe, own_timeframe(self.finest[symbol]))
 
     def _closings(self, symbol: str, length: int) -> Array:
         bars, finest = self._bars_of(symbol, length), self.finest[symbol]
         openings, finer = micros(bars.index), micros(finest.index)
         if bars is finest:
             closings = openings + length
-            if length > DAY:  # most months are shorter than `length`
-                closings[:-1] = np.minimum(closings[:-1], openings[1:])
+            if length > HOUR:  # a short month, or a change of the clocks, moves the next opening
+                closings[:-1] = np.where(openings[1:] <= closings[:-1] + HOUR, openings[1:], closings[:-1])
             return closings
         # Its last finer bar may reach beyond the time at which it is due to close.
         lasts = np.append(finer.searchsorted(openings[1:]), len(finer)) - 1

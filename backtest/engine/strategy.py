@@ -5,6 +5,7 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
+from inspect import isfunction
 from typing import TYPE_CHECKING, Any, TypeVar, cast, dataclass_transform
 
 import numpy as np
@@ -85,8 +86,8 @@ class Strategy:
     ) -> Any:
         """For each of `bars`, the newest closed bar of another symbol or timeframe.
 
-        `then` computes something on those bars first, such as an indicator. Until a bar has closed, a
-        number is NaN and a condition is False.
+        `then` computes something on those bars first, such as an indicator. Until a bar has closed, and once
+        another symbol has had none for a week, a number is NaN and a condition is False.
         """
         scope, times = scope_of(self), micros(bars.index)
         closed_bars = partial(
@@ -94,6 +95,8 @@ class Strategy:
         )
         others, closed = scope.probe.others(closed_bars, times) if scope.probe else closed_bars(times)
         others = others.iloc[: closed[-1]]
+        if (stale := scope.stage.stale(scope.symbol, times, symbol or scope.symbol, timeframe)) is not None:
+            closed = np.where(stale, 0, closed)
         values = others if then is None else then(others)
         is_table = isinstance(values, pd.Series | pd.DataFrame)
         values = values.reindex(others.index) if is_table else pd.Series(values)
@@ -125,9 +128,8 @@ def has_own(strategy: Strategy, hook: str) -> bool:
 
 
 def has_weights(strategy: Strategy) -> bool:
-    """Beside `signals` or `on_bar`, `weights` is just a name of the user's."""
-    method = getattr(strategy, "weights", None)
-    return callable(method) and not has_own(strategy, "signals") and not has_own(strategy, "on_bar")
+    """As a method. A parameter or an attribute of that name is the user's own."""
+    return isfunction(getattr(type(strategy), "weights", None))
 
 
 def enter(

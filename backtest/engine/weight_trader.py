@@ -7,10 +7,11 @@ import pandas as pd
 
 from backtest.engine.drive import Decisions
 from backtest.engine.lookahead.check import Outputs, call_to_check
+from backtest.engine.panel import Universe
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy, enter, own_copy, scope_of
-from backtest.engine.weights import Universe, weight_decisions, weight_table
+from backtest.engine.weights import weight_decisions, weight_table
 
 _TRIALS = 9  # as for one symbol that goes long, short and flat, since each trial tries every symbol
 
@@ -31,7 +32,7 @@ class WeightTrader:
             return weight_table(strategy.weights(panel), panel, what)
 
         def columns(strategy: Strategy, _: pd.DataFrame) -> Outputs:
-            return dict(zip(stage.symbols, table(strategy).T, strict=True))
+            return dict(zip(universe.symbols, table(strategy).T, strict=True))
 
         if not runtime.check:
             return weight_decisions(table(own), universe, rebalance)

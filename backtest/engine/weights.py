@@ -1,98 +1,24 @@
 """A portfolio's wanted shares of equity, and the instructions that they amount to."""
 
 import re
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from backtest.broker.records import JOIN, Kind, new_instructions
-from backtest.data.check import PRICES
-from backtest.data.clock import DAY, day_ends, distinct, micros, stamps
+from backtest.data.clock import stamps
 from backtest.engine.columns import on_rows
 from backtest.engine.drive import Decisions
-from backtest.engine.lookahead.probe import Probe
-from backtest.engine.stage import Stage
+from backtest.engine.panel import EARLIER, Panel, Universe
 from backtest.errors import InputError, suggest
 from backtest.jit import Array, kernel
 
 _PERIODS = {"daily": "1D", "weekly": "1W", "monthly": "1M", "quarterly": "3M", "yearly": "1Y"}
 _PERIODS |= {"d1": "1D", "w1": "1W", "mn1": "1M"}
-_EARLIER = -2  # in place of a market bar: it opened in an earlier fold
-
-
-class Panel:
-    """Each column of the bars is an attribute: a frame of time by symbol, NaN where a symbol has no bar."""
-
-    def __init__(self, index: pd.DatetimeIndex, symbols: list[str], table: Callable[[str], Array]) -> None:
-        self.index, self.symbols, self._table = index, symbols, table
-
-    def __getitem__(self, name: str) -> pd.DataFrame:
-        return pd.DataFrame(self._table(name), self.index, self.symbols, copy=True)
-
-    def __getattr__(self, name: str) -> pd.DataFrame:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return vars(self).setdefault(name, self[name])
-
-    def __len__(self) -> int:
-        return len(self.index)
-
-
-class Universe:
-    """A stage's symbols on their common clock."""
-
-    def __init__(self, stage: Stage) -> None:
-        self.stage, self._tables = stage, dict[str, Array]()
-        own = [micros(stage.bars[symbol].index) for symbol in stage.symbols]
-        self.times = longest = max(own, key=len)
-        if others := [times for times in own if not np.array_equal(times, longest)]:
-            self.times = distinct(longest, *others)
-        self.rows = [
-            slice(None) if len(one) == len(self.times) else self.times.searchsorted(one) for one in own
-        ]
-        self.first, self._own = int(self.times.searchsorted(stage.start)), own
-
-    def panel(self, probe: Probe | None = None) -> Panel:
-        if not probe:
-            return Panel(stamps(self.times), self.stage.symbols, self._table)
-        index = stamps(self.times[probe.start : probe.stop])
-        return Panel(index, self.stage.symbols, lambda name: probe.numbers(self._table(name)))
-
-    def average(self) -> pd.DataFrame:
-        """Bars of the mean close, by which the look-ahead check places its cuts."""
-        return pd.DataFrame(dict.fromkeys(PRICES, np.nanmean(self._table("close"), 1)), stamps(self.times))
-
-    def fill_bars(self, rows: Array) -> Array:
-        """[rows, symbols]: the market bar of each symbol's next open; -1 before its first bar and after its last."""
-        bars, times = np.empty((len(rows), len(self._own)), np.int32), self.times[rows]
-        for column, (symbol, own) in enumerate(zip(self.stage.symbols, self._own, strict=True)):
-            closed, first = own.searchsorted(times, "right"), self.stage.first_row(symbol)
-            bars[:, column] = self.stage.fill_bars(symbol, np.maximum(closed, first) - 1)
-            bars[closed < first, column] = _EARLIER
-            bars[(closed == 0) | (closed == len(own)), column] = -1
-        return bars
-
-    @cached_property
-    def dates(self) -> Array:
-        """The trading day of each bar, counted from 1970."""
-        # A server's midnight may come an hour or two before the market's.
-        inside = self.times + min(self.stage.timeframe, DAY) // 8
-        ends = day_ends(self.stage.calendar, self.times).ends
-        return (ends[ends.searchsorted(inside, "right")] - DAY // 2) // DAY
-
-    def _table(self, name: str) -> Array:
-        if name not in self._tables:
-            frames = [self.stage.bars[symbol] for symbol in self.stage.symbols]
-            if not any(name in bars for bars in frames):
-                raise InputError(f"The bars have no column {name!r}. {suggest(name, frames[0].columns)}")
-            table = np.full((len(frames), len(self.times)), np.nan)
-            for values, rows, bars in zip(table, self.rows, frames, strict=True):
-                values[rows] = bars[name].to_numpy() if name in bars else np.nan
-            self._tables[name] = table.T
-        return self._tables[name]
+# A small m is no unit, since 15m means minutes to most people. Periods go up to 999, and bars to 999,999,999.
+_PERIOD = re.compile(r"(?:([1-9]\d{0,2})? ?([DWMQYdwqy])|([1-9]\d{0,8}))")
 
 
 class Rebalance(NamedTuple):
@@ -102,13 +28,13 @@ class Rebalance(NamedTuple):
 
     @classmethod
     def period(cls, given: object) -> "Rebalance | None":
-        match = re.fullmatch(
-            r"(?=.)([1-9]\d*)? ?([DWMQY]?)", _PERIODS.get(str(given).lower(), str(given)).upper()
-        )
-        if not match:
+        if not (match := _PERIOD.fullmatch(_PERIODS.get(str(given).lower(), str(given)))):
             return None
-        months = {"Q": 3, "Y": 12}.get(match[2])
-        return cls(int(match[1] or 1) * (months or 1), "M" if months else match[2])
+        count, unit, bars = match.groups()
+        if bars:
+            return cls(int(bars))
+        months = {"Q": 3, "Y": 12}.get(unit.upper())
+        return cls(int(count or 1) * (months or 1), "M" if months else unit.upper())
 
     @classmethod
     def parse(cls, given: object) -> "Rebalance":
@@ -118,7 +44,8 @@ class Rebalance(NamedTuple):
         if share and (band := float(share[1]) / (100 if share[2] else 1)) < 1:
             return cls(band=band)
         raise InputError(
-            f"rebalance: should be a period such as 1W or 1M, a number of bars, or a band such as 5%; not {given!r}."
+            "rebalance: should be up to 999 days, weeks, months or years, as in 1D, 2W, 3M or 1Y; a number of bars, "
+            f"which is how to give minutes or hours; or a band such as 5%. It is {given!r}."
         )
 
     def starts(self, universe: Universe, first: int) -> Array:
@@ -128,11 +55,13 @@ class Rebalance(NamedTuple):
         dates = universe.dates[first:]
         months = dates.astype("datetime64[D]").astype("datetime64[M]").astype(int)
         periods = {"D": dates, "W": (dates + 3) // 7, "M": months}[self.unit] // self.length
-        return first + np.flatnonzero(np.diff(periods, prepend=periods[0] - 1))
+        return first + np.flatnonzero(np.diff(periods, prepend=periods[:1] - 1))
 
-    def rows(self, universe: Universe, first: int) -> Array:
-        """Those to decide on, so that each period's orders fill as it opens."""
-        return np.unique(np.maximum(self.starts(universe, first) - bool(self.unit), first))
+    def rows(self, universe: Universe) -> Array:
+        """Those to decide on, so that each period's orders fill as it opens. A fold keeps to its account's."""
+        first = universe.opened
+        rows = np.unique(np.maximum(self.starts(universe, first) - bool(self.unit), first))
+        return rows[rows < len(universe.times)]
 
 
 def weight_table(weights: object, panel: Panel, what: str) -> Array:
@@ -161,12 +90,8 @@ def weight_table(weights: object, panel: Panel, what: str) -> Array:
 
 def weight_decisions(weights: Array, universe: Universe, rebalance: Any = None) -> Decisions:
     """`weights` is [times, symbols] of the universe: signed shares of equity, NaN meaning no change."""
-    plan, first, since = Rebalance.parse(rebalance), universe.first, universe.stage.takes_over_from
-    # A later fold keeps to the account's schedule, unless it has no weights until it starts.
-    rows = plan.rows(universe, first if since is None else int(universe.times.searchsorted(since)))
-    if since is not None and np.isnan(weights[:first]).all():
-        rows = np.union1d(rows, first)
-    instructions = _instructions(weights, universe, rows, plan.band)
+    plan = Rebalance.parse(rebalance)
+    instructions = _instructions(weights, universe, plan.rows(universe), plan.band)
     return Decisions(instructions, openers=[partial(_opening, weights, universe)])
 
 
@@ -177,9 +102,9 @@ def _opening(weights: Array, universe: Universe, time: int) -> Array:
 
 def _instructions(weights: Array, universe: Universe, rows: Array, band: float) -> Array:
     stage, bars = universe.stage, universe.fill_bars(rows)
-    numbers = np.array([stage.numbers[symbol] for symbol in stage.symbols])
+    numbers = np.array([(stage.account or stage).numbers[symbol] for symbol in universe.symbols])
     leverages = stage.market.contracts["leverage"][numbers]
-    maybe_held = stage.takes_over_from is not None
+    maybe_held = stage.account is not None
     wanted, gross, needed = _wanted(np.asfortranarray(weights).T, rows, bars, leverages, maybe_held)
     if len(beyond := np.flatnonzero(needed > 1 + 1e-6)):
         row = beyond[0]
@@ -218,7 +143,7 @@ def _wanted(
                 newest = newest if np.isnan(weight) else weight
             since, bar = row + 1, bars[number, symbol]
             if bar < 0:
-                newest = np.nan if bar == _EARLIER else newest
+                newest = np.nan if bar == EARLIER else newest
                 continue
             if not (np.isnan(newest) or (number + 1 < len(rows) and bars[number + 1, symbol] == bar)):
                 if newest or held or unknown:

@@ -10,11 +10,12 @@ import pandas as pd
 
 from backtest.data.clock import stamps
 from backtest.engine.drive import Decisions
+from backtest.engine.panel import Universe
 from backtest.engine.parameters import Positive
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import has_own, own_copy
-from backtest.engine.weights import Universe, weight_decisions
+from backtest.engine.weights import weight_decisions
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster, OfRule, Predictions, Rule, TrainedModel
@@ -149,7 +150,7 @@ class TopKRule(Rule):
         changed[rows[:1]] = True  # which sells what an earlier fold left
         weights = np.where(changed, held * strategy.exposure / strategy.top_k, np.nan)
         universe, frame = Universe(stage), pd.DataFrame(weights, features.index, self.symbols)
-        frame = frame.reindex(stamps(universe.times), columns=stage.symbols)
+        frame = frame.reindex(stamps(universe.times), columns=universe.symbols)
         return weight_decisions(frame.to_numpy(), universe)
 
 

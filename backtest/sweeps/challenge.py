@@ -27,10 +27,11 @@ from backtest.broker.records import Limit, in_order
 from backtest.data.clock import DAY, WEEK, bar_length
 from backtest.data.sources import Dataset
 from backtest.engine.drive import drive
+from backtest.engine.panel import Universe
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy, params_of
-from backtest.engine.weights import Rebalance, Universe
+from backtest.engine.weights import Rebalance
 from backtest.errors import InputError
 from backtest.folders import Output
 from backtest.jit import Array

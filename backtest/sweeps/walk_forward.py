@@ -61,7 +61,7 @@ def walk(
         raise InputError(f"sweep: the folds are joined into one run, so they cannot differ in {fixed[0]}.")
     stages = Stages(job, dataset)
     spans = plan_folds(
-        job, dataset, main_calendar(stages.identified[one].instrument for one in dataset.traded)
+        job, stages.dataset, main_calendar(stages.identified[one].instrument for one in dataset.traded)
     )
     jobs = [job.model_copy(update={"train": train.period(), "test": test.period()}) for train, test in spans]
     with open_cluster(scheduler, dataset) as cluster:

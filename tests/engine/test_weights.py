@@ -30,7 +30,7 @@ def deals(result):
 def walks(count=400):
     random, days = (
         np.random.default_rng(0),
-        pd.bdate_range("2022-01-03 15:00", periods=count, tz="UTC", normalize=False),
+        pd.bdate_range("2022-01-03", periods=count, tz="UTC"),
     )
     closes = pd.DataFrame(
         100 * np.exp(random.normal(0, 0.02, (count, 4)).cumsum(0)), days, list("ABCD")
@@ -81,7 +81,7 @@ def test_a_month_is_traded_as_it_opens_by_the_symbols_that_have_bars(mode):
     traded = result.deals[result.deals["reason"] == "signal"]
     days = bars["A"].index.to_series()
     firsts = days.groupby([days.dt.year, days.dt.month]).min()
-    assert set(traded["time"]) == {pd.Timestamp("2022-03-02 15:00Z"), *firsts.iloc[3:]}
+    assert set(traded["time"]) == {pd.Timestamp("2022-03-02 00:00Z"), *firsts.iloc[3:]}
     assert set(traded["symbol"]) == set("ABCD") and not result.metrics["rejected_orders"]
     assert RecordedOrders(result.run.ledger, result.run.testing).error == 0
 

@@ -1,0 +1,148 @@
+"""Many symbols' bars in rows, and the moment at which each row is known."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from backtest.data.check import PRICES
+from backtest.data.clock import DAY, HOUR, MONTH, WEEK, day_ends, distinct, micros, nearest_openings, stamps
+from backtest.engine.lookahead.probe import Probe
+from backtest.engine.stage import Stage
+from backtest.errors import InputError, suggest
+from backtest.jit import Array
+
+NO_BAR = -1  # in place of a market bar: the symbol is not listed then, or its bar is a later fold's
+EARLIER = -2  # its bar was an earlier fold's
+
+
+class Panel:
+    """Each column of the bars is an attribute: a frame of time by symbol, NaN where a symbol has no bar."""
+
+    def __init__(self, index: pd.DatetimeIndex, symbols: list[str], table: Callable[[str], Array]) -> None:
+        self.index, self.symbols, self._table = index, symbols, table
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        return pd.DataFrame(self._table(name), self.index, self.symbols, copy=True)
+
+    def __getattr__(self, name: str) -> pd.DataFrame:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return vars(self).setdefault(name, self[name])
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+
+class Universe:
+    """A stage's symbols on their common clock. A fold has the rows of its whole account, up to its own end.
+
+    Bars that open at different times, as a pair's day and a coin's do, share the row of the nearest UTC bar.
+    """
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self._whole, self._tables = stage, stage.account or stage, dict[str, Array]()
+        self.symbols, length = self._whole.symbols, stage.timeframe
+        own = [micros(self._whole.bars[symbol].index) for symbol in self.symbols]
+        times = _union(own)
+        self._on_one_grid = len(own) == 1 or not _overlap(times, length)
+        if not self._on_one_grid:
+            times = _union(own := [nearest_openings(openings, length) for openings in own])
+        self._all_times = times
+        self.rows = [times.searchsorted(one) for one in own]  # for each symbol, the row of each of its bars
+        self.times = times if stage.end is None else times[: self.known.searchsorted(stage.end, "right")]
+        self.opened = min(  # the account's first row
+            int(rows[self._whole.first_row(symbol)])
+            for symbol, rows in zip(self.symbols, self.rows, strict=True)
+        )
+        self.first = self.opened
+        if stage.account:
+            self.first = min(max(int(times.searchsorted(stage.start)), self.opened), len(self.times) - 1)
+
+    @cached_property
+    def known(self) -> Array:
+        """When the last bar of each row closes."""
+        length, times = self.stage.timeframe, self._all_times
+        # A symbol that has no bar in a row may yet have had one, until the row's own close.
+        known = times.copy() if self._on_one_grid else nearest_openings(times + length, length)
+        for symbol, rows in zip(self.symbols, self.rows, strict=True):
+            known[rows] = np.maximum(known[rows], self._whole.closings(symbol, length))
+        return np.maximum.accumulate(known)
+
+    def panel(self, probe: Probe | None = None) -> Panel:
+        if not probe:
+            return Panel(stamps(self.times), self.symbols, self._table)
+        index = stamps(self.times[probe.start : probe.stop])
+        return Panel(index, self.symbols, lambda name: probe.numbers(self._table(name)))
+
+    def average(self) -> pd.DataFrame:
+        """Bars of the mean close, by which the look-ahead check places its cuts."""
+        return pd.DataFrame(dict.fromkeys(PRICES, np.nanmean(self._table("close"), 1)), stamps(self.times))
+
+    def fill_bars(self, rows: Array) -> Array:
+        """[rows, symbols]: the market bar of each symbol's first open once the row is known, NO_BAR or EARLIER."""
+        stage, clock, known = self.stage, self.stage.market.time, self.known[rows]
+        first, end = clock.searchsorted([stage.start, clock[-1] + 1 if stage.end is None else stage.end])
+        bars = np.empty((len(rows), len(self.symbols)), np.int32)
+        for column, (symbol, own) in enumerate(zip(self.symbols, self.rows, strict=True)):
+            opens = self._whole.bars_from(symbol, known)
+            bars[:, column] = np.where(opens < first, EARLIER, opens)
+            bars[(rows < own[0]) | (opens >= end), column] = NO_BAR
+        return bars
+
+    @cached_property
+    def dates(self) -> Array:
+        """The trading day of each row, counted from 1970. In a fold, the row after its last has one too."""
+        times, length = self._all_times[: len(self.times) + 1], self.stage.timeframe
+        # A server's midnight may come an hour or two before the market's, and Tokyo's comes seven.
+        inside = times + (DAY // 2 if length >= DAY else length // 8)
+        ends = day_ends(self._whole.calendar, self._all_times, 3).ends
+        return (ends[ends.searchsorted(inside, "right")] - DAY // 2) // DAY
+
+    def _table(self, name: str) -> Array:
+        if name not in self._tables:
+            frames = [self._whole.bars[symbol] for symbol in self.symbols]
+            if not any(name in bars for bars in frames):
+                raise InputError(f"The bars have no column {name!r}. {suggest(name, frames[0].columns)}")
+            table = np.full((len(frames), len(self._all_times)), np.nan)
+            for values, rows, bars in zip(table, self.rows, frames, strict=True):
+                values[rows] = bars[name].to_numpy() if name in bars else np.nan
+            for members, closed, last_open in self._closed_markets:
+                standing = self._table("close").T if name in PRICES[:-1] else table
+                kept = standing[np.ix_(members, last_open)]
+                table[np.ix_(members, closed)] = 0 * kept if name == "volume" else kept
+            self._tables[name] = table[:, : len(self.times)].T
+        return self._tables[name]
+
+    @cached_property
+    def _closed_markets(self) -> list[tuple[list[int], Array, Array]]:
+        """Each market's symbols, the rows that only other markets have, and its own last row before each.
+
+        Its prices stand in those rows, or a weekend would spoil every window and every ranking beside a coin.
+        """
+        markets, times = defaultdict[tuple[str, str], list[int]](list), self.times
+        for number, symbol in enumerate(self.symbols):
+            terms = self._whole.instruments[symbol]
+            markets[terms.calendar, terms.currency if terms.calendar == "stocks" else ""].append(number)
+        found = []
+        for members in markets.values() if len(markets) > 1 else ():
+            own = _union([self.rows[number] for number in members])
+            closed = np.setdiff1d(np.arange(own[0], len(times)), own, assume_unique=True)
+            last_open = own[own.searchsorted(closed) - 1]
+            recent = times[closed] - times[last_open] <= WEEK + self.stage.timeframe
+            found.append((members, closed[recent], last_open[recent]))
+        return found
+
+
+def _union(clocks: list[Array]) -> Array:
+    longest = max(clocks, key=len)
+    others = [times for times in clocks if not np.array_equal(times, longest)]
+    return distinct(longest, *others) if others else longest
+
+
+def _overlap(openings: Array, length: int) -> bool:
+    """Whether one bar opens inside another. A change of the clocks takes an hour from a long bar."""
+    shortest = length if length <= 2 * HOUR else (28 * DAY if length == MONTH else length) - HOUR
+    return bool((np.diff(openings) < shortest).any())
