@@ -107,6 +107,11 @@ def same_symbol(held: str, wanted: str) -> bool:
     return standard_name(held) == standard_name(wanted)
 
 
+def meant_symbol(held: str, symbols: Iterable[str]) -> str | None:
+    """Which of a run's `symbols` a table's is, if any."""
+    return key_for(held, [symbol for symbol in symbols if same_symbol(held, symbol)]) if held else None
+
+
 def names_symbol(file_name: str, symbol: str) -> bool:
     return any(
         re.match(_file_pattern(name), file_name, re.IGNORECASE) for name in (symbol, plain_name(symbol))

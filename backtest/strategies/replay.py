@@ -5,9 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from backtest.broker.records import ALL, Kind, in_order, new_instructions, whole_points
+from backtest.broker.names import number_of
+from backtest.broker.records import ALL, Kind, new_instructions, whole_points
 from backtest.data.clock import micros
 from backtest.data.parse.order_file import read_orders
+from backtest.data.parse.timed_table import Headings
+from backtest.data.symbols import meant_symbol
+from backtest.data.table_times import order_times
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import ScriptedStrategy
 from backtest.errors import InputError, suggest
@@ -19,46 +23,58 @@ _BEFORE_FIRST_BAR = -1  # the broker rejects what is sent there
 class Replay(ScriptedStrategy):
     orders: Path
     timezone: str = "UTC"  # of the file's times that name no offset
+    ignore_columns: Headings = ()
 
     def instructions(self, stage: Stage) -> Array:
-        orders = read_orders(self.orders, self.timezone)
-        orders["symbol"] = self._match_symbols(orders["symbol"], stage.symbols)
-        orders = orders[micros(pd.DatetimeIndex(orders["time"])) >= stage.start].sort_values(
-            "time", kind="stable"
-        )
-        return in_order(
-            [_instructions(orders[orders["symbol"] == name], stage, name) for name in stage.symbols]
-        )
+        orders = read_orders(self.orders, self.timezone, self.ignore_columns)
+        symbols = self._symbols(orders["symbol"], stage)
+        orders = orders.sort_values("time", kind="stable").assign(symbol=symbols, place=range(len(orders)))
+        parts, places = [new_instructions(0)], [np.zeros(0, int)]
+        for symbol, own in orders.groupby("symbol"):
+            bars = micros(stage.finest[symbol].index)
+            times = order_times(micros(pd.DatetimeIndex(own["time"])), bars, stage.instruments[symbol])
+            own, times = own[times >= stage.start], times[times >= stage.start]
+            if len(own):
+                self._check(own, stage, symbol)
+                rows = np.where(times < bars[0], _BEFORE_FIRST_BAR, stage.bars_from(symbol, times))
+                parts.append(_instructions(own, rows, stage, symbol))
+                places.append(own["place"].to_numpy())
+        instructions = np.concatenate(parts, dtype=parts[0].dtype)
+        # Within a bar they keep the list's order, since one may free the money for the next.
+        return instructions[np.lexsort((np.concatenate(places), instructions["bar"]))]
 
-    def _match_symbols(self, named: pd.Series, symbols: list[str]) -> pd.Series:
-        known = {symbol.upper(): symbol for symbol in symbols} | (
-            {"": symbols[0]} if len(symbols) == 1 else {}
-        )
-        matched = named.str.upper().map(known)
+    def _symbols(self, named: pd.Series, stage: Stage) -> pd.Series:
+        known = {name: meant_symbol(name, stage.finest) for name in named.unique()}
+        matched = named.map(known | {"": stage.symbols[0] if len(stage.symbols) == 1 else None})
         if matched.isna().any():
-            line = matched.isna().idxmax()
-            what = f"{named[line]} is not traded here" if named[line] else "the order names no symbol"
-            raise InputError(f"{self.orders}, line {line}: {what}. {suggest(named[line], symbols)}")
+            raise self._not_traded(line := matched.isna().idxmax(), named[line], stage)
         return matched
 
+    def _not_traded(self, line: int, name: str, stage: Stage) -> InputError:
+        what = f"{name} is not traded here" if name else "the order names no symbol"
+        way_on = "Add it to `data.symbols`, or take its rows out." if name else "Give it a column `symbol`."
+        return InputError(f"{self.orders}, line {line}: {what}. {suggest(name, stage.symbols)} {way_on}")
 
-def _instructions(orders: pd.DataFrame, stage: Stage, symbol: str) -> Array:
-    price, sl, tp = (
-        whole_points(orders[name].to_numpy() / stage.instruments[symbol].point)
-        for name in ("price", "sl", "tp")
-    )
-    closes = (orders["action"] == "close").to_numpy()
-    times = micros(pd.DatetimeIndex(orders["time"]))
-    early = times < micros(stage.finest[symbol].index)[0]
+    def _check(self, orders: pd.DataFrame, stage: Stage, symbol: str) -> None:
+        if symbol not in stage.symbols:
+            raise self._not_traded(orders.index[0], symbol, stage)
+        if (heading := orders["size_heading"].iloc[0]) and (lot := stage.instruments[symbol].contract) != 1:
+            raise InputError(
+                f"{self.orders}: '{heading}' could count lots or units, and a lot of {symbol} is {lot:g} units. "
+                "Write lots, under the heading `lots`."
+            )
+
+
+def _instructions(orders: pd.DataFrame, bars: Array, stage: Stage, symbol: str) -> Array:
+    point = stage.instruments[symbol].point
     return new_instructions(
         len(orders),
-        bar=np.where(early, _BEFORE_FIRST_BAR, stage.bars_from(symbol, times)),
+        bar=bars,
         symbol=stage.numbers[symbol],
-        kind=np.where(closes, Kind.CLOSE, Kind.OPEN),
+        kind=np.where(orders["action"] == "close", Kind.CLOSE, Kind.OPEN),
         lots=orders["lots"].fillna(0) * np.where(orders["action"] == "sell", -1, 1),
         ticket=ALL,
-        limit=price * (orders["type"] == "limit"),
-        stop=price * (orders["type"] == "stop"),
-        sl=sl,
-        tp=tp,
+        tag=list(map(number_of, orders["tag"])),
+        **{name: whole_points(orders[name].to_numpy() / point) for name in ("limit", "stop", "sl", "tp")},
+        **{name: whole_points(orders[name].to_numpy()) for name in ("sl_points", "tp_points")},
     )

@@ -19,14 +19,14 @@ def orders(text, timezone="UTC", encoding="utf-8"):
 def test_orders_are_indexed_by_line_with_every_column():
     found = orders("My orders\n\n" + CLEAN.replace("\n2025-01-17", "\n\n2025-01-17"))
     assert found.index.tolist() == [4, 6]
-    assert found.loc[4, ["action", "symbol", "type", "lots", "sl"]].tolist() == [
+    assert found.loc[4, ["action", "symbol", "limit", "lots", "sl"]].tolist() == [
         "buy",
         "",
-        "limit",
+        1.0325,
         0.2,
         1.03,
     ]
-    assert found.loc[6, "type"] == "market"
+    assert found.loc[6, ["limit", "stop"]].isna().all()
     assert found["tp"].isna().all()
 
 
@@ -42,6 +42,31 @@ def test_orders_are_indexed_by_line_with_every_column():
 )
 def test_as_people_save_it(text, encoding):
     pd.testing.assert_frame_equal(orders(text, encoding=encoding), orders(CLEAN))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Date,Side,Volume,Order Type,Price,Stop Loss\n{0} {1},Long,0.2,LMT,1.0325,1.03\n{2} {3},exit,,,,",
+        "timestamp,action,lots,limit,sl_price\n{0}T{1}Z,buy,0.2,1.0325,1.03\n{2}T{3}Z,close,,0,0",
+        "Date,Time,Type,Lots,Price,S / L,unused\n{0},{1},buy limit,0.2,1.0325,1.03,\n{2},{3},close,,,,",
+        ",datetime,action,lots,limit_price,sl\n0,{0} {1},buy,0.2,1.0325,1.03\n1,{2} {3},close,nan,nan,nan",
+        ",action,lots,limit,sl\n{0} {1},buy,0.2,1.0325,1.03\n{2} {3},close,,,",
+    ],
+)
+def test_under_other_headings(text):
+    found = orders(text.format("2025-01-16", "08:00", "2025-01-17", "15:30"))
+    pd.testing.assert_frame_equal(found, orders(CLEAN))
+
+
+@pytest.mark.parametrize("more", ["type,stop\n{},stop,1.04", "stop,sl\n{},1.04,", "stop_entry\n{},1.04"])
+def test_stop_is_an_entry_where_it_cannot_be_a_stop_loss(more):
+    found = orders("time,action,lots," + more.format("2025-01-16,buy,1"))
+    assert (found["stop"].item(), found["sl"].isna().item()) == (1.04, True)
+
+
+def test_a_heading_may_say_that_times_are_utc():
+    assert orders(CLEAN.replace("time", "Time (UTC)"), "Asia/Tokyo")["time"].dt.hour.tolist() == [8, 15]
 
 
 def test_the_zone_is_for_times_without_an_offset():
@@ -61,13 +86,27 @@ def test_a_file_may_hold_no_orders():
         ("0.2", "-1", "line 2: lots '-1' should be a number"),
         ("0.2", '"1,000"', "line 2: lots '1,000' could have a decimal comma"),
         ("1.0325", "", "line 2: price '' is needed"),
-        ("close,,", "close,,stop", "line 3: price '' is needed"),
+        ("close,,", "close,,stop", "line 3: type 'stop' cannot close"),
         ("15:30", "25:30", "line 3: time '2025-01-17 25:30' should be written"),
         (",,,,", ",,,,,7", "line 3: more cells"),
-        (",sl", ",Stop Loss", "unknown column 'Stop Loss'. Did you mean 'sl'"),
+        (",sl", ",stop", "line 2: stop '1.03' could be a stop-loss or the price of a stop order"),
+        (",sl", ",stop_entry", "stop_entry '1.03' has no effect on an order of this type"),
+        (",sl", ",limit", "price '1.0325' has no effect beside another price"),
+        (",sl", ",trailing", "unknown column 'trailing'.*add 'trailing' to `params.ignore_columns`"),
+        (",sl", ",", "unknown column 'column 6'"),
+        (",sl", ",SL %", "unknown column"),
+        (",sl", ",SL ($)", "unknown column"),
+        (",sl", ",qty", "both 'lots' and 'qty'"),
+        (",sl", ",side", "both 'action' and 'side'"),
+        ("time,", "time (EST),", r"unknown column 'time \(EST\)'"),
+        ("limit", "", "line 2: price '1.0325' has no effect on a market order"),
+        ("limit", "sell limit", "contradicts its action"),
+        ("close,,,,", "close,,,,1.04", "line 3: sl '1.04' has no effect on a `close`"),
+        ("close,,,,", "close,,,1.04,", "line 3: price '1.04' has no effect on a `close`"),
         (",sl", ",SL (pips)", "unknown column"),
         (",sl", ",lots", "two columns named lots"),
-        ("action", "side", "needs a header line"),
+        ("time", "when", "needs a header line"),
+        ("action", "what", "unknown column 'what'"),
     ],
 )
 def test_faults_are_named(old, new, message):

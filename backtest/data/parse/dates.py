@@ -29,6 +29,7 @@ _FORMATS: dict[DateOrder, list[str]] = {
 }
 _NUMBER = r"-?\d+([.,]\d+)?"
 _PLAIN_CLOCK = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?"
+_WHOLE_HOUR = r"^([ T_,]*\d\d?)[- ]?([AaPp][Mm])"  # as in 09-AM
 _COMPACT = r"(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?"
 _SPREADSHEET_1970 = 25569  # spreadsheets count days from the end of 1899
 _LONGEST = 200  # letters in a time
@@ -66,6 +67,13 @@ def read_times(cells: pd.Series, clocks: pd.Series | None, order: DateOrder | No
         days.notna()[date_rows] & valid[clock_rows],
         zoned[clock_rows],
     )
+
+
+def are_clocks(cells: pd.Series) -> bool:
+    """Whether they hold times of day, without dates."""
+    sample = [str(cell).strip(' "') for cell in cells.iloc[:20]]
+    pattern = rf"\d{{1,6}}|{_WHOLE_HOUR}|(?!\d{{10}})(?=\d){CLOCK}"
+    return any(re.fullmatch(pattern, cell) for cell in sample)
 
 
 def _from_numbers(numbers: Array) -> Times:
@@ -153,7 +161,7 @@ def _read_clocks(text: pd.Series) -> Times:
         return Times(np.asarray(since), np.ones(len(text), bool), np.zeros(len(text), bool))
     if (digits := text.str.fullmatch(r"\d{1,6}")).any():  # a spreadsheet drops the zeros that lead 000500
         text = text.mask(digits, text[digits].str.zfill(6 if text[digits].str.len().max() > 4 else 4))
-    parts = _extract(text, CLOCK)
+    parts = _extract(text.str.replace(_WHOLE_HOUR, r"\1:00 \2", regex=True), CLOCK)
     matched, parts = parts["hour"].notna().to_numpy(), parts.fillna("")
     parts["fraction"] = parts["fraction"].str.pad(6, "right", "0").str.slice(0, 6)
     hour, minute, second, fraction, hours, minutes = (
@@ -162,6 +170,7 @@ def _read_clocks(text: pd.Series) -> Times:
     )
     half = parts["half"].str.lower()
     valid = matched & (hour < 24) & (minute < 60) & (second < 60) & (hours < 15)
+    valid &= ((half != "am") | (hour <= 12)).to_numpy()
     hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm").to_numpy())
     offset = np.where(parts["sign"] == "-", -1, 1) * (hours * HOUR + minutes * MINUTE)
     zoned = ((parts["utc"] != "") | (parts["sign"] != "")).to_numpy()

@@ -16,7 +16,7 @@ from backtest.errors import InputError, suggest
 from backtest.settings import read_yaml
 
 BIDS, ASKS = ([f"{side}_{name}" for name in PRICES] for side in ("bid", "ask"))
-_SAYS_UTC = re.compile(r"(utc|gmt)(?! ?[-+]?\d)", re.IGNORECASE)
+SAYS_UTC = re.compile(r"(utc|gmt)(?! ?[-+]?\d)", re.IGNORECASE)
 _WIDEST_SPREAD = 0.1  # of the price
 _SHAPES = {
     "d": rf"(?=(19|20)\d{{6}}$|.*\D)({DATE})",
@@ -65,6 +65,10 @@ def are_our_names(names: tuple[Any, ...]) -> bool:
         and set(names) >= set(PRICES)
         and not any(name in known or (name.startswith("volume") and "volume" not in names) for name in others)
     )
+
+
+def other_spellings(ours: str) -> list[str]:
+    return _names()[ours]
 
 
 def is_symbol_column(name: str) -> bool:
@@ -136,7 +140,7 @@ def name_columns(table: Table, layout: Layout) -> tuple[Table, Layout]:
         part.iloc[:, list(names)].set_axis(list(names.values()), axis=1)
         for part in (table.cells, table.written)
     )
-    if any(_SAYS_UTC.search(theirs[places[ours]]) for ours in ("date", "time") if ours in places):
+    if any(SAYS_UTC.search(theirs[places[ours]]) for ours in ("date", "time") if ours in places):
         layout = layout.model_copy(update={"timezone": "UTC"})
     return replace(table, cells=cells, top=top), layout
 

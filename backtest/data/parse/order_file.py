@@ -1,87 +1,125 @@
 """Read a file of orders, as people type it or a spreadsheet saves it."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 
-from backtest.data.clock import stamps
-from backtest.data.parse.archives import unpack
-from backtest.data.parse.dates import read_times
-from backtest.data.parse.numbers import EITHER_MARK, decimal_mark, read_numbers
-from backtest.data.parse.tables import IsHeader, Table, plain_name, read_table, trimmed
-from backtest.data.zones import to_utc
-from backtest.errors import InputError, suggest
+from backtest.data.parse.timed_table import TimedTable, find_table, full_name, ignoring, spellings
+from backtest.errors import InputError
 
-_NUMBERS = ["lots", "price", "sl", "tp"]
-_COLUMNS = ["time", "action", "symbol", "type", *_NUMBERS]
-_WORDS = {"action": ["buy", "sell", "close"], "type": ["market", "limit", "stop"]}
-_ALIKE = {"stoploss": "sl", "takeprofit": "tp", "lot": "lots", "volume": "lots"}
+_SL, _TP = "sl stoploss", "tp takeprofit profittarget"
+_COLUMNS = {
+    "action": spellings("- order trade", "action side direction") | {"buysell", "signal"},
+    "type": spellings("- order ord trade", "type"),
+    "lots": spellings("lots lot lotsize contracts")
+    | spellings("volume size quantity qty", "lots")
+    | {"volume"},
+    "units": spellings("- order", "quantity qty size") | {"shares", "units"},
+    "price": spellings("- entry order", "price", "- usd") | {"entry"},
+    "limit": spellings("limit lmt", "- price"),
+    "stop": spellings("stop", "- price"),
+    "stop_entry": spellings("stopentry entrystop trigger", "- price"),
+    "sl": spellings(_SL, "- price level"),
+    "tp": spellings(_TP, "- price level") | {"targetprice"},
+    "sl_points": spellings(_SL, "points pts"),
+    "tp_points": spellings(_TP, "points pts"),
+    "tag": spellings("tag label comment comments note notes"),
+}
+_LEGEND = (
+    "time (in `params.timezone`), action, lots, symbol, type, price, sl and tp (prices), "
+    "sl_points and tp_points (distances in points), and tag"
+)
+_ACTIONS = {"buy": "buy long b", "sell": "sell short s", "close": "close exit"}
+_TYPES = {"market": "market mkt", "limit": "limit lmt", "stop": "stop stp", "stop_limit": "stoplimit stplmt"}
+_STOPS = ["sl", "tp", "sl_points", "tp_points"]
+_LEVELS = ["price", "limit", "stop", "stop_entry", *_STOPS]
 
 
-def read_orders(path: Path, timezone: str) -> pd.DataFrame:
-    """One row for each order, indexed by its line, with every column present."""
-    table = _read_cells(path)
-    cells = table.cells
+def read_orders(path: Path, timezone: str, ignored: Iterable[str] = ()) -> pd.DataFrame:
+    """One row for each order, indexed by its line, with every column present and NaN for no number.
 
-    def refuse(wrong: pd.Series, name: str, reason: str) -> None:
-        table.refuse(wrong, cells[name], reason)
-
-    orders = cells.assign(
-        action=cells["action"].str.lower(), type=cells["type"].str.lower().replace("", "market")
+    `size_heading` names the column of its `lots`, if that may count units instead.
+    """
+    found = find_table(path, _COLUMNS["action"] | _COLUMNS["type"], "orders", "time, action and lots")
+    table = TimedTable.of(found, _COLUMNS, ignored, _LEGEND)
+    action, kind = _action_and_type(table)
+    size, closes = table.one_of("lots", "units") or "lots", action == "close"
+    numbers = table.numbers([size, *_LEVELS])
+    for name, column in numbers.items():
+        table.refuse((column < 0) | (column > 1e15), name, "should be a number, and not negative")
+    lots = numbers[size]
+    table.refuse(~(lots > 0) & (~closes | lots.notna()), size, "should be above zero")
+    levels = pd.DataFrame({name: numbers[name].where(numbers[name] > 0) for name in _LEVELS})  # 0 is none
+    table.refuse(closes & ~kind.isin(["", "market"]), "type", "cannot close: `close` trades at the market")
+    for name in _LEVELS:
+        _refuse_unused(table, closes & levels[name].notna(), name, "on a `close`, which trades at the market")
+    for name in ("sl", "tp"):
+        both = levels[name].notna() & levels[f"{name}_points"].notna()
+        table.refuse(both, f"{name}_points", f"is given beside a price for `{name}`. Keep one")
+    return levels[_STOPS].assign(
+        **_pending_prices(table, kind, levels),
+        time=table.times(timezone),
+        action=action,
+        lots=lots,
+        size_heading=table.columns[size].name if size == "units" else "",
+        symbol=table.text("symbol"),
+        tag=table.text("tag"),
     )
-    for name, words in _WORDS.items():
-        refuse(~orders[name].isin(words), name, f"should be one of {', '.join(words)}")
-    for name in _NUMBERS:
-        if (mark := decimal_mark([cells[name]])) is None:
-            unclear = cells[name].str.fullmatch(EITHER_MARK) & cells[name].str.contains(",")
-            refuse(unclear, name, "could have a decimal comma or a thousands mark")
-        orders[name] = read_numbers(cells[name], mark or ".")
-        refuse(
-            (cells[name] != "") & ~orders[name].between(0, 1e15), name, "should be a number, and not negative"
+
+
+def _action_and_type(table: TimedTable) -> tuple[pd.Series, pd.Series]:
+    """Either column may hold both, as MetaTrader's `buy limit` does. The type is empty where none is given."""
+    actions, kinds = (
+        {"": ""} | {word: ours for ours, words in known.items() for word in words.split()}
+        for known in (_ACTIONS, _TYPES)
+    )
+    meanings = {one + other: (actions[one], kinds[other]) for one in actions for other in kinds}
+    read = []
+    for name, known in (("action", _ACTIONS), ("type", _TYPES)):
+        words = table.text(name).map(full_name)
+        table.refuse(~words.isin(meanings), name, f"should be one of {', '.join(known)}")
+        read.append(pd.DataFrame([meanings[word] for word in words], words.index, ["action", "type"], "str"))
+    first, second = read
+    table.refuse(
+        ((first != second) & (first != "") & (second != "")).any(axis=1), "type", "contradicts its action"
+    )
+    merged = first.where(first != "", second)
+    if "action" not in table.columns and (merged["action"] == "").any():
+        raise InputError(f"{table.table.path} needs a column `action`, with {', '.join(_ACTIONS)}.")
+    table.refuse(merged["action"] == "", "action", f"should be one of {', '.join(_ACTIONS)}")
+    return merged["action"], merged["type"]
+
+
+def _pending_prices(table: TimedTable, kind: pd.Series, levels: pd.DataFrame) -> dict[str, pd.Series]:
+    """The `limit` and the `stop`, from their own columns or from `type` and `price`."""
+    stop = table.one_of("stop_entry", "stop") or "stop"
+    if stop == "stop":  # beside a column for the stop-loss, it can only be the entry
+        is_entry = kind.isin(["stop", "stop_limit"]) | bool(table.columns.keys() & {"sl", "sl_points"})
+        reason = "could be a stop-loss or the price of a stop order. Name the column `sl` or `stop_entry`"
+        table.refuse(levels["stop"].notna() & ~is_entry, "stop", reason)
+    price, prices = levels["price"], {}
+    for ours, name in (("limit", "limit"), ("stop", stop)):
+        own, needed = levels[name], kind.isin([ours, "stop_limit"])
+        _refuse_unused(table, own.notna() & ~needed & (kind != ""), name, "on an order of this type")
+        prices[ours] = own.fillna(price.where(kind == ours))
+        missing = needed & prices[ours].isna()
+        table.refuse(
+            missing & (kind == ours),
+            name if name in table.columns else "price",
+            "is needed for a pending order",
         )
-    closes = orders["action"] == "close"
-    refuse(~(orders["lots"] > 0) & (~closes | orders["lots"].notna()), "lots", "should be above zero")
-    refuse((orders["type"] != "market") & ~(orders["price"] > 0), "price", "is needed for a pending order")
-    refuse((orders["type"] != "market") & closes, "type", "cannot close: `close` trades at the market")
-    return orders.assign(time=utc_times(table, timezone))
+        table.refuse(missing, name, "is needed for a stop-limit order")
+    unused = price.notna() & (price != prices["limit"]) & (price != prices["stop"])
+    pending = prices["limit"].notna() | prices["stop"].notna()
+    _refuse_unused(table, unused & pending, "price", "beside another price for the same order")
+    where = (
+        "on a market order, which fills at the next open. To wait for that price, set `type` to limit or stop"
+    )
+    _refuse_unused(table, unused, "price", where)
+    return prices
 
 
-def utc_times(table: Table, timezone: str) -> pd.DatetimeIndex:
-    cells = table.cells["time"]
-    times = read_times(cells, None, None, table.path)
-    table.refuse(pd.Series(~times.valid, cells.index), cells, "should be written as 2025-01-31 14:30")
-    utc = times.micros.copy()
-    utc[~times.zoned] = to_utc(utc[~times.zoned], timezone, table.path)
-    return stamps(utc)
-
-
-def _is_header(cells: Sequence[str]) -> bool:
-    return {"time", "action"} <= set(map(plain_name, cells))
-
-
-def read_one_table(path: Path, is_header: IsHeader, of: str, columns: str) -> Table:
-    table, *others = (read_table(member, is_header) for member in unpack(path))
-    if others:
-        raise InputError(f"{path} holds several files. Name the one with the {of}.")
-    if table is None or not is_header(table.cells.columns):
-        raise InputError(f"{path} needs a header line with the columns {columns}.")
-    return table
-
-
-def _read_cells(path: Path) -> Table:
-    table = read_one_table(path, _is_header, "orders", "time, action and lots")
-    names = list(map(plain_name, table.cells.columns))
-    for name, written in zip(names, table.cells.columns, strict=True):
-        if name in _COLUMNS and names.count(name) > 1:
-            raise InputError(f"{path} has two columns named {name}.")
-        # Ignoring the one would drop a stop, and the other would take a distance for a price.
-        if name in _ALIKE or (name in ("sl", "tp") and re.search("p(oint|ip)|%", written, re.IGNORECASE)):
-            raise InputError(
-                f"{path}: unknown column '{written}'. {suggest(_ALIKE.get(name, name), _COLUMNS)}"
-            )
-    cells = table.cells.astype("str").fillna("").set_axis(range(len(names)), axis=1).apply(trimmed)
-    known = {name: cells[names.index(name)] if name in names else "" for name in _COLUMNS}
-    return replace(table, cells=pd.DataFrame(known, dtype="str")[(cells != "").any(axis=1)])
+def _refuse_unused(table: TimedTable, unused: pd.Series, name: str, where: str) -> None:
+    way_on = f"Empty the cell, or to leave out the whole column, {ignoring(table.text(name).name)}"
+    table.refuse(unused, name, f"has no effect {where}. {way_on}")

@@ -1,6 +1,5 @@
 """From a table's cells to each symbol's rows of numbers on a UTC index."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -11,7 +10,7 @@ from backtest.data.check import TICK_PRICES
 from backtest.data.clock import bar_length, distinct, stamps
 from backtest.data.damage import PRICES
 from backtest.data.notes import Note
-from backtest.data.parse.dates import CLOCK, Times, read_times
+from backtest.data.parse.dates import Times, are_clocks, read_times
 from backtest.data.parse.layouts import ASKS, BIDS, Layout, find_layout, name_columns
 from backtest.data.parse.numbers import (
     EITHER_MARK,
@@ -102,13 +101,11 @@ def _convert(table: Table, layout: Layout) -> Iterator[Rows]:
 
 def _times(table: Table, layout: Layout) -> tuple[Times, pd.Series]:
     cells = table.cells
-    if "date" in cells and "time" in cells:
-        sample = [str(cell).strip(' "') for cell in cells["time"].iloc[:20]]
-        if any(re.fullmatch(rf"\d{{1,6}}|(?!\d{{10}})(?=\d){CLOCK}", cell) for cell in sample):
-            times = read_times(cells["date"], cells["time"], layout.dates, table.path)
-            if times.valid.all():
-                return times, cells["date"]
-            return times, (cells["date"].astype("str") + " " + cells["time"].astype("str")).rename("time")
+    if "date" in cells and "time" in cells and are_clocks(cells["time"]):
+        times = read_times(cells["date"], cells["time"], layout.dates, table.path)
+        if times.valid.all():
+            return times, cells["date"]
+        return times, (cells["date"].astype("str") + " " + cells["time"].astype("str")).rename("time")
     column = cells["time" if "time" in cells else "date"]
     return read_times(column, None, layout.dates, table.path), column
 
