@@ -144,7 +144,10 @@ def _reduce(book: Book, instruction: Record, steps: float) -> None:
     elif steps and not volume_is_valid(steps, 1, held):
         reject(book, instruction, Status.INVALID_VOLUME)
     else:
+        first = book.order_count
         _close_oldest(book, wide(instruction.symbol), wide(0), round(steps) or held)
+        for row in range(first, book.order_count if instruction.tag else first):
+            book.orders[row].tag = instruction.tag
 
 
 @lean_kernel

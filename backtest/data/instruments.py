@@ -56,6 +56,8 @@ class Instrument(Section):
     lot_step: PositiveFloat = 0.01
     stops_level: NonNegativeInt = 0  # points
     margin_rate: float = Field(default=0, ge=0, le=1)  # the least margin, as a share of a position's value
+    # The price at which margin is charged. Without it: the market's at a leverage of 1, and else the entry's.
+    margin_at: Literal["entry", "market"] | None = None
     spread: NonNegativeInt = 0  # points
     spread_percent: NonNegativeFloat = 0  # of the price
     slippage: NonNegativeInt | None = None  # points; without it, stops overshoot by the broker's model

@@ -1,20 +1,22 @@
 # Typical terms of a retail account in 2024. A symbol's terms go over those of its kind.
 # `also` lists its other names. Bars that are over ten times off its usual `price` may be something else's.
 kinds:
-  pair: {contract: 100000, spread: 20, swap_long: -6, swap_short: -6}
-  metal: {currency: USD, point: 0.01, contract: 100, spread_percent: 0.03, swap_long_percent: -7, swap_short_percent: 0}
+  pair: {contract: 100000, spread: 20, swap_long: -6, swap_short: -6, margin_at: entry}
+  metal:
+    {currency: USD, point: 0.01, contract: 100, spread_percent: 0.03, swap_long_percent: -7, swap_short_percent: 0,
+     margin_at: entry}
   index:
     {currency: USD, point: 0.01, contract: 1, max_lots: 10000, spread_percent: 0.015,
-     swap_long_percent: -7, swap_short_percent: -1, triple_swap: Fri}
+     swap_long_percent: -7, swap_short_percent: -1, triple_swap: Fri, margin_at: entry}
   energy:
     {currency: USD, point: 0.001, contract: 1000, spread_percent: 0.05,
-     swap_long_percent: -7, swap_short_percent: -7, triple_swap: Fri}
-  future: {currency: USD, min_lots: 1, lot_step: 1, max_lots: 1000, margin_rate: 0.03, commission: 2.5}
+     swap_long_percent: -7, swap_short_percent: -7, triple_swap: Fri, margin_at: entry}
+  future: {currency: USD, min_lots: 1, lot_step: 1, max_lots: 1000, margin_rate: 0.03, commission: 2.5, margin_at: entry}
   coin:
     {calendar: crypto, currency: USD, contract: 1, max_lots: 1000000000000, margin_rate: 0.2, spread_percent: 0.2,
      swap_long_percent: -20, swap_short_percent: -6, triple_swap: Fri}
   stock:
-    {calendar: stocks, currency: USD, point: 0.01, contract: 1, max_lots: 1000000, margin_rate: 0.2,
+    {calendar: stocks, currency: USD, point: 0.01, contract: 1, max_lots: 1000000, margin_rate: 0.2, margin_at: market,
      spread_percent: 0.02, commission_percent: 0.02, interest_percent: 7, swap_short_percent: -1, triple_swap: Fri}
 
 symbols:

@@ -47,8 +47,9 @@ class Universe:
         self.symbols, length = self._whole.symbols, stage.timeframe
         own = [micros(self._whole.bars[symbol].index) for symbol in self.symbols]
         times = _union(own)
-        self._on_one_grid = len(own) == 1 or not _overlap(times, length)
-        if not self._on_one_grid:
+        stated = self._whole.on_one_grid
+        self.on_one_grid = len(own) == 1 or not _overlap(times, length) if stated is None else stated
+        if not self.on_one_grid:
             times = _union(own := [nearest_openings(openings, length) for openings in own])
         self._all_times = times
         self.rows = [times.searchsorted(one) for one in own]  # for each symbol, the row of each of its bars
@@ -66,7 +67,7 @@ class Universe:
         """When the last bar of each row closes."""
         length, times = self.stage.timeframe, self._all_times
         # A symbol that has no bar in a row may yet have had one, until the row's own close.
-        known = times.copy() if self._on_one_grid else nearest_openings(times + length, length)
+        known = times.copy() if self.on_one_grid else nearest_openings(times + length, length)
         for symbol, rows in zip(self.symbols, self.rows, strict=True):
             known[rows] = np.maximum(known[rows], self._whole.closings(symbol, length))
         return np.maximum.accumulate(known)

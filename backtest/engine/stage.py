@@ -48,6 +48,9 @@ class Stage:
     timeframe_was_stated = True  # or it is only that of the bars
     account: "Stage | None" = None  # of a fold, the longer stage on whose account it trades
     end: int | None = None  # of a fold, when the next takes over
+    on_one_grid: bool | None = (
+        None  # whether its symbols' bars open together, where they cannot tell that yet
+    )
 
     def __init__(
         self,

@@ -173,12 +173,18 @@ def with_state(strategy: S, state: Mapping[str, Any]) -> S:
 def own_copy(strategy: S, original: Strategy | None = None) -> S:
     """A deep copy. What refers to the `original`, as its bound methods do, refers to the copy instead."""
     own = with_state(strategy, {})
-    copied = {id(strategy if original is None else original): own}
-    for name, value in vars(strategy).items():
+    vars(own).update(copied_attributes(strategy, {id(strategy if original is None else original): own}))
+    return own
+
+
+def copied_attributes(strategy: Strategy, copied: dict[int, Any]) -> dict[str, Any]:
+    """`copied` has the copies that are already made, by the id of their originals."""
+    attributes = dict(vars(strategy))
+    for name, value in attributes.items():
         if not isinstance(value, int | float | str | Scope | None):
             with suppress(Exception):  # what cannot be copied, such as an open session, is shared
-                vars(own)[name] = deepcopy(value, copied)
-    return own
+                attributes[name] = deepcopy(value, copied)
+    return attributes
 
 
 def changed_state(strategy: Strategy, params: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A strategy with `weights`, ready to trade. One copy of it sees every symbol."""
 
-from typing import Any, cast
+from copy import copy
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -18,12 +19,18 @@ _TRIALS = 9  # as for one symbol that goes long, short and flat, since each tria
 
 class WeightTrader:
     def __init__(self, strategy: Strategy, training: Stage | None) -> None:
-        self._own = own_copy(strategy)
+        self.strategy = own_copy(strategy)
         if training:
-            enter(self._own, training, training.symbols[0]).fit(cast(Any, Universe(training).panel()))
+            enter(self.strategy, training, training.symbols[0]).fit(cast(Any, Universe(training).panel()))
+
+    def fresh(self) -> Self:
+        """With a copy of its own, since `weights` may leave something in it."""
+        trader = copy(self)
+        trader.strategy = own_copy(self.strategy)
+        return trader
 
     def decisions(self, stage: Stage, runtime: Runtime) -> Decisions:
-        own = enter(self._own, stage, stage.symbols[0], None, runtime.indicators)
+        own = enter(self.strategy, stage, stage.symbols[0], None, runtime.indicators)
         universe, what = Universe(stage), f"{type(own).__name__}.weights"
         rebalance = getattr(own, "rebalance", None)
 

@@ -82,3 +82,9 @@ def test_an_order_at_a_daily_bars_own_stamp_fills_in_that_bar(symbol, zone):
         text = pd.DataFrame({"time": times, "action": "buy", "lots": 1}).to_csv()
         trades = replay_table(text, {symbol: daily(zone)}, params, account=account).trades
         assert trades["entry_price"].tolist() == [100, 106, 112]
+
+
+def test_a_comment_on_a_close_is_the_tag_of_its_order():
+    text = "time,action,lots,comment\n2023-03-02,buy,1,in\n2023-03-03,close,,out\n"
+    result = replay_table(text, {"AAPL": daily()})
+    assert (result.orders["tag"].tolist(), result.trades["tag"].tolist()) == (["in", "out"], ["in"])

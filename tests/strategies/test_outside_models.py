@@ -136,7 +136,7 @@ def test_a_runs_own_predictions_trade_as_it_did(strategy, params):
 def test_a_table_from_a_spreadsheet():
     rows = "Time;Expected\n2024-03-07 10:00;0,002\n;\n2024-03-07 11:00;\n2024-03-07 12:00;-0,002\n\n"
     Path("table.csv").write_text(rows)
-    params = {"file": "table.csv", "trained_until": "2024-03-07", "timezone": "Europe/Berlin"}
+    params = {"file": "table.csv", "trained_until": "2024-03-07", "timezone": "Europe/Berlin", "timeframe": "M1"}
     trades = run("predictions", market(4), params=params, **TEST).trades
     assert (trades["side"] + trades["entry_time"].dt.strftime(" %H:%M")).tolist() == [
         "long 09:01",
@@ -219,7 +219,7 @@ def test_a_table_of_longer_bars_is_not_traded_early():
     closes = bars["SYNTH"]["close"].resample("5min").last().dropna()
     closes.pct_change().rename("expected").reset_index().to_csv("five.csv", index=False)
     params = {"file": "five.csv", "trained_until": "2024-01-01"}
-    with pytest.raises(InputError, match="a row for each M5 bar, and the bars are M1"):
+    with pytest.raises(InputError, match="openings of M5 bars, and the run's bars are M1"):
         run("predictions", bars, params=params)
     trades = run("predictions", bars, params=params, data={"timeframe": "M5"}).trades
     assert set(trades["entry_time"].dt.minute % 5) == {0}

@@ -40,11 +40,12 @@ def describe_training(stage: Stage, symbols: list[str], samples: Iterable[Array 
 
 
 def describe_terms(terms: Terms, symbols: list[str]) -> dict[str, Any]:
+    unused = set() if terms.rules.daily_loss else {"daily_from"}
     return {
         "instruments": {symbol: dict(terms.instruments[symbol]) for symbol in symbols},
         "costs": {symbol: terms.costs.given_for(symbol) for symbol in symbols},
         "account": dict(terms.account),
-        "rules": dict(terms.rules),
+        "rules": terms.rules.model_dump(exclude=unused),
         "fills": terms.fills.name.lower(),
     }
 
