@@ -273,14 +273,14 @@ def test_a_leak_among_draws_from_the_global_generator_is_caught(bars):
 
 
 def test_the_check_reads_a_fraction_of_a_long_history():
-    lengths = []
+    note = (lengths := []).append  # the probes would get a list of their own
 
     def cross(bars):
-        lengths.append(len(bars))
+        note(len(bars))
         return bars.close.rolling(20).mean() > bars.close.rolling(60).mean()
 
     assert not refused(as_signals(cross), simulate_bars(end="2025-01-01"))
-    assert len(lengths) <= 20 and sum(lengths[1:]) < lengths[0] / 2
+    assert 5 < len(lengths) <= 20 and sum(lengths[1:]) < lengths[0] / 2
 
 
 @pytest.mark.parametrize("shift", [0, -1])

@@ -1,14 +1,20 @@
 """State that a strategy keeps in its module, class or closure is checked like state on `self`."""
 
+import pickle
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 
 import numpy as np
 import pytest
 
 from backtest import InputError, Signals, Strategy, run, sweep
+from tests.engine.test_lookahead import refused
 
 NOTEBOOK = """
+from dataclasses import dataclass, field
+from functools import partial
 from types import SimpleNamespace
 import numpy as np
 from sklearn.preprocessing import StandardScaler
@@ -34,6 +40,32 @@ def on_the_class(own, bars):
 
 def in_a_default(own, bars, cache={}):
     return cache.setdefault(own.symbol, level(bars))
+
+LISTED = []
+
+def in_a_list(own, bars):
+    LISTED.extend([] if LISTED else [level(bars)])
+    return LISTED[0]
+
+@dataclass
+class Store:
+    levels: dict = field(default_factory=dict)
+
+    @property
+    def first(self):
+        return next(iter(self.levels.values()))
+
+class Filling(Store):
+    def fill(self, own, bars):
+        assert isinstance(self, Store) and isinstance(own, (Vectorised, Stepped))
+        self.levels.setdefault(own.symbol, level(bars))
+        return super(Filling, self).first
+
+behind_a_method = partial(Filling().fill)
+
+def in_an_imported_module(own, bars):
+    from notebook import CACHE
+    return CACHE.setdefault(own.symbol, level(bars))
 
 def once(function):
     found = None
@@ -67,6 +99,7 @@ class Scaled(Strategy):
         ctx.target(0.1 * np.sign(SCALER.mean_[0] - ctx.close))
 """
 PLACES = ["in_a_dict", "in_a_global", "on_an_object", "on_the_class", "in_a_default", "in_a_closure"]
+PLACES += ["in_a_list", "behind_a_method", "in_an_imported_module"]
 
 
 @pytest.fixture
@@ -118,3 +151,64 @@ def test_a_sweeps_threads_share_a_cache_unharmed(bars):
     threaded = sweep(Cached, bars, grid=grid, workers=3)
     cache.clear()
     assert threaded.equals(sweep(Cached, bars, grid=grid, workers=1, check=False))
+
+
+ticks = 0
+
+
+@pytest.mark.parametrize("shift", [0, -1])
+def test_what_another_thread_writes_meanwhile_stays(bars, shift):
+    def tick():
+        global ticks
+        ticks += 1
+
+    asked, answered = threading.Semaphore(0), threading.Semaphore(0)
+
+    class Waiting(Strategy):
+        def signals(self, bars):
+            asked.release()
+            answered.acquire()
+            return Signals(lots=0.1 * (bars.close.shift(shift) > bars.open))
+
+    calls, before = 0, ticks
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(run, Waiting, bars)
+        while not running.done():
+            if asked.acquire(timeout=0.01):
+                tick()
+                calls += 1
+                answered.release()
+    assert (ticks - before, calls > 5, bool(running.exception())) == (calls, True, bool(shift))
+
+
+def test_only_the_real_call_writes_to_the_users_objects(bars):
+    lengths, latest, random = [], np.zeros(1), np.random.default_rng(0)
+
+    class Noting(Strategy):
+        calls = 0
+
+        def signals(self, bars):
+            global ticks
+            ticks += 1
+            Noting.calls += 1
+            lengths.append(len(bars))
+            latest[0] = bars.close.iloc[-1]
+            return Signals(lots=0.1 * (bars.close > bars.open) * (random.random() < 2))
+
+    before = ticks
+    run(Noting, bars)
+    assert (ticks - before, Noting.calls, lengths, latest[0]) == (1, 1, [2000], bars["SYNTH"].close.iloc[-1])
+    assert random.random() == np.random.default_rng(0).random(2)[1]
+
+
+def rises(bars, shift):
+    return bars.close.shift(shift) > bars.open
+
+
+@pytest.mark.parametrize("shift", [0, -1])
+def test_code_that_cannot_work_as_a_copy_is_checked_as_itself(bars, shift):
+    class Pickling(Strategy):
+        def signals(self, bars):
+            return Signals(lots=0.1 * pickle.loads(pickle.dumps(rises))(bars, shift))
+
+    assert refused(Pickling, bars) == bool(shift)

@@ -14,7 +14,8 @@ import pandas as pd
 
 from backtest.data.clock import micros
 from backtest.engine.lookahead.outside import Outside
-from backtest.engine.lookahead.probe import GAP, JUMP, MIRROR, WARM_UP, Probe
+from backtest.engine.lookahead.probe import WARM_UP, Probe
+from backtest.engine.lookahead.shocks import ECHO, GAP, JUMP, MIRROR
 from backtest.engine.lookahead.snapshot import Snapshot, mark_random_numbers
 from backtest.errors import InputError
 from backtest.jit import Array
@@ -54,36 +55,49 @@ def call_to_check(
     strategy: Any, call: Call, bars: pd.DataFrame, method: str, first: int, most_trials: int = _MOST_TRIALS
 ) -> tuple[Outputs, Callable[[], None]]:
     """The same, with the check left for later."""
-    snapshot, outside = Snapshot(strategy), Outside(strategy)
+    snapshot = Snapshot(strategy)
     whole = call(strategy, bars)
 
     def verify() -> None:
         probed = Probe.applied_to(bars)
 
         def compute(probe: Probe) -> Outputs:
-            outside.rewind()
             return call(snapshot.fresh(probe), probed(probe))
 
-        with outside.probed():
-            refuse_lookahead(compute, bars, whole, f"{type(strategy).__name__}.{method}", first, most_trials)
+        what = f"{type(strategy).__name__}.{method}"
+        refuse_lookahead(compute, snapshot.outside, bars, whole, what, first, most_trials)
 
     return whole, verify
 
 
 def refuse_lookahead(
     compute: Callable[[Probe], Outputs],
+    outside: Outside,
     bars: pd.DataFrame,
     whole: Outputs,
     what: str,
     first: int,
     most_trials: int = _MOST_TRIALS,
 ) -> None:
-    """`whole` is what the real bars gave, and rows before `first` are never traded. A leak raises an error."""
+    """`whole` is what the real bars gave, and rows before `first` are never traded. A leak raises an error.
+
+    `compute` runs the user's code in `outside`.
+    """
     rewind = mark_random_numbers()
     try:
         with np.errstate(all="ignore"):
-            _Check(compute, bars, whole, what, first).run(most_trials)
+            if not (check := _Check(compute, bars, whole, what, first)).run(most_trials):
+                if not check.works_on_real_bars():  # so the fault is the copy's
+                    outside.give_up()
+                    check = _Check(compute, bars, whole, what, first)
+                    if check.run(most_trials):
+                        return
+                raise check.unchecked()
+    except InputError:
+        outside.take_back()
+        raise
     finally:
+        outside.release()
         rewind()
 
 
@@ -102,7 +116,8 @@ class _Check:
         self.answered = False
         self.stretches_agreed = 0  # with all the bars; below zero for good, once one has not
 
-    def run(self, most_trials: int) -> None:
+    def run(self, most_trials: int) -> bool:
+        """False if the code failed on every probe."""
         doubtful = 0
         for trial in self._trials(most_trials):
             if len(self.index) <= 2 * _STRETCH:
@@ -112,11 +127,18 @@ class _Check:
             doubtful += bool(probes)
             for probe in probes if doubtful <= _MOST_DOUBTS else ():
                 self._convict(self._search(probe, self.whole, rounds=1))
-        if self.failure and not self.answered:
-            self.failure.add_note(
-                f"(The look-ahead check gave {self.what} bars with other prices. It should work on any bars.)"
-            )
-            raise self.failure
+        return self.answered or not self.failure
+
+    def works_on_real_bars(self) -> bool:
+        return self._call(self.all) is not None
+
+    def unchecked(self) -> Exception:
+        assert self.failure
+        self.failure.add_note(
+            f"(The look-ahead check gave {self.what} bars with other prices, and it failed on all of them. It "
+            "should work on any bars. `check: false` runs it unchecked.)"
+        )
+        return self.failure
 
     def _trials(self, most: int) -> Iterator[Trial]:
         """A rare leak shows only where an output changes. Each kind of change meets each shock, across the period."""
@@ -190,7 +212,11 @@ class _Check:
         A change just before a later cut may only be the memory of an earlier one, so those are tried farther apart.
         """
         for _ in range(rounds):
-            if not probe or not (outputs := self._call(probe)):
+            if not probe:
+                break
+            if (outputs := self._call(probe)) is None:  # the bars were too odd for it, so it gets real ones
+                outputs = self._call(probe := probe.cut_at(probe.cuts, np.full(len(probe.cuts), ECHO)))
+            if not outputs:
                 break
             self.answered = True
             if self._leaks(probe, outputs, real, warm_up):
@@ -217,9 +243,10 @@ class _Check:
         if not probe:
             return
         control, rows = replace(probe, ends=probe.cuts), slice(self.first, probe.cuts[0])
-        real = self._call(replace(control, nudge=1)) or {}
+        nudged = self._call(replace(control, nudge=1))  # it may insist on prices that are whole points
+        real = nudged or self._call(control) or {}
         leaks = {name: np.arange(rows.start, rows.stop) for name in real}
-        for nudge in range(2, 2 + _REPEATS):
+        for nudge in range(2, 2 + _REPEATS) if nudged else [0] * _REPEATS:
             for name, values in (self._call(replace(control, nudge=nudge)) or {}).items():
                 if name in real:
                     self.noise[name] = max(self.noise.get(name, 0), _gap(values[rows], real[name][rows]))

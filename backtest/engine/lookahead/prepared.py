@@ -1,5 +1,6 @@
 """Trade with `on_bar`, and check what `prepare` hands it: its columns, and whatever else it keeps."""
 
+import io
 import pickle
 from collections.abc import Mapping
 from functools import partial
@@ -16,10 +17,10 @@ from backtest.engine.drive import Decisions, drive
 from backtest.engine.lookahead.check import Outputs, refuse_lookahead
 from backtest.engine.lookahead.outside import Outside
 from backtest.engine.lookahead.probe import Probe
-from backtest.engine.lookahead.snapshot import Snapshot, class_state
+from backtest.engine.lookahead.snapshot import Snapshot
 from backtest.engine.simulator import Sent
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import Strategy, enter, own_attributes
+from backtest.engine.strategy import Strategy, enter, own_attributes, scope_of
 from backtest.jit import Array
 
 _ORDER_TRIALS = 8  # each steps through thousands of bars in Python
@@ -34,38 +35,42 @@ def bar_handlers(copies: Mapping[str, Strategy], stage: Stage, check: bool, logs
     """The real run comes first, so that no probe can leave anything in a module for it to read."""
     if not check:
         return _decisions(
-            [BarHandler(prepare(own, stage.bars[name]), stage, name) for name, own in copies.items()], logs
+            [
+                BarHandler(prepare(own, _own_bars(own, stage, name)), stage, name)
+                for name, own in copies.items()
+            ],
+            logs,
         )
     snapshots, prepared, columns, states, stateless = {}, {}, {}, {}, True
-    outside, what = Outside(first := next(iter(copies.values()))), f"{type(first).__name__}.prepare"
+    what = f"{type(next(iter(copies.values()))).__name__}.prepare"
     for symbol, own in copies.items():
-        bars, snapshots[symbol] = stage.bars[symbol], Snapshot(own)
+        bars, snapshots[symbol] = _own_bars(own, stage, symbol), Snapshot(own)
         before = _other_state(own, bars)
         prepared[symbol] = prepare(own, bars)
         columns[symbol] = {name: values.copy() for name, values in _columns(prepared[symbol], bars).items()}
         states[symbol] = _other_state(own, bars)
         stateless &= states[symbol] == before
+    outside = next(iter(snapshots.values())).outside
     sent, keeps_outside = Sent(), outside.changed()
 
     def verify() -> None:
-        with outside.probed():
-            keeps_more = [
-                _check_columns(snapshots[name], columns[name], states[name], stage, name, what)
-                for name in copies
-            ]
-            if keeps_outside or (any(keeps_more) and not stateless):
-                lead = max(
-                    stage.symbols, key=lambda symbol: len(stage.bars[symbol]) - stage.first_row(symbol)
-                )
-                compute = partial(_orders_of_probe, snapshots, outside, stage, lead)
-                orders = _order_columns(sent, stage, lead)
-                refuse_lookahead(
-                    compute, stage.bars[lead], orders, what, stage.first_row(lead), _ORDER_TRIALS
-                )
+        keeps_more = [
+            _check_columns(snapshots[name], columns[name], states[name], stage, name, what) for name in copies
+        ]
+        if keeps_outside or (any(keeps_more) and not stateless):
+            lead = max(stage.symbols, key=lambda symbol: len(stage.bars[symbol]) - stage.first_row(symbol))
+            compute = partial(_orders_of_probe, snapshots, outside, stage, lead)
+            orders, first = _order_columns(sent, stage, lead), stage.first_row(lead)
+            refuse_lookahead(compute, outside, stage.bars[lead], orders, what, first, _ORDER_TRIALS)
 
     noted = sent if keeps_outside or not stateless else None
     handlers = [BarHandler(prepared[name], stage, name, noted) for name in copies]
     return _decisions(handlers, logs)._replace(checks=[verify])
+
+
+def _own_bars(own: Strategy, stage: Stage, symbol: str) -> pd.DataFrame:
+    """In a sweep they are a copy, so that not even NumPy can write to the next trial's."""
+    return stage.bars[symbol].copy() if scope_of(own).indicators else stage.bars[symbol]
 
 
 def _decisions(handlers: list[BarHandler], logs: bool) -> Decisions:
@@ -78,15 +83,23 @@ def _columns(prepared: Prepared, bars: pd.DataFrame) -> dict[str, Array]:
 
 
 def _other_state(own: Any, bars: pd.DataFrame) -> object:
-    """What the strategy and its class hold besides columns of numbers, in a form that can be compared."""
-    state = class_state(own) | own_attributes(own)
+    """What the strategy holds besides columns of numbers, in a form that can be compared."""
+    state = own_attributes(own)
     for name, value in bar_by_bar(state, bars).items():
         if np.ndim(value) <= 2 and {kind.kind for kind in pd.DataFrame(value).dtypes} <= set("biuf"):
             del state[name]
     try:
-        return pickle.dumps(sorted(state.items()))
+        _ByClassName(packed := io.BytesIO()).dump(sorted(state.items()))
     except Exception:
         return object()
+    return packed.getvalue()
+
+
+class _ByClassName(pickle.Pickler):
+    """A probe's classes are copies."""
+
+    def persistent_id(self, value: Any) -> str | None:
+        return value.__qualname__ if isinstance(value, type) else None
 
 
 def _check_columns(
@@ -102,7 +115,7 @@ def _check_columns(
         keeps_more = keeps_more or _other_state(own, bars) != state
         return _columns(prepared, bars)
 
-    refuse_lookahead(compute, stage.bars[symbol], whole, what, stage.first_row(symbol))
+    refuse_lookahead(compute, snapshot.outside, stage.bars[symbol], whole, what, stage.first_row(symbol))
     return keeps_more
 
 
@@ -113,13 +126,11 @@ def _orders_of_probe(
     start, end, until = probe.openings(np.array([probe.start, probe.stop, probe.cuts[-1]])).tolist()
     whole = probe.stop - probe.start == len(probe.times)
     part = stage if whole else _part(stage, start if probe.start else None, end)
-    handlers, sent, first = [], Sent(), None
+    handlers, sent = [], Sent()
     outside.rewind()
     for symbol in part.symbols:
         carried = probe.carried_to(micros(stage.bars[symbol].index))
-        own = snapshots[symbol].fresh(carried)
-        first = own if first is None else first  # the symbols' copies share what they shared in the real run
-        vars(own).update({name: vars(first)[name] for name in snapshots[symbol].shared})
+        own = snapshots[symbol].fresh(carried, outside)
         handlers.append(
             BarHandler(prepare(own, Probe.applied_to(stage.bars[symbol])(carried)), part, symbol, sent, until)
         )

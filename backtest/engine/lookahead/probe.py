@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -11,12 +12,17 @@ from pandas.api.internals import create_dataframe_from_blocks
 
 from backtest.data.check import PRICES
 from backtest.data.clock import micros
-from backtest.jit import Array, kernel, lean_kernel
+from backtest.engine.lookahead.shocks import (
+    ECHO,
+    MIRROR,
+    change_bars,
+    change_numbers,
+    fill_holes,
+    move_prices,
+)
+from backtest.jit import Array
 
-# The shocks. A jump is half a gap and half the first bar's body. Both it and a gap are signed.
-MIRROR, JUMP, GAP = 0, 1, 2
 WARM_UP = 2000  # bars
-_WILDER, _CALMER = 8.0, 0.25  # mirrored moves, and those after a jump, as multiples of the real ones
 
 
 @dataclass(frozen=True)
@@ -64,12 +70,17 @@ class Probe:
                 return bars.iloc[rows]
             table, changes = np.array([column[rows] for column in columns]), probe._changes()
             opens, highs, lows, closes = (table[place] for place in prices)
-            _change_prices(opens, highs, lows, closes, *changes)
+            if probe._is_echo:
+                sources = probe._echoed_rows()
+                table[:], back = table[:, sources], sources != np.arange(len(sources))
+                opens[back], closes[back] = closes[back], opens[back]
+            else:
+                change_bars(opens, highs, lows, closes, *changes)
+                for place in others:
+                    change_numbers(table[place], place, False, *changes)
             if probe.nudge:
                 table[prices] *= 1 + 1e-10 * np.sin(1e9 * np.log(table[prices]))  # equal prices stay equal
                 closes[-1] *= 1 + 1e-9 * probe.nudge
-            for place in others:
-                _change_numbers(table[place], *changes)
             changed = create_dataframe_from_blocks(
                 [(table, np.arange(len(table)))], bars.index[rows], plain.view()
             )
@@ -90,17 +101,71 @@ class Probe:
 
     def numbers(self, values: Array) -> Array:
         """`values` has a row for each bar, as a model's outputs do."""
-        table = np.array(values[self.start : self.stop].T, np.float64, order="C")
-        for column in table:
-            _change_numbers(column, *self._changes())
+        table, changes = self._columns(values), self._changes()
+        if self._is_echo:
+            echoed = table[:, self._echoed_rows()]
+            return np.where(np.isnan(echoed), table, echoed).T
+        for number, column in enumerate(table):
+            change_numbers(column, number, False, *changes)
         return table.T
+
+    def tables(self, real: Callable[[str], Array]) -> Callable[[str], Array]:
+        """`real(name)` is a column of the bars, by time and symbol. Each symbol gets a future of its own."""
+        changes = self._changes()
+
+        @cache
+        def closes() -> Array:
+            table = self._columns(real("close"))
+            for number, column in enumerate(table):
+                fill_holes(column, number, *changes)
+            return table
+
+        @cache
+        def moved(name: str) -> Array:
+            table = closes().copy() if name == "close" else self._columns(real(name))
+            for number, (column, own) in enumerate(zip(table, closes(), strict=True)):
+                move_prices(column, own, name == "open", number + 1, *changes)
+            return table.T
+
+        def table(name: str) -> Array:
+            if name not in PRICES or self._is_echo:
+                return self.numbers(real(name))
+            if name in ("open", "close"):
+                return moved(name)
+            extreme = np.maximum if name == "high" else np.minimum  # a mirror turns a high into a low
+            return np.where(self._changed_rows()[:, None], extreme.reduce([*map(moved, PRICES)]), moved(name))
+
+        return table
+
+    def _columns(self, values: Array) -> Array:
+        return np.array(values[self.start : self.stop].T, np.float64, order="C")
 
     def _exchanged(self, column: pd.Series) -> ExtensionArray:
         """A column of another type may allow only the values that it has, so they change places."""
-        codes = pd.factorize(column, sort=column.dtype.kind in "biuf")[0] + 2.0
-        _change_numbers(changed := codes.copy(), *self._changes())
-        extremes = np.where(changed > codes, codes.argmax(), codes.argmin())
-        return column.array.take(np.where(changed == codes, np.arange(len(codes)), extremes))
+        if self._is_echo:
+            return column.array.take(self._echoed_rows())
+        codes = pd.factorize(column, sort=column.dtype.kind in "biuf")[0]
+        _, examples, codes = np.unique(codes, return_index=True, return_inverse=True)
+        change_numbers(changed := codes.astype(float), 0, True, *self._changes())
+        return column.array.take(examples[changed.astype(int)])
+
+    @property
+    def _is_echo(self) -> bool:
+        return bool(self.shocks[0] == ECHO)
+
+    def _echoed_rows(self) -> Array:
+        """The row that each is taken from: after a cut, those before it, backwards and then forwards again."""
+        rows = np.arange(self.stop - self.start)
+        for cut, end, _ in zip(*self._changes(), strict=True):
+            if 0 < cut < end:
+                rows[cut:end] = np.resize(np.r_[cut - 1 : -1 : -1, :cut], end - cut)
+        return rows
+
+    def _changed_rows(self) -> Array:
+        changed = np.zeros(self.stop - self.start, bool)
+        for cut, end, _ in zip(*self._changes(), strict=True):
+            changed[cut : max(end, 0)] = True
+        return changed
 
     def _changes(self) -> tuple[Array, Array, Array]:
         """Counted from `start`."""
@@ -114,52 +179,3 @@ class Probe:
         cuts, ends = counts[2:].reshape(2, -1)
         ends = np.minimum(np.maximum(ends, cuts + (self.ends > self.cuts)), stop)
         return replace(self, times=times, start=int(start), stop=int(stop), cuts=cuts, ends=ends)
-
-
-@kernel
-def _change_prices(
-    opens: Array, highs: Array, lows: Array, closes: Array, cuts: Array, ends: Array, shocks: Array
-) -> None:
-    """A mirror turns every move round, over any horizon. A jump crosses any threshold, and moves every average."""
-    lowest, highest = _extremes(closes)
-    jump = min(max(2 * (highest / lowest - 1), 0.01), 1.0)
-    for number in range(len(cuts) - 1, -1, -1):  # backwards, so that each starts from a real close
-        cut, shift = cuts[number], np.sign(shocks[number]) * jump
-        last = closes[max(cut - 1, 0)]
-        gain = -_WILDER if shocks[number] == MIRROR else _CALMER
-        for row in range(cut, ends[number]):
-            gap = shift / 2 if row == cut and abs(shocks[number]) == JUMP else shift
-            opening, close = _moved(opens[row], last, gain, gap), _moved(closes[row], last, gain, shift)
-            one, other = _moved(highs[row], last, gain, shift), _moved(lows[row], last, gain, shift)
-            opens[row], closes[row] = opening, close
-            highs[row], lows[row] = max(one, other, opening), min(one, other, opening)
-
-
-@lean_kernel
-def _moved(price: float, last: float, gain: float, shift: float) -> float:
-    """A fall divides as a rise multiplies, so prices stay above zero."""
-    move = gain * (price / last - 1) + shift
-    return last * (1 + move) if move > 0 else last / (1 - move)
-
-
-@kernel
-def _change_numbers(values: Array, cuts: Array, ends: Array, shocks: Array) -> None:
-    """To beyond the highest or lowest that there is, but never below zero if none is."""
-    lowest, highest = _extremes(values)
-    if lowest > highest:
-        return
-    higher, lower = 2 * highest - lowest, lowest / 2 if lowest >= 0 else 2 * lowest - highest
-    for number in range(len(cuts) - 1, -1, -1):
-        last = values[max(cuts[number] - 1, 0)]
-        for row in range(cuts[number], ends[number]):
-            rises = values[row] <= last if shocks[number] == MIRROR else shocks[number] > 0
-            values[row] = higher if rises else lower
-
-
-@lean_kernel
-def _extremes(values: Array) -> tuple[float, float]:
-    lowest, highest = np.inf, -np.inf
-    for value in values:
-        if (value < lowest or value > highest) and abs(value) < np.inf:
-            lowest, highest = min(lowest, value), max(highest, value)
-    return lowest, highest
