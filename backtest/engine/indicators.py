@@ -3,6 +3,7 @@
 import inspect
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from copy import deepcopy
 from types import FunctionType, ModuleType
 from typing import Any
@@ -11,38 +12,53 @@ import numpy as np
 import pandas as pd
 
 _MOST_BYTES = 400e6
+Entry = tuple[Any, int, Any]  # a value, its bytes, and what it was made from
 
 
 class Indicators:
     """Tables are known by where their numbers lie, so each entry holds on to its arguments."""
 
-    def __init__(self) -> None:
-        self._kept: dict[Hashable, tuple[Any, int, Any]] = {}  # the least recently used first
+    def __init__(self, shares: bool = True) -> None:
+        """One that `shares` nothing computes everything anew, and copies the bars."""
+        self.shares = shares
+        self._kept: dict[Hashable, Entry] = {}  # the least recently used first
         self._bytes, self._lock = 0, threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Indicators, ()  # a worker fills its own
 
+    def bars(self, bars: pd.DataFrame) -> pd.DataFrame:
+        """What a trial may be given in their place."""
+        if not self.shares:
+            return bars.copy()
+        return (self._find(id(bars)) or self._keep(id(bars), (_read_only(bars), _size(bars), bars)))[0]
+
     def get(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         try:
-            key = _identity((function, *arguments))
+            key = _identity((function, *arguments)) if self.shares else None
         except (TypeError, ValueError, RecursionError):
+            key = None
+        if key is None:
             return function(*arguments)
+        if not (found := self._find(key)):
+            held = _guarded((*arguments, *_captured(function)))
+            value = function(*arguments)
+            found = self._keep(key, (_read_only(value), _size(value) + _size(held), held))
+        return _guarded(found[0])
+
+    def _find(self, key: Hashable) -> Entry | None:
         with self._lock:
             if found := self._kept.pop(key, None):
                 self._kept[key] = found
-        if not found:
-            held = _guarded((*arguments, *_captured(function)))
-            found = (value := function(*arguments)), _size(value) + _size(held), held
-            self._keep(key, found)
-        return _guarded(found[0])
+        return found
 
-    def _keep(self, key: Hashable, entry: tuple[Any, int, Any]) -> None:
+    def _keep(self, key: Hashable, entry: Entry) -> Entry:
         with self._lock:
             if key not in self._kept:
                 self._kept[key], self._bytes = entry, self._bytes + entry[1]
             while self._bytes > _MOST_BYTES:
                 self._bytes -= self._kept.pop(next(iter(self._kept)))[1]
+        return entry
 
 
 def _identity(value: Any) -> Hashable:
@@ -85,7 +101,26 @@ def _guarded(value: Any) -> Any:
         return tuple(map(_guarded, value))
     if isinstance(value, pd.Series | pd.DataFrame):
         return value.copy(deep=False)
-    return value if isinstance(value, ModuleType) or callable(value) else deepcopy(value)
+    with suppress(Exception):  # what cannot be copied, such as a module or an open session, is shared
+        return deepcopy(value)
+    return value
+
+
+def _read_only(value: Any) -> Any:
+    """Tables with the same numbers, which not even NumPy will make writeable."""
+    if type(value) is tuple:
+        return tuple(map(_read_only, value))
+    if type(value) is pd.DataFrame and value.columns.is_unique:
+        table = pd.DataFrame({name: _read_only(one) for name, one in value.items()}, value.index, copy=False)
+        table.columns = value.columns
+    elif isinstance(value, pd.Series) and isinstance(value.dtype, np.dtype) and value.dtype.kind in "biuf":
+        table = pd.Series(
+            np.asarray(value.to_numpy().data.toreadonly()), value.index, name=value.name, copy=False
+        )
+    else:
+        return value
+    table.attrs = value.attrs
+    return table
 
 
 def _size(value: Any) -> int:

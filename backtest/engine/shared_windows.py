@@ -16,7 +16,7 @@ Call = tuple[str, tuple[Any, ...], tuple[tuple[str, Any], ...]]  # a method's na
 
 
 def with_shared_windows(bars: pd.DataFrame, indicators: Indicators) -> pd.DataFrame:
-    shared = _Bars(bars, copy=False)
+    shared = _Bars(indicators.bars(bars), copy=False)
     shared._indicators, shared.attrs = indicators, bars.attrs
     return shared
 

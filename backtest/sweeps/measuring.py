@@ -19,6 +19,7 @@ Rows = Iterable[tuple[int, dict[str, Any]]]  # each with its combination
 def measuring(runner: TrialRunner, workers: Workers, table: TrialTable) -> Iterator[Callable[[Rows], None]]:
     """Yields the function that fills rows. It plans a batch at a time, so the first trials end at once."""
     progress, first_checked = ShownProgress(), not runner.job.check or workers.remote
+    doubtful: list[int] = []
     with Journal(runner) as journal, workers, progress.task("Trials", len(table)) as advance:
         if len(journal):
             progress.note(f"Resuming: {len(journal):,} trials are already done.")
@@ -54,6 +55,12 @@ def measuring(runner: TrialRunner, workers: Workers, table: TrialTable) -> Itera
                     row, combination, _ = batch[number]
                     journal.add(combination, outcome)
                     put(row, combination, outcome)
+                    if runner.isolation.writes and not runner.isolation.apart:
+                        doubtful.append(row)
+            while doubtful and runner.isolation.apart:  # they too may have read what others left
+                combination = table[row := doubtful.pop()][0]
+                journal.add(combination, outcome := runner.measure(runner.plan(combination)))
+                table.put(row, combination, outcome)
 
         yield fill
 

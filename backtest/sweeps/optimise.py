@@ -122,7 +122,13 @@ def choose(
     summary = _summarise(runner, trials, scores, best, table)
     summary |= {"fixed_terms": terms, "without_loss_limit": judged is unlimited}
     backtest = Backtest(winning_job, variant, winning_data, balance)
-    return Choice(backtest, variant, runner.refitted(winner), table, cast(SweepSummary, summary))
+    return Choice(
+        backtest,
+        runner.to_test(winner, backtest),
+        runner.refitted(winner),
+        table,
+        cast(SweepSummary, summary),
+    )
 
 
 def _why_no_winner(trials: TrialTable, excluded: list[str | None], plan: Sweep, name: str) -> str:

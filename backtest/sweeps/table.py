@@ -45,7 +45,7 @@ class TrialTable:
         if outcome.metrics is None:
             for column in self.metrics.values():
                 column[row] = np.nan
-            self.errors[row] = sys.intern(outcome.error or "")
+        self.errors[row] = sys.intern(outcome.error or "") if outcome.metrics is None else None
         self._ruined[row] = outcome.ruined
 
     def repeat(self, row: int, at: int) -> None:

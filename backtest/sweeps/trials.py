@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from backtest.data.instruments import Draft, checked_entry
 from backtest.data.sources import Dataset
 from backtest.data.symbols import key_for
 from backtest.engine.indicators import Indicators
+from backtest.engine.lookahead.snapshot import RandomState
 from backtest.engine.runtime import Progress
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy, changed_state, params_of, with_state
@@ -32,6 +34,7 @@ from backtest.metrics.trading import Metrics, daily_returns
 from backtest.research.overfitting import block_moments
 from backtest.research.ruin import is_ruined
 from backtest.settings import assign, parse
+from backtest.sweeps.isolation import Isolation
 
 _OF_TRADING = ("costs", "account", "rules", "fills", "instruments")  # a trained network serves all of these
 _OF_TRAINING = ("seed", "data.symbols", "data.timeframe")
@@ -65,7 +68,7 @@ class TrialRunner:
         identified = identify(dataset.bars, dataset.traded, job.instruments)
         pinned = {symbol: dict(one.instrument) for symbol, one in identified.items()}
         self.job, self.pinned, self.strategy, self.dataset = job, pinned, strategy, dataset
-        self.choosing, self._indicators = choosing, Indicators()
+        self.choosing = choosing
         self.networks: dict[str, tuple[Fitted, Metrics] | str] = {}  # or why training failed
         self._training: dict[str, Plan] = {}
         self._params = set(params_of(strategy))
@@ -73,14 +76,16 @@ class TrialRunner:
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name not in ("_lock", "_backtests", "_checked")
-        }
+        """A worker starts from what the sweep found."""
+        local = ("_lock", "_backtests", "_checked", "isolation")
+        state = {name: value for name, value in vars(self).items() if name not in local}
+        return state | {"strategy": self.isolation.fresh(), "_random": RandomState.now()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if random := vars(self).pop("_random", None):
+            random.restore()
+        self.isolation = Isolation(self.strategy, can_copy=self._of_the_rule is None)
         self._lock, self._checked = threading.Lock(), set[str]()
         self._backtests: dict[str, tuple[Backtest, dict[str, Stage]]] = {}
 
@@ -133,10 +138,18 @@ class TrialRunner:
                 draft.state(checked_entry(swept[key], f"instruments: {key}"), "sweep")
         return {symbol: draft.terms for symbol, draft in drafts.items()}
 
-    def variant(self, plan: Plan) -> Strategy:
-        return with_state(
-            self.strategy, self._training[plan.network].state | plan.state if plan.network else plan.state
-        )
+    def variant(self, plan: Plan, strategy: Strategy | None = None) -> Strategy:
+        state = self._training[plan.network].state | plan.state if plan.network else plan.state
+        return with_state(self.strategy if strategy is None else strategy, state)
+
+    def to_test(self, plan: Plan, backtest: Backtest) -> Strategy:
+        """The variant, without anything that trials left and that would change its test."""
+
+        def figures(strategy: Strategy) -> Metrics:
+            runtime = replace(backtest.runtime, check=False, whole_curve=False, progress=Progress())
+            return backtest.fit(self.variant(plan, strategy)).trade(backtest.testing, runtime).metrics
+
+        return self.variant(plan, self.isolation.for_another_period(figures))
 
     def untrained(self, plans: Sequence[Plan]) -> dict[str, tuple[Backtest, Strategy]]:
         keys = dict.fromkeys(
@@ -188,28 +201,44 @@ class TrialRunner:
     def measure(self, plan: Plan, check: bool = False) -> Outcome:
         """With `check`, it is checked for look-ahead. When choosing, a variant that fails is recorded."""
         try:
-            ledger, metrics, stage = self._trade(plan, check)
+            traded = self._trade_alone(plan, check)
         except Exception as error:
             if not self.choosing:
                 raise
             return Outcome(None, None, _describe(error))
+        return self._outcome(*traded)
+
+    def measure_beside_others(self, plan: Plan) -> Outcome | None:
+        """None if it fails, which may be their doing."""
+        try:
+            return self._outcome(*self._trade(plan, False, self.strategy, self.isolation.indicators))
+        except Exception:
+            return None
+
+    def _outcome(self, ledger: Ledger, metrics: Metrics, stage: Stage) -> Outcome:
         if not self.choosing:
             return Outcome(metrics, None)
         daily = ledger.curve.daily
         return Outcome(metrics, block_moments(np.diff(daily) / daily[0]), None, is_ruined(ledger, stage))
 
     def daily_returns(self, plan: Plan) -> Array:
-        return daily_returns(self._trade(plan)[0].curve.daily)
+        return daily_returns(self._trade_alone(plan)[0].curve.daily)
 
     def without_bars(self) -> "TrialRunner":
         own = copy(self)
         own.dataset = replace(self.dataset, bars={})
         return own
 
-    def _trade(self, plan: Plan, check: bool = False) -> tuple[Ledger, Metrics, Stage]:
+    def _trade_alone(self, plan: Plan, check: bool = False) -> tuple[Ledger, Metrics, Stage]:
+        trade = partial(self._trade, plan, check)
+        return self.isolation.alone(trade, plan.state | plan.sections, lambda traded: traded[1])
+
+    def _trade(
+        self, plan: Plan, check: bool, strategy: Strategy, indicators: Indicators
+    ) -> tuple[Ledger, Metrics, Stage]:
         backtest = self._backtest(plan.sections)[0]
-        fitted = self.fitted(plan) or backtest.fit(self.variant(plan))
-        lean: dict[str, Any] = {"whole_curve": False, "progress": Progress(), "indicators": self._indicators}
+        fitted = self.fitted(plan) or backtest.fit(self.variant(plan, strategy))
+        lean: dict[str, Any] = {"whole_curve": False, "progress": Progress(), "indicators": indicators}
         runtime = replace(backtest.runtime, check=check and self.job.check, **lean)
         forecasts = self.networks[plan.network][1] if plan.network else {}
         assert isinstance(forecasts, dict)

@@ -3,10 +3,10 @@
 import pickle
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from backtest.sweeps.cluster import Cluster
 
 T = TypeVar("T")
-Measure = Callable[[Plan], Outcome]
+Numbered = Iterator[tuple[int, Plan]]
+_SHARE_OF_CONFIRMING = 0.02  # of the time, at most
 _WORTH_PROCESSES = 5.0  # seconds of work; starting them takes about two
 _BATCH_A_WORKER, _BATCH_OF_A_CLUSTER = 250, 20_000
 _QUEUED_A_THREAD = 4
@@ -29,7 +30,10 @@ _shared: TrialRunner | None = None  # in a worker process
 
 
 class Workers:
-    """The broker releases Python's lock, so threads suffice unless the strategy itself loops in Python."""
+    """The broker releases Python's lock, so threads suffice unless the strategy itself loops in Python.
+
+    Nor do they if it draws from the global generators, or writes to a module or a class.
+    """
 
     def __init__(
         self, runner: TrialRunner, count: int | None = None, cluster: "Cluster | None" = None
@@ -60,26 +64,59 @@ class Workers:
         """Each plan's number and outcome, as they end. `expected` counts the plans of later calls too."""
         if not plans:
             return
-        runner, numbered = self._runner, enumerate(plans)
+        runner = self._runner
+        numbered: Numbered = enumerate(plans)
         self.train(plans)
         if self._cluster:
             yield from self._cluster.measure(runner, plans)
             return
-        if self._count > 1 and not learns(runner.strategy):  # training already uses every core
-            if not has_own(runner.strategy, "on_bar"):
-                yield from _in_threads([runner.measure] * self._count, numbered)
-            elif not self._processes:
+        if not learns(runner.strategy):  # training already uses every core
+            if not (has_own(runner.strategy, "on_bar") or runner.isolation.trials):
+                yield 0, runner.measure(next(numbered)[1])  # which shows whether trials can run side by side
+            if not (has_own(runner.strategy, "on_bar") or runner.isolation.one_at_a_time):
+                numbered = yield from self._side_by_side(numbered)
+            elif self._count > 1 and not self._processes and (first := next(numbered, None)):
                 started = time.perf_counter()
-                yield 0, runner.measure(next(numbered)[1])
+                yield first[0], runner.measure(first[1])
                 if (time.perf_counter() - started) * (expected - 1) >= _WORTH_PROCESSES:
                     self._start_processes(min(self._count, expected - 1))
             if self._processes:
                 yield from _in_threads([process.measure for process in self._processes], numbered)
         yield from ((number, runner.measure(plan)) for number, plan in numbered)
 
+    def _side_by_side(self, numbered: Numbered) -> Generator[tuple[int, Outcome], None, Numbered]:
+        """An outcome counts once it is known that no trial has touched what they share. Returns the plans left."""
+        runner, started, unconfirmed, due, stop = self._runner, dict[int, Plan](), [], 0.0, False
+
+        def plans() -> Numbered:
+            while not stop and (task := next(numbered, None)):
+                started[task[0]] = task[1]
+                yield task
+
+        with runner.isolation.together() as untouched:
+            if self._count > 1:
+                ended = _in_threads([runner.measure_beside_others] * self._count, plans())
+            else:
+                ended = ((number, runner.measure_beside_others(plan)) for number, plan in plans())
+            for number, outcome in chain(ended, [(-1, None)]):  # the last stands for the end
+                if outcome:
+                    unconfirmed.append((number, outcome))
+                elif not runner.choosing:  # alone it will raise, unless the others were the cause
+                    stop = True
+                if (now := time.perf_counter()) < due and number >= 0:
+                    continue
+                stop |= not (confirmed := untouched())
+                due = now + (time.perf_counter() - now) / _SHARE_OF_CONFIRMING
+                for number, outcome in unconfirmed if confirmed else ():
+                    del started[number]
+                    yield number, outcome
+                unconfirmed.clear()
+        return chain(started.items(), numbered)
+
     def _start_processes(self, count: int) -> None:
         include_users_modules()
-        self._processes.extend(map(_TrialProcess, [pack(self._runner)] * count))
+        with suppress(TypeError, pickle.PicklingError):  # it holds a lock or its like, and stays here
+            self._processes.extend(map(_TrialProcess, [pack(self._runner)] * count))
 
 
 class _TrialProcess(WorkerProcess):
@@ -98,15 +135,13 @@ def _measure_shared(runner: bytes, plan: Plan) -> Outcome:
     return _shared.measure(plan)
 
 
-def _in_threads(
-    measures: Sequence[Measure], plans: Iterator[tuple[int, Plan]]
-) -> Iterator[tuple[int, Outcome]]:
+def _in_threads(measures: Sequence[Callable[[Plan], T]], plans: Numbered) -> Iterator[tuple[int, T]]:
     """A thread for each of `measures`. Unlike an executor's, they cannot delay the exit after Ctrl-C."""
     queued = SimpleQueue[tuple[int, Plan] | None]()
-    ended = SimpleQueue[tuple[int, Outcome] | BaseException]()
+    ended = SimpleQueue[tuple[int, T] | BaseException]()
     over = threading.Event()
 
-    def work(measure: Measure) -> None:
+    def work(measure: Callable[[Plan], T]) -> None:
         try:
             while (task := queued.get()) and not over.is_set():
                 ended.put((task[0], measure(task[1])))
