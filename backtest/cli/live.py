@@ -44,18 +44,17 @@ def live(
     max_orders: Annotated[int, typer.Option(min=1, help="Stop before sending more in a minute.")] = 30,
 ) -> None:
     """Trade bar by bar through a MetaTrader 5 terminal. The same command carries on after a stop."""
-    from backtest.api.run_folder import check_destination
     from backtest.engine.stage import EmptyPeriod
-    from backtest.folders import check_writable, safe_name
+    from backtest.folders import safe_name
     from backtest.live.dealer import Guards
     from backtest.live.journal import writing
+    from backtest.live.reconcile import check_live_folder
     from backtest.live.session import TerminalSession, replay_run
     from backtest.live.terminal import Halt, open_terminal
 
     kind = "replay" if venue == "replay" else "dry-run" if dry_run else "live"
     folder = out or Path("reports") / f"{safe_name(file.stem)}-{kind}"
-    check_destination(folder)
-    check_writable(folder)
+    check_live_folder(folder)
     if venue == "replay":
         inputs = read_job(context, file, data, changes)
         with writing(folder) as journal:
@@ -86,8 +85,10 @@ def reconcile(
     """Backtest the bars that a live run saw, and compare the two."""
     from backtest.live.folder import REPLAY, LiveFolder
     from backtest.live.journal import reading
+    from backtest.live.reconcile import check_live_folder
 
     with reading(folder) as journal:
+        check_live_folder(folder)
         found = LiveFolder.reopen(journal).reconcile()
     if found.venue != REPLAY:  # its folder is complete, and has orders that its journal lacks
         found.save(folder)

@@ -12,6 +12,7 @@ from backtest.api.fitting import Fitted, is_panel, wanted_models
 from backtest.api.job import Job
 from backtest.api.periods import Period, span_of
 from backtest.api.run import Stages, load_job_bars, make_job
+from backtest.api.warm_up import check_warm_up
 from backtest.broker.costs import default_spreads
 from backtest.broker.records import Status
 from backtest.broker.statement import Line
@@ -30,6 +31,7 @@ from backtest.learning.trader import ModelTrader, traders_of
 from backtest.live.account import LiveAccount
 from backtest.live.bars import Moment, Quote, SeenBars, frame_of, rows_of
 from backtest.live.bookkeeper import Bookkeeper
+from backtest.live.enough_history import require_bars
 from backtest.live.followers import SignalFollower, StepFollower
 from backtest.live.journal import in_memory
 from backtest.live.loop import Loop
@@ -84,6 +86,9 @@ class _Advisor:
         stage = stages.stage(whole, whole.start)
         self._symbol, self._stage, self._job = symbol, stage, job
         self._window, self._last_given, trader = strategy.window, bars, _stored_model(strategy, stages, stage)
+        if job.warm_up:
+            require_bars(stage, job.warm_up, "the history", "Give it more")
+            check_warm_up(Fitted([trader]), stage, stages.runtime, job.warm_up)
         start = self._first_replayed(getattr(strategy, "sequence", 0)) if replayed else self._next_opening()
         history = {name: own.iloc[: micros(own.index).searchsorted(start)] for name, own in bars.items()}
         self._coming = {name: own.iloc[len(history[name]) :] for name, own in bars.items()}
@@ -91,7 +96,9 @@ class _Advisor:
         present = Present(self._seen, [(0, symbol)], stage.terms, step)
         self._keeper = Bookkeeper(in_memory(), present, job.account.deposit)
         self._account = LiveAccount(self._keeper, stage.terms, None)
-        self._loop = Loop(Fitted([trader]), stage, stages.runtime, self._seen, start, self._account)
+        self._loop = Loop(
+            Fitted([trader]), stage, stages.runtime, self._seen, start, self._account, job.warm_up
+        )
         self._follower = cast(SignalFollower | StepFollower, self._loop.followers[0])
         self._trader, self._answered = cast(ModelTrader, self._follower.trader), 0
         self._given: Mapping[Line, float] = {}

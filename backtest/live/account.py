@@ -139,12 +139,17 @@ class LiveAccount:
     def _ready(self) -> list[Entry]:
         """Instructions wait for a quote, and for an earlier order's outcome. A later decision replaces its like."""
         sent, self._sent[:] = list(self._sent), []
-        replaced = {_likeness(one) for one in sent}
-        waiting = [one for one in self._holdings.waiting if _likeness(one) not in replaced] + sent
+        # One that waits for its market to open is not late, and a backtest fills it too.
+        late = [one for one in self._holdings.waiting if one.deadline or one.delayed]
+        likes = {_likeness(one) for one in sent}
+        replaced = {one.legs or -id(one) for one in late if _likeness(one) in likes}
+        waiting = [one for one in self._holdings.waiting if (one.legs or -id(one)) not in replaced] + sent
         busy = {entry.number for entry in self._holdings.entries if not entry.price}
         for one in sent:
             one.deadline = self._deadline(one.number) * (one.number in busy)
         held_up = [one for one in waiting if one.number in busy or self._present.must_wait(one.number)]
+        for one in held_up:
+            one.delayed |= self._present.symbols[one.number] in self._present.moment.quotes
         blocked = {one.legs or -id(one) for one in held_up}
         self._holdings.waiting = [one for one in waiting if (one.legs or -id(one)) in blocked]
         return [one for one in waiting if (one.legs or -id(one)) not in blocked]

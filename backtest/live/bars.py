@@ -1,6 +1,7 @@
 """The bars that a live run has seen. Adding one costs the same however many there are."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +9,12 @@ import pandas as pd
 
 from backtest.broker.terms import Terms
 from backtest.data.check import PRICES
-from backtest.data.clock import Calendar, micros, stamps
+from backtest.data.clock import DAY, Calendar, micros, stamps
 from backtest.data.resample import bar_openings, resample
+from backtest.engine.panel import Universe
 from backtest.engine.stage import Stage
 from backtest.jit import Array
+from backtest.live.older_bars import OlderBars
 
 Rows = dict[str, Array]  # by column, with `time` first
 NOT_AHEAD = np.zeros(0, np.int64)
@@ -110,7 +113,10 @@ _MERGED: dict[str, Any] = {"high": max, "low": min, "volume": lambda total, more
 
 
 class SeenBars:
-    def __init__(self, history: Mapping[str, pd.DataFrame], terms: Terms) -> None:
+    def __init__(
+        self, history: Mapping[str, pd.DataFrame], terms: Terms, older: OlderBars | None = None
+    ) -> None:
+        self.older, self.ended = older or OlderBars(), set[str]()  # the symbols that the broker has delisted
         self.finest = {symbol: Growing(rows_of(bars)) for symbol, bars in history.items()}
         self.terms, self._resampled = terms, dict[tuple[str, int], Resampled]()
 
@@ -126,19 +132,24 @@ class SeenBars:
             self._resampled[symbol, length] = Resampled(self.finest[symbol], length, calendar)
         return self._resampled[symbol, length]
 
-    def frames(self, last: int | None = None, ahead: Array = NOT_AHEAD) -> dict[str, pd.DataFrame]:
-        return {symbol: frame_of(bars.rows(last, ahead)) for symbol, bars in self.finest.items() if len(bars)}
+    def frames(self, ahead: Array) -> dict[str, pd.DataFrame]:
+        return {symbol: frame_of(bars.rows(ahead=ahead)) for symbol, bars in self.finest.items() if len(bars)}
 
 
 class Chart:
     """The seen bars at one strategy's timeframe."""
 
-    def __init__(self, seen: SeenBars, model: Stage, start: int) -> None:
+    def __init__(self, seen: SeenBars, model: Stage, start: int, warm_up: int | None) -> None:
         """It trades the symbols of the `model` stage, from the bars that open at `start`."""
         self.seen, self.start, self.symbols, self.timeframe = seen, start, model.symbols, model.timeframe
+        self._model, self.warm_up = model, warm_up
         self._terms, self._last = model.terms, dict[tuple[str, int], pd.DataFrame]()
         self._as_given = {one for one in self.symbols if model.bars[one] is model.finest[one]}
         self._others: set[tuple[str, int]] = set()
+
+    @cached_property
+    def on_one_grid(self) -> bool:
+        return Universe(self._model).on_one_grid
 
     def bars(self, symbol: str) -> Growing:
         finest = self.seen.finest[symbol]
@@ -164,17 +175,36 @@ class Chart:
         forming = self.opening(symbol, now) > max(since, times[-1])
         return int(len(times) - times.searchsorted(since, "right") + forming)
 
-    def stage(self, start: int, reach: int | None = None, ahead: Array = NOT_AHEAD) -> Stage:
-        """Its strategy sees the last `reach` bars, or all."""
-        symbols = [symbol for symbol in self.symbols if len(self.seen.finest[symbol])]
+    def much_later(self, symbol: str, now: int) -> int:
+        """A time at which the symbol might trade, beyond every bar that has begun."""
+        times = self.seen.finest[symbol]["time"]
+        usual = int(times[-1] if len(times) else micros(self._model.finest[symbol].index)[0])
+        return usual - (usual - now - 2 * self.timeframe) // DAY * DAY
+
+    def stage(self, start: int, ahead: Mapping[str, Array] = {}) -> Stage:
+        """With all the bars that have closed. A symbol has one more at each of its times `ahead`."""
+        finest = {symbol: self._finest(symbol, ahead.get(symbol, NOT_AHEAD)) for symbol in self.seen.finest}
+        symbols = [one for one in self.symbols if len(self.seen.finest[one]) or one in ahead]
         own = {(symbol, self.timeframe): self.bars(symbol) for symbol in symbols}
         # Timeframes that the strategy asked of the last stage are kept up from now on.
-        self._others |= self._last.keys() - own.keys()
-        finest, self._last = self.seen.frames(ahead=ahead), {}
-        for key, bars in (own | {key: self.seen.resampled(*key) for key in self._others}).items():
+        self._others |= {key for key in self._last if key not in own and len(self.seen.finest[key[0]])}
+        self._last = {}
+        for key, bars in ({key: self.seen.resampled(*key) for key in self._others} | own).items():
+            symbol, times = key[0], ahead.get(key[0], NOT_AHEAD)
             if isinstance(bars, Resampled):
-                coming = np.unique(bars.openings(ahead)) if len(ahead) else ahead
-                self._last[key] = frame_of(bars.rows(reach, coming[coming > bars["time"][-1]]))
+                coming = np.unique(bars.openings(times)) if len(times) else times
+                self._last[key] = frame_of(bars.rows(ahead=coming[coming > bars["time"][-1]]))
+            elif symbol in self._as_given:
+                self._last[key] = finest[symbol]
             else:
-                self._last[key] = finest[key[0]].iloc[-reach:] if reach else finest[key[0]]
-        return Stage(finest, symbols, start, self.timeframe, self._terms, self._last)
+                self._last[key] = resample(finest[symbol], key[1], self._terms.instruments[symbol].calendar)
+        return self.seen.older.shown_on(
+            Stage(finest, symbols, start, self.timeframe, self._terms, self._last)
+        )
+
+    def _finest(self, symbol: str, ahead: Array) -> pd.DataFrame:
+        """A symbol that is yet to be listed has only bars that have not closed, and so are never read."""
+        if len(bars := self.seen.finest[symbol]):
+            return frame_of(bars.rows(ahead=ahead))
+        first = self._model.finest[symbol].iloc[:1]
+        return first.iloc[[0] * len(ahead)].set_axis(stamps(ahead)) if len(first) and len(ahead) else first

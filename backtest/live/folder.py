@@ -23,11 +23,13 @@ from backtest.errors import InputError
 from backtest.learning.signal_rule import comes_trained
 from backtest.live.journal import Journal
 from backtest.live.ledger import ledger_of
+from backtest.live.older_bars import OlderBars
 from backtest.live.reconcile import Reconciliation, reconcile
 from backtest.metrics.trading import measure
 from backtest.settings import parse
 
 REPLAY = "a replay"
+OLDER_BARS = "older bars"  # in the journal
 _CHECKED = 500  # of the newest bars, on which a strategy is tried before it trades
 
 
@@ -112,7 +114,8 @@ class LiveFolder:
         longest = max(timeframe_length(str(name)) for name in named)
         clocks = [micros(self.bars[symbol].index) for symbol in self.job.data.symbols]
         starts = [one[-min(len(one) // 2 + 1, _CHECKED * longest // bar_length(one))] for one in clocks]
-        recent = self._backtest(self.bars, min(starts))
+        self.older = OlderBars.loads(journal.kept(OLDER_BARS))
+        recent = self._backtest(self.bars, min(*starts, max(one[-1] for one in clocks) - longest))
         self.stage, self.runtime = recent.testing, recent.runtime
         self.fitted = trained.fitted if trained else recent.fit(strategy)
         self._training = trained.backtest.training if trained else None
@@ -148,6 +151,7 @@ class LiveFolder:
             "train": Period(),
             "test": Period(start=stamp(start)),
             "version": None,
+            "warm_up": None,  # it was checked as the run began
             "strategies": members,
         }
         learned = Portfolio(dict.fromkeys(names, Strategy())) if names else Strategy()
@@ -155,4 +159,7 @@ class LiveFolder:
         backtest.runtime = replace(backtest.runtime, version=job.version)
         for own, member in zip(backtest.members.values(), job.strategies, strict=True):
             own.runtime = replace(own.runtime, version=member.version)
+        backtest.testing = self.older.shown_on(backtest.testing)
+        for own in backtest.members.values():
+            own.testing = self.older.shown_on(own.testing)
         return backtest

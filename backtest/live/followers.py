@@ -1,13 +1,13 @@
 """Each kind of trader, made to decide on one new bar at a time."""
 
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
 
 from backtest.api.fitting import Fitted
 from backtest.broker.records import FARTHEST, INSTRUCTION, Instruction, Kind
@@ -16,6 +16,8 @@ from backtest.data.clock import SECOND, bar_length, micros
 from backtest.engine.bar_handler import prepare
 from backtest.engine.context import Context
 from backtest.engine.drive import Trader
+from backtest.engine.history import History
+from backtest.engine.panel import Universe
 from backtest.engine.rule_trader import RuleTrader
 from backtest.engine.runtime import Progress, Runtime
 from backtest.engine.stage import Stage
@@ -23,6 +25,8 @@ from backtest.engine.steps import Policy, StepFunction
 from backtest.engine.strategy import ScriptedStrategy, Strategy, enter, has_own, own_attributes, own_copy
 from backtest.engine.tape import Tape, play
 from backtest.engine.venue import Venue
+from backtest.engine.view import window
+from backtest.engine.weight_trader import WeightTrader
 from backtest.jit import Array
 from backtest.learning.panel import PanelPipeline
 from backtest.learning.pipeline import predict_rows
@@ -30,25 +34,18 @@ from backtest.learning.trader import ModelTrader
 from backtest.live.bars import Chart, Growing, Moment
 
 Venues = Mapping[str, Venue]
-_REACHES = (2048, 8192, 32768)  # bars
 _RECENT = 8  # bars on a stage's market, which tell their length
 _SCRIPTED_AHEAD = 1440
 _PREVIOUS = {Line.BALANCE: Line.PREVIOUS_BALANCE, Line.EQUITY: Line.PREVIOUS_EQUITY}
 
 
 class Follower:
-    """It computes on the last `reach` bars for as long as that is seen to give what all of them give."""
+    """It computes on all the bars, unless the run file's `warm_up` says how many a decision needs."""
 
     def __init__(self, chart: Chart, venues: Venues) -> None:
         self.chart, self.venues = chart, venues
         self.memory: dict[str, Any] = {}  # what a restart needs
-        self._enough: int | None = None
-        self._check_at, self.decided = 0, dict[str, int]()
-
-    @property
-    def reach(self) -> int | None:
-        """With room for the bars that come before the next check."""
-        return self._enough and self._enough + self._enough // 4
+        self.decided: dict[str, int] = {}
 
     def decide(self, moment: Moment) -> None:
         for symbol in self.venues:
@@ -60,44 +57,21 @@ class Follower:
     def on_close(self, symbol: str) -> None:
         raise NotImplementedError
 
-    def warm_up(self) -> None:
+    def rehearse(self) -> None:
         """Do now what would make the first decision late."""
-
-    def traces(self, stage: Stage, count: int) -> list[Array] | None:
-        """What its decisions on the last `count` bars rest on. None if it always gets every bar."""
-        return None
 
     def remember(self) -> dict[str, Any]:
         return self.memory
 
-    def rest(self) -> None:
-        """Work that can wait until the orders are out. A sum since the month began needs ever more bars."""
-        if (count := min(map(len, map(self.chart.bars, self.venues)))) < self._check_at:
-            return
-        self._enough = next((one for one in _REACHES if 2 * one <= count and self._is_enough(one)), None)
-        self._check_at = count + _REACHES[0] // 4
-
     def recent(self, symbol: str, count: int = _RECENT) -> int:
         return int(self.chart.bars(symbol)["time"][-count:][0])
 
-    def _is_enough(self, reach: int) -> bool:
-        start = max(self.recent(symbol, reach // 2) for symbol in self.venues)
-        whole, part = (self.traces(self.chart.stage(start, one), reach // 2) for one in (None, reach))
-        if whole is None or part is None:
-            return False
-        # Values that never change would agree whatever they depend on.
-        is_shown = reach in (self._enough, _REACHES[-1]) or all(map(_tells, whole))
-        return is_shown and all(map(_agree, whole, part))
-
-
-def _agree(whole: Array, part: Array) -> bool:
-    if whole.shape != part.shape or whole.dtype.kind != "f" or not np.isfinite(whole).any():
-        return np.array_equal(whole, part, whole.dtype.kind == "f")
-    return np.allclose(whole, part, 0, 1e-7 * whole[np.isfinite(whole)].std(), equal_nan=True)
-
-
-def _tells(values: Array) -> bool:
-    return bool(np.isfinite(values).any() if values.dtype.kind == "f" else (values[1:] != values[:-1]).any())
+    def needed(self, stage: Stage, symbol: str, since: int) -> Stage:
+        """The part of the stage that the decisions on the bars from `since` need."""
+        times, count = micros(stage.bars[symbol].index), self.chart.warm_up
+        if not count or (first := int(times.searchsorted(min(since, stage.start))) - count) <= 0:
+            return stage
+        return window(stage, int(times[first]), symbols=[symbol])
 
 
 class Outputs:
@@ -113,18 +87,15 @@ class Outputs:
         rows = np.flatnonzero(features.usable & (times >= start) & (times < (until or times[-1] + 1)))
         if not len(rows):
             return False
-        wanted, window = times[rows].tolist(), trader.pipeline.strategy.window
+        wanted, length = times[rows].tolist(), trader.pipeline.strategy.window
         new = rows[[time not in self._known for time in wanted]]
         made = predict_rows(
-            trader.trained, window, stage, features, new if len(new) else rows[-1:], Progress()
+            trader.trained, length, stage, features, new if len(new) else rows[-1:], Progress()
         )
         known = self._known | dict(zip(times[made.rows].tolist(), made.outputs, strict=True))
         self._known = {time: known[time] for time in wanted}
         trader.latest = made._replace(rows=rows, outputs=np.array(list(self._known.values())))
         return not np.isnan(trader.latest.outputs).all()
-
-    def traces(self, stage: Stage, count: int) -> list[Array]:
-        return list(self.trader.features(stage, check=False).values[-count:].T)
 
 
 class SignalFollower(Follower):
@@ -136,68 +107,82 @@ class SignalFollower(Follower):
         self._outputs = Outputs(trader) if isinstance(trader, ModelTrader) else None
 
     def on_close(self, symbol: str) -> None:
-        times, memory = self.chart.bars(symbol)["time"], self.memory
-        decided, memory["decided"] = memory.get("decided"), int(times[-1])
+        last, memory = self.recent(symbol, 1), self.memory
+        decided = memory.get("decided")
+        whole = self.chart.stage(min(self.recent(symbol), decided or last))
         # The bar that asked for the position stays in view, or its end would be no change.
-        since = min(self.recent(symbol), decided or times[-1], memory.get("held_since") or times[-1])
-        reach = self.reach and self.reach + len(times) - int(times.searchsorted(since))
-        stage = self.chart.stage(min(self.recent(symbol), decided or times[-1]), reach)
+        stage = self.needed(whole, symbol, memory.get("held_since") or 0)
         if self._outputs and not self._outputs.update(stage, self.chart.start):
             return
-        instructions = self._instructions(stage)
-        bars, targets = instructions["bar"], instructions["kind"] == Kind.TARGET
-        if decided:
+        others = set(stage.symbols) - set(self.venues)
+        decisions = _unused(self.trader).decisions(stage.without(others), self._runtime)
+        instructions, due = decisions.instructions, len(stage.market.time)
+        if not decisions.openers:  # entries, which do not rest on earlier decisions
+            memory["held_since"] = last
+        elif decided is None:
+            instructions = decisions.openers[0](last)
+        else:
+            # A wanted position that changed while no bar was decided on is still wanted now.
             row = micros(stage.bars[symbol].index).searchsorted([decided])
-            targets &= bars > stage.fill_bars(symbol, row)[0]
-        # A wanted position that changed while no bar was decided on is still wanted now.
-        due = bars[targets][-1] if targets.any() else len(stage.market.time)
-        if targets.any():
-            memory["held_since"] = int(times[-1]) if instructions["lots"][targets][-1] else None
-        for _, _, *fields in instructions[bars == due].tolist():
+            if len(changes := instructions["bar"][instructions["bar"] > stage.fill_bars(symbol, row)[0]]):
+                due, memory["held_since"] = changes[-1], decided
+        memory["decided"] = last
+        for _, _, *fields in instructions[instructions["bar"] == due].tolist():
             self.venues[symbol].send(Instruction(*fields))
 
-    def warm_up(self) -> None:
+    def rehearse(self) -> None:
         if self._outputs:
             (symbol,) = self.venues
-            self._outputs.update(self.chart.stage(self.recent(symbol), self.reach), self.chart.start)
+            self._outputs.update(self.chart.stage(self.recent(symbol)), self.chart.start)
 
-    def traces(self, stage: Stage, count: int) -> list[Array]:
-        if self._outputs:
-            return self._outputs.traces(stage, count)
-        instructions = self._instructions(stage)
-        return [instructions["bar"], structured_to_unstructured(instructions, np.float64)]
 
-    def _instructions(self, stage: Stage) -> Array:
-        others = set(stage.symbols) - set(self.venues)
-        return self.trader.decisions(stage.without(others), self._runtime).instructions
+def _unused(trader: Trader) -> Trader:
+    """A backtest calls `signals` or `weights` once, so no call may see what an earlier one left in the strategy."""
+    return trader.fresh() if isinstance(trader, RuleTrader | WeightTrader) else trader
 
 
 class PanelFollower(Follower):
-    """For `weights` and panel models. Their orders are for the bar that is opening, so the stage has its time."""
+    """For `weights` and panel models. A symbol is traded as its first finer bar opens once a row is known."""
 
     def __init__(self, trader: Trader, chart: Chart, venues: Venues, runtime: Runtime) -> None:
         super().__init__(chart, venues)
         self.trader, self._runtime = trader, runtime
         self._outputs = Outputs(trader) if isinstance(trader, ModelTrader) else None
-        self._waiting: list[tuple[str, Instruction]] = []  # for their symbols to open
+        self._next_known, self._owed = 0, set[str]()  # the symbols that have not opened since the last row
 
     def decide(self, moment: Moment) -> None:
-        chart, opened = self.chart, moment.opened & self.venues.keys()
-        last = max(
-            (int(times[-1]) for one in self.venues if len(times := chart.bars(one)["time"])), default=0
-        )
-        opening = max((chart.opening(symbol, moment.time) for symbol in opened), default=0)
-        if max(chart.start, self.memory.get("decided", 0) + 1) <= last < opening:
-            self.memory["decided"], self._waiting = last, []
-            stage = chart.stage(chart.start, None, np.array([moment.time]))
-            if not self._outputs or self._outputs.update(stage, chart.start, opening):
-                instructions = self.trader.decisions(stage, self._runtime).instructions
-                due = instructions[instructions["bar"] == len(stage.market.time) - 1].tolist()
-                self._waiting = [(stage.listed[number], Instruction(*fields)) for _, number, *fields in due]
-        for symbol, instruction in self._waiting:
-            if symbol in opened:
-                self.venues[symbol].send(instruction)
-        self._waiting = [one for one in self._waiting if one[0] not in opened]
+        chart, now, opened = self.chart, moment.time, moment.opened & self.venues.keys()
+        # A bar is cut short if the next opens early, as after a change of the clocks.
+        if now >= self._next_known or any(chart.has_closed(symbol, now) for symbol in opened):
+            self._owed = set(self.venues)
+        if not opened & self._owed:
+            return
+        self._owed -= opened
+        stage = self._stage(now, opened)
+        universe = Universe(stage)
+        known = int(universe.known.searchsorted(now, "right"))
+        self._next_known = int(universe.known[known])
+        if known <= universe.first or (
+            self._outputs and not self._outputs.update(stage, chart.start, int(universe.times[known]))
+        ):
+            return
+        instructions = _unused(self.trader).decisions(stage, self._runtime).instructions
+        for _, number, *fields in instructions[
+            instructions["bar"] == stage.market.time.searchsorted(now)
+        ].tolist():
+            self.venues[stage.listed[number]].send(Instruction(*fields))
+
+    def _stage(self, now: int, opened: Collection[str]) -> Stage:
+        """Those that have `opened` have a bar to fill at. All have a later one, or they would seem to have ended."""
+        chart = self.chart
+        ahead = {
+            symbol: np.array([now] * (symbol in opened) + [chart.much_later(symbol, now)])
+            for symbol, bars in chart.seen.finest.items()
+            if (symbol in self.venues or len(bars)) and (symbol in opened or symbol not in chart.seen.ended)
+        }
+        stage = chart.stage(chart.start, ahead)
+        stage.on_one_grid = chart.on_one_grid
+        return stage
 
 
 class ScriptFollower(Follower):
@@ -210,11 +195,11 @@ class ScriptFollower(Follower):
 
     def decide(self, moment: Moment) -> None:
         finest = self.chart.seen.finest
-        if moment.time > self._until and all(len(finest[symbol]) for symbol in self.venues):
+        if moment.time > self._until:
             self._look_ahead(moment.time)
         due = [one for one in self._waiting if one[0] <= moment.time and one[1] in moment.opened]
         for time, symbol, instruction in due:
-            if time > finest[symbol]["time"][-1]:
+            if time > finest[symbol]["time"][-1:].max(initial=0):
                 self.venues[symbol].send(instruction)
         self._waiting = self._waiting if not due else [one for one in self._waiting if one not in due]
 
@@ -223,7 +208,8 @@ class ScriptFollower(Follower):
         step = max(min(map(bar_length, times)) // SECOND, 1) * SECOND
         count = max(_SCRIPTED_AHEAD, 2 * self.chart.timeframe // step)
         ahead = np.append(now, now // SECOND * SECOND + step * np.arange(1, count))
-        stage = self.chart.stage(max(self._until, min(int(one[-1]) for one in times)) + 1, None, ahead)
+        start = max(self._until, min(int(one[-1:].max(initial=0)) for one in times)) + 1
+        stage = self.chart.stage(start, dict.fromkeys(self.chart.seen.finest, ahead))
         clock, self._until = stage.market.time, int(ahead[-1])
         for bar, number, *fields in self._strategy.instructions(stage).astype(INSTRUCTION).tolist():
             if 0 <= bar < len(clock):
@@ -237,6 +223,7 @@ class BarFollower(Follower):
         super().__init__(chart, venues)
         self._own, self._unprepared, (self._symbol,) = strategy, own_copy(strategy), venues
         self._indicators: Growing | None = None
+        self._ctx: Context | None = None
         self._prepared: dict[str, bytes | None] = {}  # the attributes that `prepare` last set
         self._derived: set[str] = set()  # those of them that change with the bars
 
@@ -246,6 +233,7 @@ class BarFollower(Follower):
         vars(enter(own, stage, symbol)).update(self.memory)
         ctx, self.memory = Context(venue, stage, symbol, indicators), {}
         ctx.index, ctx.position = len(stage.bars[symbol]) - 1, venue.lots()
+        self._move_on(ctx)
         try:
             for fill in venue.fills():
                 own.on_fill(ctx, fill)
@@ -259,38 +247,44 @@ class BarFollower(Follower):
         attributes = own_attributes(self._own) | self.memory
         return {name: value for name, value in attributes.items() if name not in self._derived}
 
-    def traces(self, stage: Stage, count: int) -> list[Array] | None:
-        if not has_own(self._own, "prepare"):
-            return None
-        copy, indicators = self._on_a_copy(stage)
-        state = b"".join(filter(None, self._changed(copy).values()))
-        return [*(values[-count:] for values in indicators.values()), np.array([hash(state), 0])]
-
     def _prepare(self, whole: Stage) -> dict[str, Array]:
+        """What it keeps in attributes may be read by `ctx.index`, so then it always gets all the bars."""
         times, known = micros(whole.bars[self._symbol].index), self._indicators
-        new = len(times) - len(known) if known else len(times)
-        stage = self.chart.stage(whole.start, self.reach + new) if known and self.reach else whole
-        copy, columns = self._on_a_copy(stage)
-        changed = self._changed(copy)
+        stage = (
+            self.needed(whole, self._symbol, int(known["time"][-1])) if known and not self._derived else whole
+        )
+        twin, columns = self._on_a_copy(stage)
+        changed = self._changed(twin)
         if known:
             self._derived |= {name for name, state in changed.items() if state != self._prepared.get(name)}
+            if self._derived and stage is not whole:
+                return self._prepare(whole)
+            vars(self._own).update({name: vars(twin)[name] for name in self._derived})
         else:
             self._derived = set(prepare(enter(self._own, whole, self._symbol), whole.bars[self._symbol]).kept)
-        vars(self._own).update({name: vars(copy)[name] for name in self._derived if known})
-        self._prepared = changed
-        rows = {name: values[-new:] for name, values in ({"time": times} | columns).items()}
+        self._prepared, rows = changed, {"time": times} | columns
         if known:
-            known.add(rows)
+            known.add({name: values[len(known) - len(times) :] for name, values in rows.items()})
         self._indicators = known or Growing(rows)
         return {name: self._indicators[name] for name in columns}
 
-    def _on_a_copy(self, stage: Stage) -> tuple[Strategy, dict[str, Array]]:
-        copy = enter(own_copy(self._unprepared), stage, self._symbol)
-        return copy, prepare(copy, stage.bars[self._symbol]).indicators
+    def _move_on(self, ctx: Context) -> None:
+        """In a backtest, a `ctx` or its bars that the strategy has kept move on with every bar."""
+        old, self._ctx, attributes = self._ctx, ctx, vars(self._own)
+        if old and (
+            names := [name for name, one in attributes.items() if isinstance(one, Context | History)]
+        ):
+            new = {id(old): ctx, id(old.bars): ctx.bars}
+            new |= {id(bars): ctx.other(*key) for key, bars in old._others.items()}
+            attributes.update({name: new.get(id(attributes[name]), attributes[name]) for name in names})
 
-    def _changed(self, copy: Strategy) -> dict[str, bytes | None]:
+    def _on_a_copy(self, stage: Stage) -> tuple[Strategy, dict[str, Array]]:
+        twin = enter(own_copy(self._unprepared), stage, self._symbol)
+        return twin, prepare(twin, stage.bars[self._symbol]).indicators
+
+    def _changed(self, twin: Strategy) -> dict[str, bytes | None]:
         before = {name: _pickled(value) for name, value in own_attributes(self._unprepared).items()}
-        after = {name: _pickled(value) for name, value in own_attributes(copy).items()}
+        after = {name: _pickled(value) for name, value in own_attributes(twin).items()}
         return {name: state for name, state in after.items() if name not in before or state != before[name]}
 
 
@@ -339,15 +333,12 @@ class StepFollower(Follower):
             sl, tp = (int(min(np.ceil(one - 0.5), FARTHEST)) if one > 0 else 0 for one in stops)
             self.venues[symbol].send(Instruction(Kind.FOLLOW, lots, sl_points=sl, tp_points=tp))
 
-    def warm_up(self) -> None:
+    def rehearse(self) -> None:
         """The first step records the policy, which takes seconds."""
         self._step(next(iter(self.venues)), np.ones(len(Line), np.float32))
 
-    def traces(self, stage: Stage, count: int) -> list[Array]:
-        return self._outputs.traces(stage, count)
-
     def _step(self, symbol: str, statement: Array) -> tuple[Array, Array] | None:
-        stage = self.chart.stage(self.recent(symbol), self.reach)
+        stage = self.needed(self.chart.stage(self.recent(symbol)), symbol, self.recent(symbol))
         if not self._outputs.update(stage, self.recent(symbol, 1)):
             return None
         predictions = self.trader.predictions(stage, Runtime(check=False))
@@ -378,4 +369,9 @@ def _of_a_rule(trader: RuleTrader, chart: Chart, venues: Venues, runtime: Runtim
         return [ScriptFollower(trader.strategy, chart, venues)]
     if has_own(trader.strategy, "on_bar"):
         return [BarFollower(trader.copies[symbol], chart, {symbol: one}) for symbol, one in venues.items()]
-    return [SignalFollower(trader, chart, {symbol: venue}, runtime) for symbol, venue in venues.items()]
+    followers = list[Follower]()
+    for symbol, venue in venues.items():
+        alone = copy(trader)
+        alone.copies = {symbol: trader.copies[symbol]}
+        followers.append(SignalFollower(alone, chart, {symbol: venue}, runtime))
+    return followers

@@ -26,6 +26,7 @@ class Entry:
     time: int = 0  # the opening of the bar in which it was planned
     deadline: int = 0  # for sending it at the market
     legs: int = 0  # shared by those that are made all or none
+    delayed: bool = False  # it has had to wait while its market was open
     quote: int = 0  # when it was sent
     ticket: int = 0  # the terminal's, once it has accepted the order
     sent: bool = False

@@ -115,9 +115,16 @@ def _connected(folder: Path, create: bool) -> Iterator[Journal]:
     try:
         with closing(sqlite3.connect(folder / FILE)) as connection:
             (found,) = connection.execute("PRAGMA user_version").fetchone()
-            if create and not found:
+            tables = {
+                name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+            }
+            if create and not found and not tables:
                 connection.execute("PRAGMA journal_mode = WAL")
                 connection.executescript(_TABLES)
+            elif not found or not tables >= {"events", "bars", "state"}:
+                raise InputError(
+                    f"{folder / FILE} is not the journal of a live run. Move it, or name another folder."
+                )
             elif found != FORMAT:
                 raise InputError(f"{folder / FILE} is in format {found}, and this version reads {FORMAT}.")
             connection.execute("PRAGMA synchronous = FULL" if create else "BEGIN")

@@ -38,6 +38,7 @@ class Loop:
         seen: SeenBars,
         start: int,
         account: Account,
+        warm_up: int | None,
         journal: Journal | None = None,
     ) -> None:
         """It decides on the bars that open from `start`. With a `journal`, it carries on from what that holds.
@@ -48,7 +49,7 @@ class Loop:
         members = fitted.members.values() if isinstance(fitted, FittedPortfolio) else [fitted]
         followers = list[Follower]()
         for member, part in zip(members, stage.parts, strict=True):
-            chart = Chart(seen, part, start)
+            chart = Chart(seen, part, start, warm_up)
             venues = {symbol: account.venue(part, chart, symbol) for symbol in part.symbols}
             followers += followers_of(member, chart, venues, runtime)
         # As in a backtest, orders that need no look at the account go first.
@@ -56,7 +57,6 @@ class Loop:
         for number, follower in enumerate(self.followers):
             if journal and (kept := journal.kept(f"memory {number}")):
                 follower.memory = _recalled(kept, follower)
-            follower.rest()
 
     def step(self, moment: Moment) -> None:
         for symbol, rows in moment.closed.items():
@@ -70,8 +70,6 @@ class Loop:
             if self._journal:
                 self._journal.keep(f"memory {number}", _remembered(follower))
         self._account.trade(moment)
-        for follower in self.followers if moment.closed else ():
-            follower.rest()
 
 
 def _remembered(follower: Follower) -> bytes:

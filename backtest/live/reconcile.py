@@ -11,9 +11,11 @@ import pandas as pd
 
 from backtest.api.csv_file import write_csv
 from backtest.api.result import Result
+from backtest.api.run_folder import check_destination
 from backtest.broker.market import opening_spreads
 from backtest.broker.records import Reason
 from backtest.engine.stage import Stage
+from backtest.folders import Output
 from backtest.live.holdings import Deal
 from backtest.live.journal import Journal
 from backtest.live.ledger import deals_on, slippage
@@ -25,6 +27,8 @@ _COSTS = {
     "commission": "Commission, a lot and side",
 }
 _ON_THE_PAGE = 25  # positions
+_TABLE = "reconcile.csv"
+_OUR_TABLE = Output("reconciliation", r"^time,(strategy,)?symbol,side,outcome,live_lots,")
 Costs = dict[str, tuple[float, float]]  # by name: what was paid, and what the backtest pays
 
 
@@ -74,9 +78,16 @@ class Reconciliation(NamedTuple):
             "matching_costs": self.matching_costs(),
             "furthest": json.loads(furthest.to_json(orient="records", date_format="iso")),
         }
-        self.live.save(folder, arguments)
-        write_csv(self.positions, folder / "reconcile.csv")
+        with _OUR_TABLE.writing(folder / _TABLE) as draft:
+            self.live.save(folder, arguments)
+            write_csv(self.positions, draft)
         return folder
+
+
+def check_live_folder(folder: Path) -> None:
+    """Ask before any work. An earlier run's files may be replaced, and nothing else."""
+    check_destination(folder)
+    _OUR_TABLE.check(folder / _TABLE)
 
 
 def reconcile(journal: Journal, venue: str, live: Result, backtest: Result) -> Reconciliation:

@@ -38,7 +38,7 @@ class SimulatedAccount:
         return self._stage.finish(self._simulator.book, self._simulator.take_unsent())
 
 
-def replay(fitted: Fitted, stage: Stage, runtime: Runtime) -> Ledger:
+def replay(fitted: Fitted, stage: Stage, runtime: Runtime, warm_up: int | None) -> Ledger:
     """Trade the stage, showing it one bar at a time."""
     start, bars = stage.start, stage.finest
     account = SimulatedAccount(stage)
@@ -46,9 +46,12 @@ def replay(fitted: Fitted, stage: Stage, runtime: Runtime) -> Ledger:
     history = {
         symbol: own.iloc[: closings[symbol].searchsorted(start, "right")] for symbol, own in bars.items()
     }
-    loop = Loop(fitted, stage, runtime, SeenBars(history, stage.terms), start, account)
+    seen = SeenBars(history, stage.terms)
+    loop = Loop(fitted, stage, runtime, seen, start, account, warm_up)
+    lasts = {symbol: micros(bars[symbol].index)[-1] for symbol in stage.symbols}
     with runtime.progress.task("Replaying", len(stage.market.time)) as advance:
         for moment in _moments(stage, bars, closings, start):
+            seen.ended = {symbol for symbol, last in lasts.items() if last < moment.time}
             loop.step(moment)
             advance(1)
     return account.finish()

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from backtest.api.job import Job
+from backtest.api.fitting import learns
+from backtest.api.job import Job, WalkForward
+from backtest.api.periods import Period
 from backtest.api.run import check_symbols, load_job_bars
 from backtest.broker.records import Limit, Reason
 from backtest.data.clock import micros, stamp, timeframe_length
@@ -21,9 +23,11 @@ from backtest.live.account import LiveAccount
 from backtest.live.bars import SeenBars, rows_of
 from backtest.live.bookkeeper import Bookkeeper
 from backtest.live.dealer import Guards, TerminalDealer
+from backtest.live.enough_history import check_history
 from backtest.live.feed import TerminalFeed, step_for
 from backtest.live.fetch import order_terms
 from backtest.live.folder import (
+    OLDER_BARS,
     REPLAY,
     Header,
     LiveFolder,
@@ -44,17 +48,20 @@ from backtest.live.reconcile import Reconciliation, reconcile
 from backtest.live.replay import replay
 from backtest.live.terminal import Disconnected, Terminal, now
 
+Parts = list[tuple[list[str], int]]
 _POLL, _QUICK_POLL = 0.05, 0.002  # seconds
-_NOT_TRADED_BY = ("sweep", "walk_forward", "device", "check", "trust_data")
+_NOT_TRADED_BY = ("sweep", "walk_forward", "device", "check", "trust_data", "warm_up")
+_CHECKED_OVER = 3  # times `warm_up`, which can be checked only against more bars
 
 
 def replay_run(job: Job, strategy: Strategy, dataset: Dataset, journal: Journal) -> Reconciliation:
     """An earlier replay in the journal is replaced."""
     if (header := header_of(journal)) and header.venue != REPLAY:
         raise InputError(f"This folder holds the run on {header.venue}. Name another --out.")
+    _refuse_retraining(job, strategy)
     fitted, backtest = trained = Trained.of(job, strategy, dataset)
     tested, stage = backtest.run(strategy, fitted.fresh()), backtest.testing
-    ledger = replay(fitted, stage, backtest.runtime)
+    ledger = replay(fitted, stage, backtest.runtime, job.warm_up)
     journal.clear()
     start = max(stage.start, min(micros(bars.index)[0] for bars in stage.bars.values()))
     changes = settled_data(job, [(part.symbols, part.timeframe) for part in stage.parts])
@@ -83,6 +90,7 @@ class TerminalSession:
     def start(self, job: Job, strategy: Strategy, stopped: Callable[[], bool]) -> LiveFolder | None:
         """None if it was stopped while it waited for the market."""
         terminal, journal, header = self._terminal, self._journal, header_of(self._journal)
+        _refuse_retraining(job, strategy)
         settings = settings_of(job, strategy)
         if header:
             self._check_same_run(header, settings)
@@ -97,13 +105,16 @@ class TerminalSession:
         self._feed = TerminalFeed(terminal, self._symbols(job, changes["data"]["symbols"]), step)
         if not self._wait_for_a_tick(stopped):
             return None
-        is_new, header = not header, header or self._begin(job, settings, changes, trained)
+        is_new, header = not header, header or self._begin(job, settings, changes, trained, parts)
         folder = LiveFolder(journal, header, job, strategy, trained)
         self._feed.last_closed |= {
             symbol: bars.index[-1].value // 1000 for symbol, bars in folder.bars.items()
         }
         folder.fitted.fresh().trade(folder.stage, folder.runtime)  # for the look-ahead check
+        if is_new or job.warm_up not in (None, header.settings.get("warm_up")):
+            check_history(folder.fitted, folder.stage, folder.runtime, folder.older, job.warm_up)
         self._open(folder, is_new)
+        self._tell_what_it_goes_by(job, folder)
         return folder
 
     def run(self, stopped: Callable[[], bool]) -> None:
@@ -138,7 +149,7 @@ class TerminalSession:
             self._outage = False
 
     def _open(self, folder: LiveFolder, is_new: bool) -> None:
-        stage, seen = folder.stage, SeenBars(folder.bars, folder.stage.terms)
+        stage, seen = folder.stage, SeenBars(folder.bars, folder.stage.terms, folder.older)
         listed = list(zip(stage.market.contracts["owner"].tolist(), stage.listed, strict=True))
         self._present = Present(seen, listed, stage.terms, self._feed.step)
         self._keeper = Bookkeeper(self._journal, self._present, stage.terms.account.deposit)
@@ -147,14 +158,25 @@ class TerminalSession:
             dealer.begin()
         account, self._dealer = LiveAccount(self._keeper, stage.terms, dealer), dealer
         note_contracts(self._journal, stage)
-        self._loop = Loop(
-            folder.fitted, stage, folder.runtime, seen, folder.header.start, account, self._journal
-        )
+        start, needed = folder.header.start, folder.job.warm_up
+        self._loop = Loop(folder.fitted, stage, folder.runtime, seen, start, account, needed, self._journal)
         warm_up(stage.market, stage.terms)
         for follower in self._loop.followers:
-            follower.warm_up()
+            follower.rehearse()
         self._keeper.save()
         self._journal.on_event = self._tell
+
+    def _tell_what_it_goes_by(self, job: Job, folder: LiveFolder) -> None:
+        """And which of the run file's settings it does not."""
+        first = min(bars.index[0] for part in folder.stage.parts for bars in part.bars.values())
+        self._say(f"Its history starts at {first:%Y-%m-%d %H:%M} UTC.")
+        if job.test != Period():
+            self._say("`test` does not limit it: it trades from now until it is stopped.")
+        if job.sweep.grid or job.sweep.search:
+            self._say("It trades `params` as they are. `sweep` is for the command of that name.")
+        for name in sorted({"deposit", "leverage"} & job.account.model_fields_set):
+            if (actual := getattr(folder.job.account, name)) != getattr(job.account, name):
+                self._say(f"It goes by the account's {name} of {actual:,g}, and not by `account.{name}`.")
 
     def _check_same_run(self, header: Header, settings: dict[str, Any]) -> None:
         if header.venue != self._venue:
@@ -212,9 +234,15 @@ class TerminalSession:
         return self._feed.is_moving
 
     def _begin(
-        self, job: Job, settings: dict[str, Any], changes: dict[str, Any], trained: Trained | None
+        self,
+        job: Job,
+        settings: dict[str, Any],
+        changes: dict[str, Any],
+        trained: Trained | None,
+        parts: Parts,
     ) -> Header:
-        bars, account = self._feed.history(), self._terminal.account()
+        span = job.warm_up and _CHECKED_OVER * job.warm_up * max(timeframe for _, timeframe in parts)
+        bars, account = self._feed.history(span), self._terminal.account()
         traded, timeframe = changes["data"]["symbols"], timeframe_length(changes["data"]["timeframe"])
         check_symbols(job, list(bars))
         instruments = {
@@ -240,6 +268,9 @@ class TerminalSession:
         models = trained.models if trained else {}
         header = Header(self._venue, settings, changes, start, models)
         header.keep_in(self._journal)
+        calendars = {symbol: instruments[symbol].calendar for symbol in bars}
+        if (older := self._feed.older_bars(bars, calendars, span)).whole_from:
+            self._journal.keep(OLDER_BARS, older.dumps())
         for symbol, own in bars.items():
             self._journal.add_bars(symbol, rows_of(own))
         return header
@@ -263,7 +294,19 @@ class TerminalSession:
         self._say(f"{stamp(now()):%Y-%m-%d %H:%M:%S}  {text}")
 
 
-def _parts(job: Job, trained: Trained | None) -> list[tuple[list[str], int]]:
+def _refuse_retraining(job: Job, strategy: Strategy) -> None:
+    """A run folder states every key, so there only a changed one shows that the section was given."""
+    section, changes = job.walk_forward, learns(strategy) or job.sweep.grid or job.sweep.search
+    if changes and (
+        section != WalkForward() or 0 < len(section.model_fields_set) < len(WalkForward.model_fields)
+    ):
+        raise InputError(
+            "walk_forward: `live` does not train again or choose new parameters as it goes, so it would not trade "
+            "as the walk-forward did. Leave the section out, and backtest with `run` what `live` would trade."
+        )
+
+
+def _parts(job: Job, trained: Trained | None) -> Parts:
     """The symbols and the timeframe of the strategy, or of each member. What is not named is as it was trained."""
     if trained:
         own = trained.backtest.members.values() or [trained.backtest]

@@ -9,11 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from backtest.data.clock import HOUR, MINUTE, SECOND, check_zone, local_to_utc, stamp
+from backtest.data.clock import DAY, HOUR, MINUTE, SECOND, check_zone, local_to_utc, stamp
 from backtest.errors import InputError
 from backtest.live.bars import Rows
 
-TIMEFRAMES = {MINUTE: 1, 5 * MINUTE: 5, HOUR: 16385}
+# Each divides the next.
+TIMEFRAMES = {
+    MINUTE: 1,
+    5 * MINUTE: 5,
+    15 * MINUTE: 15,
+    30 * MINUTE: 30,
+    HOUR: 16385,
+    4 * HOUR: 16388,
+    DAY: 16408,
+}
 MOST_BARS = 50_000  # that one call is known to give
 CLOCK_ERROR = 5 * MINUTE  # between this machine and the server
 _DEMO, _HEDGING = 0, 2

@@ -51,8 +51,11 @@ class LiveVenue:
     @contextmanager
     def all_or_none(self) -> Iterator[None]:
         sent, start = self._sent, len(self._sent)
-        yield
-        sent[start:] = sorted(sent[start:], key=lambda one: one.order.kind not in (Kind.AMEND, Kind.CANCEL))
+        try:
+            yield
+        finally:
+            given, sent[start:] = sent[start:], []
+        sent += sorted(given, key=lambda one: one.order.kind not in (Kind.AMEND, Kind.CANCEL))
         legs, left = [one for one in sent[start:] if one.order.kind not in (Kind.AMEND, Kind.CANCEL)], 0
         for leg in reversed(legs):
             left += 1 + len(leg.takes)

@@ -19,7 +19,7 @@ from backtest.broker.book import holdings, logs, send
 from backtest.broker.market import CLOSED, EVENTS, NIGHT, OPEN, SPREAD
 from backtest.broker.records import INSTRUCTION, Instruction, Kind, Reason, Status
 from backtest.broker.statement import position_profits
-from backtest.data.clock import MINUTE, SECOND, bar_length, find_zone, micros, stamps
+from backtest.data.clock import SECOND, bar_length, find_zone, micros, stamps
 from backtest.engine.strategy import Strategy
 from backtest.jit import kernel
 
@@ -45,6 +45,7 @@ CODES |= {
     Status.NO_ORDER: 10013,
 }
 REASONS = {Reason.SL: 4, Reason.TP: 5, Reason.STOP_OUT: 6}
+LENGTHS = {1: 60, 5: 300, 15: 900, 30: 1800, 16385: 3600, 16388: 14400, 16408: 86400}  # seconds
 ROLLED_OVER = 7_000_000  # a position's ticket is not its identifier
 
 
@@ -76,6 +77,16 @@ def _rewind(book):
     book.bar -= 1
 
 
+def _combined(rates, firsts, length):
+    coarser = rates[firsts]
+    coarser["time"] -= coarser["time"] % length
+    for column, fold in (("high", np.maximum), ("low", np.minimum), ("tick_volume", np.add)):
+        coarser[column] = fold.reduceat(rates[column], firsts)
+    for column in ("close", "spread"):
+        coarser[column] = rates[column][np.append(firsts[1:], len(rates)) - 1]
+    return coarser
+
+
 class FakeTerminal:
     def __init__(self, bars, start, zone="NY+7", pace=60, faults=None, seed=0, symbols=(), **sections):
         """It starts as the bar at `start` opens, and each sleep takes `pace` seconds."""
@@ -98,7 +109,7 @@ class FakeTerminal:
         self.requests, self.executed, self.deals, self.magics, self.placed = [], [], [], {}, {}
         self.on_bar, self.on_end, self.on_change = (lambda: None,) * 3
         self.frozen_at = self.clock_error = self._down_until = self._tickets = self._logged = self._steps = 0
-        self._shown_at, self._delayed = {}, []
+        self._shown_at, self._delayed, self._grouped = {}, [], {}
         self._rates = {name: self._rates_of(name) for name in self.stage.symbols}
         self._ahead = self._offsets(stamps(self.market.time))
         self.bar = int(self.market.time.searchsorted(start.value // 1000))
@@ -200,12 +211,15 @@ class FakeTerminal:
     def copy_rates_from_pos(self, name, timeframe, start, count):
         if not self._is_up() or not self._accepts(timeframe, start, count) or count > 50_000:
             return None
-        assert timeframe == {1: 1, 5: 5}.get(self.step // MINUTE, 16385)
-        end = self._count(name)
-        rates = self._rates[name][max(end - count, 0) : end].copy()
-        if len(rates) and rates["time"][-1] * 1000 == self._server(self.market.time[self.bar]):
-            rates["high"][-1] = rates["low"][-1] = rates["close"][-1] = rates["open"][-1]
-        return rates
+        length, end = LENGTHS[timeframe], self._count(name)
+        finest = self._rates[name]
+        firsts = self._firsts(name, length)
+        firsts = firsts[: firsts.searchsorted(end)][-self.terminal.maxbars :]
+        edges = np.append(firsts, end)[max(len(firsts) - start - count, 0) : max(len(firsts) - start, 0) + 1]
+        own, firsts = finest[edges[0] : edges[-1]].copy(), edges[:-1] - edges[0]
+        if len(own) and own["time"][-1] * 1000 == self._server(self.market.time[self.bar]):
+            own["high"][-1] = own["low"][-1] = own["close"][-1] = own["open"][-1]
+        return _combined(own, firsts, length) if len(own) and length * SECOND > self.step else own
 
     def copy_rates_range(self, name, timeframe, first, last):
         if not self._is_up() or not self._accepts(timeframe, first, last):
@@ -428,6 +442,14 @@ class FakeTerminal:
         return int(
             self._rates[name]["time"].searchsorted(self._server(self.frozen_at or self.now) // 1000, "right")
         )
+
+    def _firsts(self, name, length):
+        """The first row of each bar of that many seconds. Its own bars stand for any that are shorter."""
+        if (name, length) not in self._grouped:
+            times = self._rates[name]["time"]
+            groups = times // length if length * SECOND > self.step else times
+            self._grouped[name, length] = np.flatnonzero(np.diff(groups, prepend=-1))
+        return self._grouped[name, length]
 
     def _server(self, time):
         """In milliseconds, as if its wall clock were UTC."""

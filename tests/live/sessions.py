@@ -1,12 +1,12 @@
-"""Live runs on the fake terminal."""
+"""Live runs: replays, and on the fake terminal."""
 
 from contextlib import contextmanager
 from pathlib import Path
 
-from backtest.api.run import make_job
+from backtest.api.run import load_job_bars, make_job
 from backtest.live.dealer import Guards
-from backtest.live.journal import writing
-from backtest.live.session import TerminalSession
+from backtest.live.journal import in_memory, writing
+from backtest.live.session import TerminalSession, replay_run
 from backtest.live.terminal import open_terminal
 
 MAGIC = 77
@@ -33,6 +33,12 @@ def trade(fake, strategy, until=None, **options):
         session.step()
         found = folder.reconcile()
         return found.live, found.backtest
+
+
+def replay(strategy, bars, **sections):
+    """What happens when the test period's bars are shown one at a time."""
+    instance, job = make_job(strategy, sections)
+    return replay_run(job, instance, load_job_bars(job, bars), in_memory()).live
 
 
 def closed(result):

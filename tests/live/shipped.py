@@ -1,18 +1,14 @@
 """Each shipped run file at a tiny size, replayed or on the fake terminal, beside its backtest."""
 
-from pathlib import Path
-
 import pandas as pd
 
 from backtest import simulate_bars
-from backtest.api.run import load_job_bars, make_job, run
+from backtest.api.run import make_job, run
 from backtest.live.dealer import Guards
-from backtest.live.journal import writing
-from backtest.live.session import replay_run
 from tests.golden.runs import _SMALLER, SHIPPED
 from tests.learning import small
 from tests.live.fake_terminal import FakeTerminal
-from tests.live.sessions import MAGIC, at_one_price, trade
+from tests.live.sessions import MAGIC, at_one_price, replay, trade
 
 NAMES = sorted(file.stem for file in SHIPPED.glob("*.yaml"))
 _END = "2025-01-07 17:00"  # by when `replay` has traded
@@ -39,9 +35,7 @@ def tiny(name, count, one_price=False, netting=False):
 
 
 def replayed(file, bars, sections):
-    strategy, job = make_job(file, sections)
-    with writing(Path("replayed")) as journal:
-        return replay_run(job, strategy, load_job_bars(job, bars), journal).live, run(file, bars, **sections)
+    return replay(file, bars, **sections), run(file, bars, **sections)
 
 
 def on_the_terminal(file, bars, sections):

@@ -3,8 +3,7 @@
 import pandas as pd
 import pytest
 
-from backtest import Signals, Strategy, simulate_bars, train
-from backtest.live import followers
+from backtest import train
 from tests.live.fake_terminal import FakeTerminal
 from tests.live.sessions import closed, trade
 from tests.live.shipped import on_the_terminal, replayed, tiny
@@ -41,21 +40,3 @@ def test_duet_restarted_from_its_version_alone_keeps_its_memory():
         live, backtest = trade(fake, file, until, **sections, version="v1")
     assert len(closed(backtest)) > 3
     pd.testing.assert_frame_equal(closed(live), closed(backtest))
-
-
-class SinceTheHour(Strategy):
-    """It needs one bar as the hour begins, and sixty as it ends."""
-
-    def signals(self, bars):
-        change = bars.close - bars.close.groupby(bars.index.floor("h")).transform("first")
-        return Signals(lots=(change * 1000).round(2))
-
-
-@pytest.mark.parametrize("minute", [5, 15, 40])
-def test_recent_bars_stand_for_all_only_while_they_give_the_same(monkeypatch, minute):
-    monkeypatch.setattr(followers, "_REACHES", (16, 128, 512))
-    bars = simulate_bars(start="2024-03-05", end="2024-03-06").iloc[: 300 + minute + 70]
-    sections = {"test": {"start": bars.index[300 + minute]}, "data": {"timeframe": "M1"}}
-    live, backtest = replayed(SinceTheHour, {"EURUSD": bars}, sections)
-    assert len(backtest.trades) > 20
-    pd.testing.assert_frame_equal(live.trades, backtest.trades)
