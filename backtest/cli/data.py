@@ -39,6 +39,10 @@ RealSteps = Annotated[
     str | None,
     typer.Option(metavar="DATES", help="The dates of lasting steps in price that are real, or all."),
 ]
+LeaveOut = Annotated[
+    str | None,
+    typer.Option(metavar="DATES", help="UTC dates, or spans as FIRST..LAST, whose bars to leave out."),
+]
 Folder = Annotated[Path, typer.Option(metavar="DIR", help="Where to keep the bars.")]
 
 _SHOWN = ["symbol", "timeframe", "rows", "start", "end", "first_close", "last_close", "calendar"]
@@ -59,6 +63,7 @@ def inspect(
     spread_unit: SpreadUnit = None,
     max_jump: MaxJump = None,
     real_steps: RealSteps = None,
+    leave_out: LeaveOut = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show a file's span, timeframe, holes, duplicates, spikes and spreads."""
@@ -85,6 +90,7 @@ def import_bars(
     spread_unit: SpreadUnit = None,
     max_jump: MaxJump = None,
     real_steps: RealSteps = None,
+    leave_out: LeaveOut = None,
     out: Folder = Path("datasets"),
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite an earlier import.")] = False,
 ) -> None:
@@ -140,7 +146,7 @@ def _reading(context: typer.Context) -> "ReadOptions":
     from backtest.data.parse.options import ReadOptions
     from backtest.settings import parse
 
-    given = {name: context.params[name] for name in ReadOptions.model_fields}
+    given = {name: context.params.get(name) for name in ReadOptions.model_fields}
     return parse(ReadOptions, {name: value for name, value in given.items() if value is not None})
 
 

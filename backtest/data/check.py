@@ -116,8 +116,8 @@ def _sort_and_merge(bars: pd.DataFrame, source: str) -> Checked:
     equal = np.isclose(later, earlier, rtol=1e-12, atol=0, equal_nan=True).all(axis=1)
     near = np.abs(later - earlier).max(axis=1) <= _ROUNDING * np.ptp(earlier, axis=1)
     if not (equal | near).all():
-        time = times[repeats[(equal | near).argmin()]]
-        raise RowError(source, f"there are two bars at {written(time)} with different prices.", time)
+        time = (damaged := times[repeats[~(equal | near)]])[0]
+        raise RowError(source, f"there are two bars at {written(time)} with different prices.", time, damaged)
     notes = [Note(DUPLICATES, times[repeats[equal]]), Note(_NEARLY_EQUAL, times[repeats[~equal]])]
     return Checked(bars.iloc[np.delete(np.arange(len(bars)), repeats)], notes)
 

@@ -18,11 +18,11 @@ _NEIGHBOURS = np.arange(1, 6)
 
 
 class RowError(InputError):
-    """A fault in the row at `time`, to which a reader can add the line."""
+    """A fault in the row at `time`, to which a reader can add the line. Without the `damaged` rows, it is gone."""
 
-    def __init__(self, source: str, fault: str = "", time: int = 0) -> None:
+    def __init__(self, source: str, fault: str = "", time: int = 0, damaged: Array | None = None) -> None:
         super().__init__(f"{source}: {fault}" if fault else source)
-        self.fault, self.time = fault, time
+        self.fault, self.time, self.damaged = fault, time, damaged
 
 
 def all_sound(bars: pd.DataFrame, max_jump: float) -> bool:
@@ -43,7 +43,8 @@ def check_prices(bars: pd.DataFrame, source: str, max_jump: float) -> Checked:
     impossible = ~possible | (misses > 0) & ~hairs
     if (impossible | hairs & (misses > 1e-6 * closes)).sum() > max(2, _MOST_HAIRS * len(bars)):
         advice = "So many suggest that the columns are in another order: name them with `columns`."
-        raise _refusal(bars, impossible | hairs, "is impossible", advice, source)
+        error = _refusal(bars, impossible | hairs, "is impossible", advice, source)
+        raise RowError(source, error.fault, error.time)
     wild = _wild(tops, bottoms, opens / 2 + closes / 2, max_jump)
     if (damaged := impossible | wild).any():
         if impossible[damaged.argmax()]:
@@ -72,11 +73,13 @@ def _wild(tops: Array, bottoms: Array, levels: Array, max_jump: float) -> Array:
 def _refusal(bars: pd.DataFrame, damaged: Array, fault: str, advice: str, source: str) -> RowError:
     row, times = int(damaged.argmax()), micros(bars.index)
     fault = "lacks a price" if bars[PRICES].iloc[row].hasnans else fault
+    if bars[PRICES].iloc[row].min() <= 0:
+        fault = "is impossible to trade, with a price of zero or less"
     prices = ", ".join(f"{name} {bars[name].iloc[row]}" for name in PRICES)
     others = times[damaged][1:]
     more = f"Damaged bars after it: {len(others):,}, the next at {written(others[0])}." if len(others) else ""
     text = " ".join(filter(None, [f"the bar at {written(times[row])} {fault} ({prices}).", more, advice]))
-    return RowError(source, text, times[row])
+    return RowError(source, text, times[row], times[damaged])
 
 
 @kernel

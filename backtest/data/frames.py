@@ -59,6 +59,8 @@ def _reading_of(frame: pd.DataFrame, symbol: str, reading: ReadOptions) -> ReadO
 
 def _needs_no_conversion(frame: pd.DataFrame, reading: ReadOptions) -> bool:
     names = tuple(frame.columns.tolist())
+    if reading.leave_out:
+        return False
     if reading.columns or reading.stamp == "close" or reading.side == "ask" or not are_our_names(names):
         return False
     volumes, spreads = (frame[name].to_numpy() if name in names else None for name in ("volume", "spread"))

@@ -12,6 +12,7 @@ from backtest.data.clock import (
     HOUR,
     MINUTE,
     NEW_YORK,
+    WEEK,
     Calendar,
     bar_length,
     day_ends,
@@ -25,6 +26,7 @@ from backtest.jit import Array
 
 SHORTEST_HOLE = 15 * MINUTE  # a quiet market may have no tick for some minutes
 _LISTED = 5
+_LONG = 4 * DAY
 # When a day's trading surely runs, from midnight in New York. Metals and many brokers pause at the rollover.
 _SESSIONS = {"fx": (-6 * HOUR, 17 * HOUR), "stocks": (9 * HOUR + 30 * MINUTE, 16 * HOUR)}
 
@@ -36,14 +38,14 @@ class Gaps(NamedTuple):
     holidays: int
 
 
-def find_gaps(times: Array, calendar: Calendar) -> Gaps:
-    length = max(bar_length(times), MINUTE)
+def find_gaps(times: Array, calendar: Calendar, length: int | None = None) -> Gaps:
+    length = max(length or bar_length(times), MINUTE)
     # A change of the clocks makes one long bar an hour longer.
     rows = rows_before_pauses(times, length + max(SHORTEST_HOLE, length // 2))
     starts, ends = times[rows] + length, times[rows + 1]
-    if length > DAY or not len(rows):
+    if DAY < length < WEEK or not len(rows):  # a few daily bars, around a weekend
         return Gaps(starts[:0], ends[:0], 0, 0)
-    if calendar == "crypto":
+    if calendar == "crypto" or length > DAY:
         return Gaps(starts, ends, 0, 0)
     days = np.arange(times[0] // DAY - 2, times[-1] // DAY + 3).astype("datetime64[D]")
     holidays = _holidays(*(int(day.astype(object).year) for day in days[[0, -1]]))
@@ -63,6 +65,22 @@ def describe_holes(gaps: Gaps) -> list[str]:
     longest = np.sort(np.argsort(gaps.starts - gaps.ends, kind="stable")[:_LISTED])
     lines = [f"No bars from {written(gaps.starts[row])} to {written(gaps.ends[row])}." for row in longest]
     return lines + [f"Shorter holes: {len(gaps.starts) - _LISTED:,}."] * (len(gaps.starts) > _LISTED)
+
+
+def describe_absences(times: Array, calendar: Calendar, start: int, end: int) -> list[str]:
+    """Where bars start after `start`, stop before `end`, or have a long hole between the two."""
+    length = max(bar_length(times), MINUTE)
+    inside = times[slice(*times.searchsorted([start, end]))]
+    starts, ends, *_ = find_gaps(np.concatenate([[start - length], inside, [end]]), calendar, length)
+    # Another market's holiday is no absence, unless it takes much of the run.
+    long = ends - starts > max(min(_LONG, (end - start) // 10), length)
+    at_start, at_end = long & (ends <= times[0]), long & (starts > times[-1])
+    holes = long & ~at_start & ~at_end
+    return [
+        *[f"Its bars start at {written(times[0])}, after the run does."] * bool(at_start.any()),
+        *[f"Its bars end at {written(times[-1])}, before the run does."] * bool(at_end.any()),
+        *describe_holes(Gaps(starts[holes], ends[holes], 0, 0))[:_LISTED],
+    ]
 
 
 def describe_clock(times: Array, calendar: Calendar) -> list[str]:

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import yaml
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
+from pydantic import Field, field_validator
 
 from backtest.data.clock import Calendar
 from backtest.data.symbols import (
@@ -44,30 +44,38 @@ _ALTERNATIVES = (
 )
 
 
+# The broker holds points, volumes and cents in whole numbers, which larger terms would overflow.
+Points = Annotated[int, Field(ge=0, le=10**9)]
+Size = Annotated[float, Field(gt=0, le=1e15)]
+Charge = Annotated[float, Field(ge=0, le=1e9)]
+Percent = Annotated[float, Field(ge=0, le=100)]
+Swap = Annotated[float, Field(ge=-1e9, le=1e9)]
+
+
 class Instrument(Section):
     currency: str  # of its price and profit
     base: str | None = None  # what a pair buys; it lets the pair convert its own profit
     calendar: Calendar = "fx"
-    point: PositiveFloat
-    tick_size: PositiveFloat | None = None  # the step between prices, where that is more than a point
-    contract: PositiveFloat  # units in one lot
-    min_lots: PositiveFloat = 0.01
-    max_lots: PositiveFloat = 100
-    lot_step: PositiveFloat = 0.01
-    stops_level: NonNegativeInt = 0  # points
+    point: Size
+    tick_size: Size | None = None  # the step between prices, where that is more than a point
+    contract: Size  # units in one lot
+    min_lots: Size = 0.01
+    max_lots: Size = 100
+    lot_step: float = Field(default=0.01, ge=1e-12, le=1e15)
+    stops_level: Points = 0  # points
     margin_rate: float = Field(default=0, ge=0, le=1)  # the least margin, as a share of a position's value
     # The price at which margin is charged. Without it: the market's at a leverage of 1, and else the entry's.
     margin_at: Literal["entry", "market"] | None = None
-    spread: NonNegativeInt = 0  # points
-    spread_percent: NonNegativeFloat = 0  # of the price
-    slippage: NonNegativeInt | None = None  # points; without it, stops overshoot by the broker's model
-    commission: NonNegativeFloat = 0  # account currency per lot and side
-    commission_percent: NonNegativeFloat = 0  # of each deal's value
-    swap_long: float = 0  # points a night
-    swap_short: float = 0
-    swap_long_percent: float = 0  # of the position's value, in a year of 360 nights
-    swap_short_percent: float = 0
-    interest_percent: NonNegativeFloat = 0  # a year, on the part of long positions that equity does not cover
+    spread: Points = 0  # points
+    spread_percent: Percent = 0  # of the price
+    slippage: Points | None = None  # points; without it, stops overshoot by the broker's model
+    commission: Charge = 0  # account currency per lot and side
+    commission_percent: Percent = 0  # of each deal's value
+    swap_long: Swap = 0  # points a night
+    swap_short: Swap = 0
+    swap_long_percent: Swap = 0  # of the position's value, in a year of 360 nights
+    swap_short_percent: Swap = 0
+    interest_percent: Charge = 0  # a year, on the part of long positions that equity does not cover
     triple_swap: Weekday = "Wed"  # the night that pays for the weekend, unless the calendar has none
 
     @field_validator("currency", "base")
@@ -120,7 +128,10 @@ class Draft:
     def instrument(self) -> Instrument:
         # Where a lot is one unit of something cheap, a hundred lots are no limit that any broker has.
         most = {"max_lots": max(1e6 / self.terms["contract"], 100)} if self.kind is None else {}
-        return parse(Instrument, most | self.terms, self.symbol)
+        terms = most | self.terms
+        if "max_lots" in terms:  # the broker counts it in steps, which for a coin may be satoshis
+            terms["max_lots"] = min(terms["max_lots"], 1e18 * terms.get("lot_step", 0.01))
+        return parse(Instrument, terms, self.symbol)
 
 
 def in_other_points(terms: Mapping[str, Any], ratio: float) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from backtest.data.check import check_bars, holds_ticks
 from backtest.data.clock import bar_length, distinct, micros, timeframe_length, timeframe_name
 from backtest.data.damage import PRICES, RowError
 from backtest.data.holes import likely_calendar
-from backtest.data.notes import Checked, sentences
+from backtest.data.left_out import how_to_leave_out, without_dates
+from backtest.data.notes import Checked, Note, sentences, written
 from backtest.data.parse.archives import unpack
 from backtest.data.parse.bi5 import read_bi5
 from backtest.data.parse.layouts import is_header
@@ -23,10 +24,11 @@ from backtest.data.parse.quotes import adjusted, bids_from_asks, holds_asks, one
 from backtest.data.parse.rows import Rows, read_rows
 from backtest.data.parse.tables import read_table
 from backtest.data.resample import resample
-from backtest.data.search import files_for
+from backtest.data.search import bars_of_symbol, files_for, may_be_symbol, named_path, no_bars
 from backtest.data.steps import CONFIRMED, check_steps
 from backtest.data.store import read_label, stored_notes
 from backtest.data.symbols import named_pair, names_symbol, same_symbol
+from backtest.data.synth import SYMBOL, simulate_bars
 from backtest.errors import InputError, suggest
 from backtest.settings import parse
 
@@ -45,14 +47,18 @@ def load_bars(
 ) -> pd.DataFrame:
     """Checked bars on a UTC index: open, high, low, close, volume, and the file's other columns.
 
+    `path` is found as a run finds it, and may be just a symbol.
     `symbol` picks from a table or folder that holds several. `timezone` is for times that name no zone.
     Ticks come as one row each, so that a run can fill on them; a `timeframe` gathers rows into longer bars.
-    The other `settings` are `columns`, `stamp`, `side`, `dates`, `decimal`, `spread_unit`, `max_jump` and
-    `real_steps`.
+    The other `settings` are `columns`, `stamp`, `side`, `dates`, `decimal`, `spread_unit`, `max_jump`,
+    `real_steps` and `leave_out`.
     """
     reading = parse(ReadOptions, {"timezone": timezone, **settings})
-    files = list_files([Path(path).expanduser()], symbol)
-    bars, notes = assemble(pick(read_files(files, reading), symbol, files), symbol)
+    if path == SYMBOL and not Path(path).exists():
+        bars, notes = Checked(simulate_bars(), [])
+    else:
+        files, symbol = _find(path, symbol)
+        bars, notes = assemble(pick(read_files(files, reading), symbol, files), symbol)
     for sentence in sentences(notes):
         logging.getLogger("backtest").warning("%s: %s", path, sentence)
     if reading.model_fields_set & {"columns", "stamp", "side", "spread_unit"} or any(
@@ -66,6 +72,14 @@ def load_bars(
         raise InputError(f"{timeframe} bars cannot be made from the {timeframe_name(given)} bars of {path}.")
     calendar = likely_calendar(micros(bars.index), symbol or Path(path).name)
     return bars if length == given else resample(bars, length, calendar)
+
+
+def _find(path: str | Path, symbol: str | None) -> tuple[list[Path], str | None]:
+    if isinstance(path, str) and symbol in (None, path) and not Path(path).exists() and may_be_symbol(path):
+        if not (files := bars_of_symbol(path)):
+            raise InputError(f"There is no file or folder {path}. {no_bars(path)}")
+        return files, path
+    return list_files([named_path(str(path))], symbol), symbol
 
 
 def load_symbols(
@@ -173,18 +187,35 @@ def _join(parts: Sequence[Rows]) -> Checked:
     sides = [one_side(rows) for rows in sorted(parts, key=lambda rows: rows.frame.index[0])]
     frame = pd.concat([side.bars for side in sides]) if len(sides) > 1 else sides[0].bars
     source, layout = str(parts[0].table.path), parts[0].layout
+    kept, left_out = without_dates(frame, layout.leave_out)
     try:
-        checked, repairs = check_bars(frame, source, max_jump=layout.max_jump)
-        bars, adjustments = adjusted(checked, source)
-        steps = check_steps(bars, source, layout.max_jump, layout.real_steps)
+        bars, repairs = _checked(kept, source, layout)
     except RowError as error:
         places = (
             rows.table.place(rows.lines[row])
             for rows in parts
             for row in np.flatnonzero(micros(rows.frame.index) == error.time)
         )
-        raise InputError(f"{' and '.join(list(places)[:2]) or source}: {error.fault}") from None
-    return Checked(bars, [note for side in sides for note in side.notes] + repairs + adjustments + steps)
+        way_on = "" if error.damaged is None else f" {how_to_leave_out(error.damaged, layout.leave_out)}"
+        raise InputError(f"{' and '.join(list(places)[:2]) or source}: {error.fault}{way_on}") from None
+    return Checked(bars, [note for side in sides for note in side.notes] + left_out + repairs)
+
+
+def _checked(frame: pd.DataFrame, source: str, reading: ReadOptions) -> Checked:
+    try:
+        checked, repairs = check_bars(frame, source, max_jump=reading.max_jump)
+        bars, adjustments = adjusted(checked, source)
+        steps = check_steps(bars, source, reading.max_jump, reading.real_steps)
+    except RowError as error:
+        until = reading.needed_until
+        if until is None or error.time < until or not (needed := micros(frame.index) < until).any():
+            raise
+        bars, notes = _checked(frame[needed], source, reading)
+        text = (
+            f"The bars after the run's periods were left out, since there is a fault at {written(error.time)}"
+        )
+        return Checked(bars, [*notes, Note(text)])
+    return Checked(bars, repairs + adjustments + steps)
 
 
 def _check_alike(parts: Sequence[Rows]) -> None:

@@ -1,6 +1,8 @@
 """Which files in a folder hold a symbol's bars."""
 
+import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import pyarrow as pa
@@ -8,7 +10,7 @@ import pyarrow.dataset
 
 from backtest.data.parse.archives import ARROW, before_json, price_files
 from backtest.data.parse.layouts import is_symbol_column
-from backtest.data.symbols import named_pair, names_symbol, other_names, same_symbol
+from backtest.data.symbols import named_pair, names_symbol, other_names, plain_name, same_symbol
 from backtest.errors import InputError
 
 _MONTHS = (
@@ -18,6 +20,45 @@ _MONTHS = (
 _VARYING = re.compile(rf"(?<![a-z])({_MONTHS}|bid|ask|csv|txt|json|zip|gz)(?![a-z])|[^a-z]")
 _NAMELESS = re.compile(r"(bars|data|part|prices|ticks|candlesmin|hticks)?[mhdq]?(parquet|feather|xlsx|bi)?")
 _DATED = re.compile(rf"\d|{_MONTHS}", re.IGNORECASE)
+
+
+def usual_folders() -> list[Path]:
+    named = os.environ.get("BACKTEST_DATA")
+    if named and not Path(named).is_dir():
+        raise InputError(f"BACKTEST_DATA names {named}, which is not a folder.")
+    return [Path(folder) for folder in (named, "datasets") if folder]
+
+
+def named_path(name: str) -> Path:
+    """A bare file name may also be in one of the usual folders."""
+    path = Path(name).expanduser()
+    if path.exists():
+        return path
+    folders = usual_folders() if path.name == name else []
+    if found := next((folder / path for folder in folders if (folder / path).exists()), None):
+        return found
+    where = f", here or in {' or '.join(map(str, folders))}" if folders else ""
+    raise InputError(f"There is no file or folder {path}{where}.")
+
+
+def bars_of_symbol(symbol: str, first: Iterable[Path] = ()) -> list[Path]:
+    """From the `first` folders, or else the usual ones."""
+    folders = dict.fromkeys([*first, *usual_folders()])
+    return next(filter(None, (files_for(folder, symbol, named_by_user=False) for folder in folders)), [])
+
+
+def no_bars(symbol: str) -> str:
+    return (
+        f"There are no bars for {symbol} in {' or '.join(map(str, usual_folders()))}. Name a file "
+        "with --data, or get bars with `python -m backtest data import` or `data fetch`."
+    )
+
+
+def may_be_symbol(name: str) -> bool:
+    """`EUR/USD` may. `EURUSD.csv` and `EURUSD_H1` name one file, for which no other may stand in."""
+    has_other_digits = re.findall(r"\d", name) != re.findall(r"\d", plain_name(name))
+    is_in_a_folder = Path(name).name != name and not re.fullmatch(r"[A-Za-z]+/[A-Za-z]+", name)
+    return bool(name) and not (price_files([Path(name)]) or has_other_digits or is_in_a_folder)
 
 
 def files_for(folder: Path, symbol: str | None, named_by_user: bool = True) -> list[Path]:

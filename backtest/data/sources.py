@@ -12,16 +12,19 @@ from pydantic import Field, field_validator
 from backtest.data.check import MANY_TICKS, holds_ticks
 from backtest.data.clock import Calendar, micros, timeframe_length, timeframe_name
 from backtest.data.frames import read_frame
-from backtest.data.holes import describe_clock, describe_holes, find_gaps
+from backtest.data.holes import describe_absences, describe_clock, describe_holes, find_gaps
+from backtest.data.left_out import as_dates
 from backtest.data.notes import Checked, Note, sentences
 from backtest.data.parse.options import FileFormat, ReadOptions, Side, Stamp
 from backtest.data.read import by_symbol, list_files, load_symbols, read_files
-from backtest.data.search import files_for, symbols_in
+from backtest.data.search import bars_of_symbol, named_path, no_bars, symbols_in
+from backtest.data.symbols import meant_symbol
 from backtest.data.synth import SYMBOL, Synth, simulate_bars
 from backtest.errors import InputError, suggest
-from backtest.settings import for_symbol, parse
+from backtest.settings import parse
 
 EVERY_SYMBOL = "all"  # in lower case, since ALL is a ticker
+BY_SYMBOL = ("path", "timezone", "stamp", "side", "leave_out")
 
 
 class Data(FileFormat):
@@ -32,6 +35,7 @@ class Data(FileFormat):
     timezone: str | dict[str, str] | None = None
     stamp: Stamp | dict[str, Stamp] | None = None
     side: Side | dict[str, Side] | None = None
+    leave_out: tuple[str, ...] | dict[str, tuple[str, ...]] = ()
     stand_in: Literal["SYNTH"] | None = None
     synth: Synth = Synth()
 
@@ -54,13 +58,29 @@ class Data(FileFormat):
             return {symbol: cls._hours_as_text(one) for symbol, one in zone.items()}
         return f"{zone:+}" if isinstance(zone, int) else zone
 
+    @field_validator("leave_out", mode="before")
+    @classmethod
+    def _are_dates(cls, given: Any) -> Any:
+        return (
+            {key: as_dates(one) for key, one in given.items()} if isinstance(given, dict) else as_dates(given)
+        )
+
     @field_validator("timeframe")
     @classmethod
     def _is_timeframe(cls, name: str | None) -> str | None:
         return timeframe_name(timeframe_length(name)) if name else None
 
-    def reading(self, symbol: str) -> ReadOptions:
-        own = {name: for_symbol(getattr(self, name), symbol) for name in ("timezone", "stamp", "side")}
+    def own(self, name: str, symbol: str) -> Any:
+        """The symbol's value of a setting that may be given by symbol, in any spelling but another's of the run."""
+        if not isinstance(setting := getattr(self, name), dict):
+            return setting
+        others = (key for key in setting if key not in (*self.symbols, *self.context))
+        return setting.get(symbol if symbol in setting else meant_symbol(symbol, others))
+
+    def reading(self, symbol: str, needed_until: int | None = None) -> ReadOptions:
+        own = {name: self.own(name, symbol) for name in BY_SYMBOL if name != "path"} | {
+            "needed_until": needed_until
+        }
         return parse(
             ReadOptions, {name: getattr(self, name) for name in FileFormat.model_fields} | own, "data"
         )
@@ -81,11 +101,21 @@ class Dataset:
         first, last = times.searchsorted([start, end])
         gaps = find_gaps(times[max(first - 1, 0) : last + 1], calendar)
         inside = (gaps.ends > start) & (gaps.starts < end)
-        return [
+        found = [
+            *self.absences(symbol, calendar, start, end),
             *describe_clock(times[first:last], calendar),
             *describe_holes(gaps._replace(starts=gaps.starts[inside], ends=gaps.ends[inside])),
             *sentences(self.notes.get(symbol, []), start, end),
-        ][:20]
+        ]
+        return list(dict.fromkeys(found))[:20]
+
+    def absences(self, symbol: str, calendar: Calendar, start: int, end: int) -> list[str]:
+        """When a symbol that is only read has no bars for long. A traded one's absence shows in its trades."""
+        return (
+            []
+            if symbol in self.traded
+            else describe_absences(micros(self.bars[symbol].index), calendar, start, end)
+        )
 
 
 def expand_symbols(data: Data) -> Data:
@@ -94,7 +124,7 @@ def expand_symbols(data: Data) -> Data:
         return data
     if not isinstance(data.path, str):
         raise InputError("data.symbols: `all` needs a data.path, or --data, that names a table of symbols.")
-    files = list_files([_named_path(data.path)], None)
+    files = list_files([named_path(data.path)], None)
     names = [name for file in files for name in symbols_in(file)] or list(
         filter(None, by_symbol(read_files(files, data.reading(EVERY_SYMBOL))))
     )
@@ -105,13 +135,13 @@ def expand_symbols(data: Data) -> Data:
     return data.model_copy(update={"symbols": sorted(set(names) - set(data.context))})
 
 
-def load_dataset(data: Data, if_found: Iterable[str] = ()) -> Dataset:
+def load_dataset(data: Data, if_found: Iterable[str] = (), needed_until: int | None = None) -> Dataset:
     """Every symbol's bars. SYNTH stands in only when no path was named and no symbol was found."""
     data = expand_symbols(data)
     if not data.symbols:
         raise InputError("data.symbols: name at least one symbol, such as [EURUSD].")
     wanted = list(dict.fromkeys([*data.symbols, *data.context]))
-    real = [symbol for symbol in wanted if symbol != SYMBOL or for_symbol(data.path, symbol)]
+    real = [symbol for symbol in wanted if symbol != SYMBOL or data.own("path", symbol)]
     files = {symbol: found for symbol in real if (found := _locate(symbol, data))}
     missing = [symbol for symbol in real if symbol not in files]
     if missing and data.stand_in and not files:
@@ -119,19 +149,16 @@ def load_dataset(data: Data, if_found: Iterable[str] = ()) -> Dataset:
             {SYMBOL: simulate_bars(**dict(data.synth))}, [SYMBOL], stands_in_for=missing, synth=data.synth
         )
     if missing:
-        raise InputError(
-            f"There are no bars for {missing[0]} in {' or '.join(map(str, _default_folders()))}. Name a file "
-            "with --data, or get bars with `python -m backtest data import` or `data fetch`."
-        )
+        raise InputError(no_bars(missing[0]))
     files |= {name: found for name in if_found if name not in files and (found := _nearby(name, data, files))}
-    checked = load_symbols(files, {symbol: data.reading(symbol) for symbol in files})
+    checked = load_symbols(files, {symbol: data.reading(symbol, needed_until) for symbol in files})
     if simulated := SYMBOL in wanted and SYMBOL not in files:
         checked[SYMBOL] = Checked(simulate_bars(**dict(data.synth)), [])
     places = {name: Path(os.path.commonpath(paths)) for name, paths in files.items()}
     return replace(_dataset(checked, data.symbols, places), synth=data.synth if simulated else None)
 
 
-def given_dataset(bars: Mapping[str, pd.DataFrame], data: Data) -> Dataset:
+def given_dataset(bars: Mapping[str, pd.DataFrame], data: Data, needed_until: int | None = None) -> Dataset:
     """Bars that a caller already holds, checked as a file's are."""
     if not isinstance(bars, Mapping) or not bars:
         raise InputError('Give the bars with their symbol, such as {"EURUSD": bars}, which sets the costs.')
@@ -139,7 +166,9 @@ def given_dataset(bars: Mapping[str, pd.DataFrame], data: Data) -> Dataset:
     for symbol in (*symbols, *data.context):
         if symbol not in bars:
             raise InputError(f"data: no bars were given for {symbol}. {suggest(symbol, bars)}")
-    checked = {name: read_frame(frame, name, data.reading(name)) for name, frame in bars.items()}
+    checked = {
+        name: read_frame(frame, name, data.reading(name, needed_until)) for name, frame in bars.items()
+    }
     return _dataset(checked, symbols or [name for name in bars if name not in data.context], {})
 
 
@@ -162,32 +191,19 @@ def _nearby(symbol: str, data: Data, files: Mapping[str, list[Path]]) -> list[Pa
     own = [paths[0] for paths in files.values()]
     if tables := [file for file in dict.fromkeys(own) if symbol in symbols_in(file)]:
         return tables[:1]
-    return _search(dict.fromkeys([*(file.parent for file in own), *_default_folders()]), symbol)
-
-
-def _default_folders() -> list[Path]:
-    named = os.environ.get("BACKTEST_DATA")
-    if named and not Path(named).is_dir():
-        raise InputError(f"BACKTEST_DATA names {named}, which is not a folder.")
-    return [Path(folder) for folder in (named, "datasets") if folder]
+    return bars_of_symbol(symbol, [file.parent for file in own])
 
 
 def _locate(symbol: str, data: Data) -> list[Path]:
-    named = for_symbol(data.path, symbol)
-    return _search(_default_folders(), symbol) if named is None else list_files([_named_path(named)], symbol)
+    named = data.own("path", symbol)
+    return bars_of_symbol(symbol) if named is None else list_files([named_path(named)], symbol)
 
 
-def _named_path(name: str) -> Path:
-    """A bare file name may also be in one of the usual folders."""
-    path = Path(name).expanduser()
-    if path.exists():
-        return path
-    folders = _default_folders() if path.name == name else []
-    if found := next((folder / path for folder in folders if (folder / path).exists()), None):
-        return found
-    where = f", here or in {' or '.join(map(str, folders))}" if folders else ""
-    raise InputError(f"There is no file or folder {path}{where}.")
-
-
-def _search(folders: Iterable[Path], symbol: str) -> list[Path]:
-    return next(filter(None, (files_for(folder, symbol, named_by_user=False) for folder in folders)), [])
+def has_bars(symbol: str, data: Data) -> bool:
+    """In the usual folders, or beside the run's own."""
+    named = data.path.values() if isinstance(data.path, dict) else filter(None, [data.path])
+    paths = [Path(name).expanduser() for name in named]
+    try:
+        return bool(bars_of_symbol(symbol, [path if path.is_dir() else path.parent for path in paths]))
+    except InputError:  # it has several series
+        return True

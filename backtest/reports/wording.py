@@ -78,6 +78,11 @@ def cautions(run: RunRecord, with_ruin: bool = True) -> list[str]:
     grows = evidence["hidden_risk"]["size_grows_with_losses"]
     ended = [f"{symbol} on {time[:10]}" for symbol, time in description["ended_early"].items()]
     absent, untrained = description["without_bars"], description["untrained"]
+    unread = [
+        f"{symbol} is missing for part of the run. {' '.join(bars['absences'][:2])}"
+        for symbol, bars in description["data"].items()
+        if bars.get("absences")
+    ]
     when = " in some folds" * bool(description["folds"])
     notes = {
         SIMULATED: description["synthetic"],
@@ -102,6 +107,7 @@ def cautions(run: RunRecord, with_ruin: bool = True) -> list[str]:
         evidence["rollover_cost"]: evidence["rollover_cost"],
         f"Rejected orders: {rejected:,} ({reasons}).": rejected,
         f"Trades whose outcome depends on the path inside a bar: {ambiguous:,} (fills: {fills}).": ambiguous,
+        **dict.fromkeys(unread[:3], True),
         f"Holes and repairs in the bars: {findings:,}, listed in the report under Orders and data.": findings,
     }
     return [*(note for note, applies in notes.items() if applies), *run.cautions]

@@ -1,9 +1,10 @@
 """A DataFrame gives the bars that the same table gives from a file."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from backtest import InputError, load_bars, run
+from backtest import InputError, Signals, Strategy, load_bars, run
 from backtest.data.check import PRICES
 from backtest.data.frames import clean_bars, read_frame
 from backtest.data.parse.options import ReadOptions
@@ -71,3 +72,35 @@ def test_a_fed_bar_of_round_prices_has_the_digits_of_those_before(bars):
     assert clean_bars(bar, "XAUUSD", ReadOptions(), history)["spread"].item() == 0.08
     with pytest.raises(InputError, match="price steps from"):
         clean_bars(bar / 4, "XAUUSD", ReadOptions(), history)
+
+
+class Momentum(Strategy):
+    def signals(self, bars):
+        return Signals(lots=0.1 * np.sign(bars["close"].diff(5)).fillna(0))
+
+
+def test_the_form_of_the_bars_does_not_change_the_result(bars):
+    market = {"EURUSD": bars, "GBPUSD": (2.4 - bars[["open", "low", "high", "close"]]).round(5).iloc[7:]}
+    market["GBPUSD"].columns = ["open", "high", "low", "close"]
+
+    def trades(given=None, **data):
+        found = run(Momentum, given, data=data).trades.sort_values(["symbol", "entry_time"])
+        return found[["symbol", "entry_time", "exit_time", "entry_price", "profit"]].to_numpy().tolist()
+
+    expected = trades(market)
+    assert len(expected) > 20 and trades(dict(reversed(market.items()))) == expected
+    for unit, zone, is_naive in (
+        ("ns", "UTC", True),
+        ("s", "Asia/Kolkata", False),
+        ("ms", "Europe/Prague", True),
+    ):
+        times = {name: own.index.as_unit(unit).tz_convert(zone) for name, own in market.items()}
+        forms = {
+            name: market[name].set_axis(own.tz_localize(None) if is_naive else own)
+            for name, own in times.items()
+        }
+        table, data = pd.concat(forms, names=["symbol"]), {"timezone": zone} if is_naive else {}
+        assert trades(forms, **data) == expected
+        for path, save in (("bars.csv", table.to_csv), ("bars.parquet", table.to_parquet)):
+            save(path)
+            assert trades(path=path, symbols=list(market), **data) == expected

@@ -339,3 +339,17 @@ def test_pence_are_not_taken_for_pounds():
 def test_an_entrys_words_may_be_written_out():
     terms = find_instrument("ABC", {"ABC": {"like": "Stock", "triple_swap": "Wednesday", "calendar": "FX"}})
     assert (terms.contract, terms.triple_swap, terms.calendar) == (1, "Wed", "fx")
+
+
+@pytest.mark.parametrize(
+    "entry", [{"spread": 10**20}, {"contract": 1e300}, {"lot_step": 1e-300}, {"swap_long": 1e30}]
+)
+def test_terms_that_the_broker_cannot_hold_are_refused(entry):
+    with pytest.raises(InputError, match=next(iter(entry))):
+        find_instrument("EURUSD", {"EURUSD": entry})
+
+
+def test_a_coin_may_be_traded_in_satoshis():
+    terms = {"BTCUSD": {"lot_step": 1e-8, "min_lots": 1e-8}}
+    result = run(Hold(lots=0.12345678), {"BTCUSD": rising(EVERY_DAY, 40_000)}, instruments=terms)
+    assert result.trades["lots"].item() == pytest.approx(0.12345678, abs=1e-9)

@@ -398,3 +398,12 @@ def test_other_digits_among_decimal_commas_are_refused(volume):
     path = text(f"date;open;high;low;close;volume\n2024-05-16;4,5;4,5;4,5;4,5;{volume}")
     with pytest.raises(InputError, match=r"line 2: volume .* is not a number"):
         load_bars(path)
+
+
+@pytest.mark.parametrize("time", ["{t:%Y-%m-%d %I-%p}", "{t:%Y-%m-%d} {t:%I%p}", "{t:%Y-%m-%d},{t:%I %p}"])
+def test_whole_hours_of_a_twelve_hour_clock(write, time):
+    hours = pd.date_range("2024-01-16", periods=30, freq="h", tz="UTC")
+    bars = pd.DataFrame(1.5, hours, ["open", "high", "low", "close", "volume"])
+    header = "date,time" if "," in time else "date"
+    path = write("hours.csv", bars, time + ",{o},{h},{l},{c}", header + ",open,high,low,close")
+    assert load_bars(path, timezone="UTC").index.tolist() == hours.tolist()

@@ -3,7 +3,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from backtest import InputError
+from backtest import InputError, load_bars
 from backtest.data.clock import micros
 from backtest.data.sources import Data, given_dataset, load_dataset
 
@@ -101,3 +101,20 @@ def test_findings_are_few_however_many_the_holes(fortnight):
 def test_a_file_under_another_name_of_the_symbol_is_found(bars):
     save(bars, "in/GOLD_M1.csv")
     assert load_dataset(Data(symbols=["XAUUSD"], path="in")).bars["XAUUSD"].equals(bars)
+
+
+def test_load_bars_finds_a_symbol_as_a_run_does(bars):
+    save(bars, "datasets/EURUSD_M1.parquet")
+    save(stocks(bars), "datasets/stocks.parquet")
+    for name in ("EURUSD", "EUR/USD", "EURUSD_M1.parquet"):
+        assert load_bars(name)["close"].tolist() == bars["close"].tolist()
+    assert load_bars("AAPL")["close"].tolist() == (2 * bars["close"]).tolist()
+    assert len(load_bars("EURUSD", timeframe="H1")) == 5
+    for name in ("GBPUSD", "EURUSD.csv", "EURUSD_H1", "old/EURUSD"):
+        with pytest.raises(InputError, match="There is no file or folder"):
+            load_bars(name)
+
+
+def test_a_setting_by_symbol_applies_in_any_spelling(bars):
+    moved = given_dataset({"EURUSD": bars}, Data(stamp={"EUR/USD": "close"})).bars["EURUSD"]
+    assert moved.index[0] == bars.index[0] - pd.Timedelta(minutes=1)

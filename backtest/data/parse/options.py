@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 
 from backtest.data.clock import check_zone
 from backtest.data.damage import MAX_JUMP
+from backtest.data.left_out import as_dates
 from backtest.data.parse.dates import DateOrder
 from backtest.settings import Section
 
@@ -51,6 +52,10 @@ class ReadOptions(FileFormat):
     timezone: str | None = None  # of times that name no zone
     stamp: Stamp | None = None  # which end of a bar its time is
     side: Side | None = None
+    leave_out: tuple[str, ...] = ()
+    needed_until: int | None = None  # the end of a run's periods, after which damage does not refuse the bars
+
+    _are_dates = field_validator("leave_out", mode="before")(as_dates)
 
     @field_validator("timezone")
     @classmethod
@@ -59,6 +64,5 @@ class ReadOptions(FileFormat):
 
     def of_converted(self) -> "ReadOptions":
         """For bars that we have read before, whose prices and times are ours already."""
-        return ReadOptions(
-            side="bid", stamp="open", spread_unit="price", max_jump=self.max_jump, real_steps="all"
-        )
+        kept = self.model_dump(include={"max_jump", "leave_out", "needed_until"})
+        return ReadOptions(side="bid", stamp="open", spread_unit="price", real_steps="all", **kept)

@@ -74,7 +74,8 @@ def adjusted(bars: pd.DataFrame, source: str) -> Checked:
     factors, times = (bars["adj_close"] / bars["close"]).to_numpy(), micros(bars.index)
     if not (sound := factors > 0).all():
         time = times[sound.argmin()]
-        raise RowError(source, f"the adjusted close at {written(time)} is missing or not above zero.", time)
+        fault = f"the adjusted close at {written(time)} is missing or not above zero."
+        raise RowError(source, fault, time, times[~sound])
     scaled = {name: bars[name] * factors for name in (*PRICES, "spread") if name in bars}
     note = Note("Bars adjusted for splits and dividends by the file's adjusted close", times[factors != 1])
     return Checked(bars.drop(columns="adj_close").assign(**scaled), [note])
