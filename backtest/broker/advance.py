@@ -103,11 +103,12 @@ def _open_bar(book: Book) -> None:
             bar.spread,
         )
         exposure.awake, exposure.least_ask = bar.awake, 0
+        exposure.underway, exposure.moves, exposure.turn = bar.underway, bar.moves, bar.turn
         if bar.widened:
             exposure.spread = widened_spread(book.market, symbol, book.bar, wide(AT_OPEN))
         exposure.rate = rate_at(book, book.contracts[symbol], book.bar)
     for symbol, exposure in enumerate(book.exposures):
-        if exposure.expires <= book.bar:
+        if exposure.expires <= book.bar and not exposure.underway:
             expire_orders(book, symbol)
         if exposure.live and is_active(exposure):
             note_quote(exposure)

@@ -77,7 +77,8 @@ class Book(structref.StructRefProxy):
     fills: int
     amounts: Array  # of each `Limit`
     levels: Array  # the equity at which each is reached; infinite once it has been
-    daily_from_balance: bool
+    daily_from_balance: bool  # with the next, from the higher of the two
+    daily_from_equity: bool
     days_left: int  # on which a position must be opened before the profit target counts
     ends_at_limit: bool  # the book stops with the bar in which one is reached
     floor: float  # the nearest level of a loss limit
@@ -107,6 +108,7 @@ class Book(structref.StructRefProxy):
     sized_on: float  # the equity as that began
     saved: tuple[int, int, int, int, bool]  # as the legs began
     saved_positions: Array
+    others_floating: int  # on a live account, the part of `balance` that is the profit of others' positions
 
 
 structref.define_proxy(Book, Structure, list(Book.__annotations__))
@@ -123,7 +125,8 @@ def open_book(
     given = rules.daily_loss, rules.total_loss, rules.trailing_loss, rules.profit_target
     daily, total, trailing, target = amounts = [loss_in_cents(one, account.deposit) for one in given]
     levels = np.array([deposit - daily, deposit - total, deposit - trailing, deposit + target])
-    limits = (np.array(amounts), levels, rules.daily_from == "balance", rules.min_days, ends_at_limit)
+    daily_from = rules.daily_from != "equity", rules.daily_from != "balance"
+    limits = (np.array(amounts), levels, *daily_from, rules.min_days, ends_at_limit)
     reached = np.zeros(len(market.day_starts) + len(amounts), REACHED)
     return _open_book(market, marks, int(first), int(last), deposit, margining, limits, reached)
 
@@ -153,6 +156,7 @@ def _open_book(
         0.0,
         (first, first, first, first, limits[2]),
         np.zeros(0, POSITION),
+        0,
     )
     account = (market, marks, first, last, first, deposit)
     return Book(*(account + margining + limits + day + held + logged + working))

@@ -1,10 +1,10 @@
 """The `costs` section, and the spread, slippage and swap of each bar."""
 
-from typing import NamedTuple, get_args
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 import pandas as pd
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import BeforeValidator, Discriminator, Field, Tag
 
 from backtest.data.check import holds_ticks
 from backtest.data.clock import MINUTE, bar_length, day_ends, micros
@@ -31,15 +31,37 @@ _SATURDAY, _SUNDAY = 5, 6
 _IMPLAUSIBLE = 30  # times the usual spread
 
 
+def up_to(most: int) -> BeforeValidator:
+    """For a whole number. Pydantic's own bound would call 1e300 unreadable, and not say what the limit is."""
+
+    def check(given: Any) -> Any:
+        if isinstance(given, int | float) and given > most:
+            raise ValueError(f"should be at most {most:,}, not {given!r}.")
+        return given
+
+    return BeforeValidator(check)
+
+
+_T = TypeVar("_T")
+# Without the discriminator, a fault in one symbol's number would be reported as "should be a number".
+BySymbol = Annotated[
+    Annotated[_T | None, Tag("for all")] | Annotated[dict[str, _T | None], Tag("by symbol")],
+    Discriminator(lambda given: "by symbol" if isinstance(given, dict) else "for all"),
+]
+_MOST = 10**8  # added to any price, so many points still fit
+Points = Annotated[int, Field(ge=0, le=_MOST), up_to(_MOST)]
+_Swap = Annotated[float, Field(ge=-_MOST, le=_MOST)]
+
+
 class Costs(Section):
     """A number is flat. What is left out comes from the bars or the instrument, and slippage from a model."""
 
-    spread: NonNegativeInt | dict[str, NonNegativeInt | None] | None = None
-    commission: NonNegativeFloat | dict[str, NonNegativeFloat | None] | None = None
-    commission_percent: NonNegativeFloat | dict[str, NonNegativeFloat | None] | None = None
-    slippage: NonNegativeInt | dict[str, NonNegativeInt | None] | None = None
-    swap_long: float | dict[str, float | None] | None = None
-    swap_short: float | dict[str, float | None] | None = None
+    spread: BySymbol[Points] = None
+    commission: BySymbol[Annotated[float, Field(ge=0, le=_MOST)]] = None
+    commission_percent: BySymbol[Annotated[float, Field(ge=0, le=100)]] = None
+    slippage: BySymbol[Points] = None
+    swap_long: BySymbol[_Swap] = None
+    swap_short: BySymbol[_Swap] = None
 
     def given_for(self, symbol: str) -> dict[str, float]:
         return {name: cost for name, setting in self if (cost := for_symbol(setting, symbol)) is not None}

@@ -166,7 +166,7 @@ def charge_swaps(book: Book) -> None:
         nights = bar_at(book.market.bars, position.symbol, book.bar).nights
         if position.side > 0:
             points = contract.swap_long
-            share = contract.swap_long_share - contract.interest_share * borrowed
+            share = contract.swap_long_share - contract.interest_share * borrowed * (not contract.paid_for)
         else:
             points, share = contract.swap_short, contract.swap_short_share
         value = nights * point_value(contract, exposure.rate, exposure.bid)
@@ -178,8 +178,10 @@ def charge_swaps(book: Book) -> None:
 @lean_kernel
 def _borrowed_share(book: Book) -> float:
     """Of the long positions that bear interest, the share that equity does not pay for."""
-    value = 0.0
+    value = spent = 0.0
     for symbol, exposure in enumerate(book.exposures):
-        if exposure.long_volume and book.contracts[symbol].interest_share:
+        if exposure.long_volume and book.contracts[symbol].paid_for:
+            spent += deal_value(book, symbol, exposure.long_volume, exposure.bid)
+        elif exposure.long_volume and book.contracts[symbol].interest_share:
             value += deal_value(book, symbol, exposure.long_volume, exposure.bid)
-    return min(max(1 - equity(book) / value, 0.0), 1.0) if value else 0.0
+    return min(max(1 - (equity(book) - spent) / value, 0.0), 1.0) if value else 0.0

@@ -3,10 +3,11 @@
 import numpy as np
 
 from backtest.broker.book import Book
-from backtest.broker.dealing import close_position, commission, deal_value, first_position, open_position
+from backtest.broker.dealing import close_position, commission, first_position, open_position
 from backtest.broker.managing import log_order, offset_by, start_managing
+from backtest.broker.margin import margin, margin_to_open, margins
 from backtest.broker.records import Kind, Reason, Record, Status
-from backtest.broker.valuation import add_position, closing_price, equity, margin, point_value, sum_exposure
+from backtest.broker.valuation import add_position, closing_price, equity, point_value, sum_exposure
 from backtest.jit import lean_kernel, wide
 
 
@@ -83,8 +84,8 @@ def may_open(book: Book, symbol: int, side: int, volume: int, price: int) -> Sta
         return status
     if exposure.spread > contract.max_spread:
         return Status.SPREAD_TOO_WIDE
-    long, short = exposure.long_margin, exposure.short_margin
-    this_side = (long if side > 0 else short) + deal_value(book, symbol, volume, price) / contract.leverage
+    long, short = margins(contract, exposure)
+    this_side = (long if side > 0 else short) + margin_to_open(contract, exposure, side, volume, price)
     after = this_side if book.netting else max(this_side, long, short)
     crossing = side * (price - closing_price(exposure, side)) * point_value(contract, exposure.rate, price)
     left = equity(book) - volume * crossing - commission(book, symbol, volume, price)

@@ -12,7 +12,7 @@ from pandas.api.extensions import ExtensionArray
 from pandas.api.internals import create_dataframe_from_blocks
 
 from backtest.broker.advance import Curve
-from backtest.broker.market import Market
+from backtest.broker.market import HIGH, LOW, SPREAD, Market, opening_rows, rates_at
 from backtest.broker.names import NAMES
 from backtest.broker.positions import last_exits, positions_of
 from backtest.broker.records import Kind, Limit, Reason, Status
@@ -44,6 +44,7 @@ class Ledger:
         self.logs, self.curve, self._names = logs, curve, NAMES  # they go along if it is pickled
         self._orders, self._deals, marks, first, last, _ = logs
         self._clock, self._contracts, self._symbols = market.time, market.contracts, tuple(symbols)
+        self._staggered_bars = market.bars if market.contracts["staggered"].any() else None
         self._time, self._marks = market.time[first:last], marks[:, : last - first]
         self._exits = self._deals.take(np.flatnonzero(self._deals["exit"]))
 
@@ -64,7 +65,7 @@ class Ledger:
 
     @cached_property
     def last_exits(self) -> Array:
-        """The rows of `trades` that end a position."""
+        """Of the exits in its log, those that end a position."""
         return last_exits(self._exits["ticket"])
 
     @property
@@ -82,9 +83,9 @@ class Ledger:
             **self._listings(exits["symbol"]),
             "side": _named(exits["side"] < 0, ("long", "short")),
             "lots": self._lots(exits),
-            "entry_time": self._times(self._deals["bar"][exits["ticket"]]),
+            "entry_time": self._times(self._openings(self._deals["bar"][exits["ticket"]], exits)),
             "entry_price": self._prices(exits, "entry_price"),
-            "exit_time": self._times(exits["bar"]),
+            "exit_time": self._times(self._openings(exits["bar"], exits)),
             "exit_price": self._prices(exits, "price"),
             "exit_reason": _named(exits["reason"], Reason),
             "commission": (exits["commission"] + exits["entry_commission"]) / 100,
@@ -98,7 +99,7 @@ class Ledger:
             "ticket": exits["label"],
             "tag": self._tags(exits),
         }
-        return _table(columns)
+        return self._in_order(_table(columns), "exit_time")
 
     @cached_property
     def positions(self) -> pd.DataFrame:
@@ -108,7 +109,7 @@ class Ledger:
     def deals(self) -> pd.DataFrame:
         deals = self._deals
         columns = {
-            "time": self._times(deals["bar"]),
+            "time": self._times(self._openings(deals["bar"], deals)),
             **self._listings(deals["symbol"]),
             "ticket": deals["label"],
             "action": _named((deals["side"] > 0) == deals["exit"], ("buy", "sell")),
@@ -119,7 +120,7 @@ class Ledger:
             **{name: _money(deals[name]) for name in ("profit", "commission", "swap", "spread", "slippage")},
             "tag": self._tags(deals),
         }
-        return _table(columns)
+        return self._in_order(_table(columns), "time")
 
     @cached_property
     def orders(self) -> pd.DataFrame:
@@ -135,7 +136,7 @@ class Ledger:
             **{name: self._prices(orders, name) for name in ("limit", "stop", "sl", "tp")},
             "status": _named(orders["status"], Status),
             "rejected": orders["status"] >= Status.MARKET_CLOSED,
-            "settled": self._times(orders["settled"]),
+            "settled": self._times(np.maximum(self._openings(orders["settled"], orders), orders["bar"])),
             "tag": self._tags(orders),
         }
         return _table(columns)
@@ -149,9 +150,10 @@ class Ledger:
         # When netting, an order that only reduces a position leaves its stops alone.
         first = self._deals.take(orders["ticket"])
         kept = (orders["kind"] != Kind.OPEN) | (orders["lots"] * first["side"] > 0)
-        rows = np.flatnonzero(kept)[np.argsort(orders["settled"][kept], kind="stable")]
+        settled = self._openings(orders["settled"], orders)
+        rows = np.flatnonzero(kept)[np.argsort(settled[kept], kind="stable")]
         columns = {
-            "time": self._times(orders["settled"][rows]),
+            "time": self._times(settled[rows]),
             "symbol": _named(orders["symbol"][rows], self._symbols),
             "ticket": first["label"][rows],
             **{name: self._prices(orders, name)[rows] for name in ("sl", "tp")},
@@ -202,6 +204,17 @@ class Ledger:
             return _named(records["tag"], ("",))
         numbers, codes = np.unique(records["tag"], return_inverse=True)
         return pd.array([self._names[number] for number in numbers], _TEXT).take(codes)
+
+    def _openings(self, bars: Array, records: Array) -> Array:
+        """What happens inside a bar has the time of its opening, whatever else is traded beside it."""
+        if self._staggered_bars is None:
+            return bars
+        return opening_rows(self._staggered_bars, records["symbol"].astype(np.int64), bars.astype(np.int64))
+
+    def _in_order(self, table: pd.DataFrame, time: str) -> pd.DataFrame:
+        if self._staggered_bars is None:
+            return table
+        return table.sort_values(time, kind="stable", ignore_index=True)
 
     def _times(self, bars: Array) -> ExtensionArray:
         return stamps(self._clock.take(bars)).array
@@ -260,8 +273,26 @@ def _money(cents: Array) -> Array:
     return np.rint(cents) / 100 + 0.0  # adding zero turns -0.0 into 0.0
 
 
-def margin_by_bar(logs: Logs, contracts: Array) -> Array:
-    """The most in use at any moment of each bar, in account currency."""
+def margin_by_bar(logs: Logs, market: Market) -> Array:
+    """In account currency. For what follows the market, that of the positions left in each bar, at its worst price."""
+    deals, contracts, bars = logs.deals, market.contracts, np.arange(logs.first, logs.last)
+    marked = contracts["marked"][deals["symbol"]]
+    margin = margin_at_entry(logs._replace(deals=deals[~marked]), contracts)
+    for symbol in np.unique(deals["symbol"][marked]):
+        own, quotes = deals[deals["symbol"] == symbol], market.bars[symbol, :, logs.first : logs.last]
+        volumes = np.where(own["exit"], -1, 1) * own["volume"]
+        long, short = (
+            np.bincount(own["bar"] - logs.first, volumes * (own["side"] == side), len(bars)).cumsum()
+            for side in (1, -1)
+        )
+        points = np.maximum(long * quotes[LOW], short * (quotes[HIGH] + quotes[SPREAD]))
+        value = contracts["point_value"][symbol] * rates_at(market, symbol, bars)
+        margin += points * value / contracts["leverage"][symbol] / 100
+    return margin
+
+
+def margin_at_entry(logs: Logs, contracts: Array) -> Array:
+    """The most in use at any moment of each bar, with every position valued at its entry."""
     deals = logs.deals
     values, changes = np.where(deals["exit"], -1, 1) * deals["entry_value"], np.zeros(len(deals))
     for symbol in np.unique(deals["symbol"]):

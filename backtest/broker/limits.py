@@ -4,6 +4,7 @@ import numpy as np
 
 from backtest.broker.book import Book
 from backtest.broker.dealing import close_at_market, commission, first_position
+from backtest.broker.margin import is_paid_for, stop_out_equity
 from backtest.broker.orders import cancel_all
 from backtest.broker.records import Limit, Reason, Status
 from backtest.broker.valuation import (
@@ -13,7 +14,6 @@ from backtest.broker.valuation import (
     is_exposed,
     point_value,
     position_profit,
-    stop_out_equity,
 )
 from backtest.jit import lean_kernel, wide
 
@@ -22,7 +22,9 @@ DAILY, TOTAL, TRAILING, TARGET = map(int, Limit)
 
 @lean_kernel
 def start_day(book: Book) -> None:
-    opening = float(book.balance) if book.daily_from_balance else equity(book)
+    opening = float(book.balance - book.others_floating) if book.daily_from_balance else -np.inf
+    if book.daily_from_equity:
+        opening = max(opening, equity(book))
     book.days_left, book.entered = book.days_left - book.entered, False
     if not book.halted_for_good:
         book.levels[DAILY], book.halted = opening - book.amounts[DAILY], 0
@@ -106,7 +108,7 @@ def enforce_limits(book: Book) -> None:
             exposure.owed = is_active(exposure)
         worth = equity(book)
         _note_breaches(book, worth)
-    while book.position_count and worth <= stop_out_equity(book):
+    while book.position_count and worth <= stop_out_equity(book, book.bar):
         slot = _worst_position(book)
         if slot < 0:
             break
@@ -120,6 +122,8 @@ def _worst_position(book: Book) -> int:
     worst, least = -1, np.inf
     for slot in range(book.position_count):
         position = book.positions[slot]
+        if is_paid_for(book.contracts[position.symbol], position.side):
+            continue
         if book.exposures[position.symbol].awake and position_profit(book, position) < least:
             worst, least = slot, position_profit(book, position)
     return worst

@@ -19,8 +19,9 @@ from backtest.broker.costs import (
 from backtest.broker.records import CONTRACT, FARTHEST, NEVER, Conversion
 from backtest.broker.terms import Terms
 from backtest.data.check import PRICES, holds_ticks
-from backtest.data.clock import DAY, HOUR, MINUTE, bar_length, distinct, micros
+from backtest.data.clock import DAY, HOUR, MINUTE, MONTH, bar_length, distinct, micros, stamps
 from backtest.data.instruments import Instrument
+from backtest.data.symbols import currency_of
 from backtest.errors import InputError
 from backtest.jit import Array, frozen, kernel, lean_kernel, wide
 from backtest.settings import for_symbol
@@ -28,8 +29,13 @@ from backtest.settings import for_symbol
 # Bid prices. EVENTS adds up these, with NIGHT for each night of swap that falls due as the bar opens.
 # A symbol is CLOSED wherever it has no bar, and also ASLEEP once it has had none for a while.
 # Orders WAIT for the spread to come back. SPREAD is a bar's least, and a WIDENED bar has others too.
+# Other symbols' bars may open inside a bar, so that it covers several rows. It is UNDERWAY in all but its first,
+# and UNFINISHED in all but its last, which alone holds more than its open. Nobody thus learns its end early.
+# Of the bars that end in one row, each has a TURN for every earlier time at which another closes.
 OPEN, HIGH, LOW, CLOSE, SPREAD, EVENTS = range(6)
-CLOSED, ASLEEP, WAIT, BARRED, WIDENED, NIGHT = 1, 2, 4, 8, 16, 32
+CLOSED, ASLEEP, WAIT, UNDERWAY, UNFINISHED, BARRED, WIDENED, TURN = (1 << bit for bit in range(8))
+_TURNS = 256
+NIGHT = _TURNS * TURN
 AT_OPEN, AT_LOW = range(2)
 _STILL_QUOTED = 15 * MINUTE
 _NIGHTS_A_YEAR = 360  # as MetaTrader counts interest
@@ -55,7 +61,10 @@ class Bar(NamedTuple):
     close: int
     spread: int
     nights: int
-    live: bool  # where a symbol has no bar, its last close stands
+    live: bool  # a bar opens here. Where a symbol has no bar, its last close stands.
+    underway: bool
+    moves: bool  # the range of a bar is here
+    turn: int
     awake: bool  # the broker could still close a position at that price
     barred: bool  # the rules want the symbol flat
     widened: bool
@@ -70,11 +79,35 @@ def bar_at(bars: Array, symbol: int, row: int) -> Bar:
         wide(own[SPREAD]),
         events // NIGHT,
         events & CLOSED == 0,
+        events & UNDERWAY != 0,
+        holds_range(events),
+        events // TURN % _TURNS,
         events & ASLEEP == 0,
         events & BARRED != 0,
         events & WIDENED != 0,
     )
     return Bar(*(prices + rest))
+
+
+@lean_kernel
+def holds_range(events: int) -> bool:
+    return events & (CLOSED | UNDERWAY | UNFINISHED) in (0, CLOSED | UNDERWAY)
+
+
+@lean_kernel
+def opening_row(bars: Array, symbol: int, row: int) -> int:
+    """Of the bar that is underway in `row`, if one is."""
+    while bars[symbol, EVENTS, row] & UNDERWAY:
+        row -= 1
+    return row
+
+
+@kernel
+def opening_rows(bars: Array, symbols: Array, rows: Array) -> Array:
+    openings = np.empty(len(rows), np.int64)
+    for place in range(len(rows)):
+        openings[place] = opening_row(bars, wide(symbols[place]), wide(rows[place]))
+    return openings
 
 
 @lean_kernel
@@ -113,17 +146,22 @@ def build_market(bars: Mapping[str, pd.DataFrame], listings: Sequence[Listing], 
     )
     coarse = any(bar_length(clock) > WIDENING_STEP for clock in clocks)
     widening = np.zeros((len(traded), 2, len(time) * coarse), np.float32)
-    rates: dict[str, Array] = {}
+    covers = _covers(time, clocks, [bars[one.symbol] for one in listings])
+    rates: dict[object, Array] = {}
     openings = np.empty(sum(len(one.decisions) + 1 for one in listings), np.int32)
-    first_opening, currency = 0, terms.account.currency
+    first_opening, currency = 0, currency_of(terms.account.currency)
     for number, ((owner, symbol, _, decisions), frame) in enumerate(zip(listings, traded, strict=True)):
         instrument, clock = terms.priced(symbol), clocks[number]
-        _lay_bars(quotes[number], widening[number], time, symbol, frame, terms)
+        _lay_bars(quotes[number], widening[number], time, symbol, frame, terms, covers[number])
         if instrument.currency == currency or instrument.base == currency:
             conversion = int(Conversion.NONE if instrument.currency == currency else Conversion.OWN_PRICE)
         else:
-            rates[instrument.currency] = conversion_rates(symbol, terms, bars, time, clock)
-            conversion = list(rates).index(instrument.currency)
+            # A bar keeps the rate of its opening, as it does when it is traded alone.
+            key, times = (
+                (number, _held(time, quotes[number])) if covers[number] else (instrument.currency, time)
+            )
+            rates[key] = conversion_rates(symbol, terms, bars, times, clock)
+            conversion = list(rates).index(key)
         last_opening = first_opening + len(decisions)
         _find_openings(openings[first_opening : last_opening + 1], time, clock, decisions)
         widest = for_symbol(terms.rules.max_spread, symbol)
@@ -131,14 +169,15 @@ def build_market(bars: Mapping[str, pd.DataFrame], listings: Sequence[Listing], 
         contracts[number] = _contract(
             instrument,
             owner=owner,
-            leverage=min(terms.account.leverage, 1 / (instrument.margin_rate or 1e-12)),
-            last_bar=int(time.searchsorted(clock[-1])) if quotes[number, EVENTS, -1] & ASLEEP else NEVER,
+            **terms.margining(symbol)._asdict(),
+            last_bar=_last_bar(quotes[number, EVENTS]),
             slippage=instrument.slippage or 0,
             overshoots=instrument.slippage is None and not ticks,
             waits=terms.rules.wait_out_rollover,
             conversion=conversion,
             max_spread=NEVER if widest is None else widest,
             ticks=ticks,
+            staggered=covers[number] is not None,
             first_opening=first_opening,
             last_opening=last_opening,
             **overshoot_scales(bar_length(clock)),
@@ -149,14 +188,63 @@ def build_market(bars: Mapping[str, pd.DataFrame], listings: Sequence[Listing], 
     return Market(time, quotes, contracts, table, openings, day_starts, widening)
 
 
+class _Cover(NamedTuple):
+    """For each of a symbol's bars, the last row of the clock that it covers, and its turn there."""
+
+    lasts: Array
+    turns: Array
+
+
+def _covers(time: Array, clocks: list[Array], frames: list[pd.DataFrame]) -> Sequence[_Cover | None]:
+    """None for all, if every bar has one row and those of a row close together. `frames` have the warm-up too."""
+    if len(clocks) == 1:
+        return [None]
+    lengths = [1 if holds_ticks(frame) else bar_length(micros(frame.index)) for frame in frames]
+    if len(set(lengths)) == 1 and (
+        all(len(one) == len(time) for one in clocks) or np.diff(time).min() >= lengths[0]
+    ):
+        return [None] * len(clocks)
+    closings = [_closings(clock, length) for clock, length in zip(clocks, lengths, strict=True)]
+    moments, covers, is_staggered = distinct(*closings), [], False
+    over = moments.searchsorted(time, "right")
+    for clock, own in zip(clocks, closings, strict=True):
+        lasts = time.searchsorted(own) - 1
+        turns = np.minimum(moments.searchsorted(own) - over[lasts], _TURNS - 1)
+        covers.append(_Cover(lasts, turns))
+        is_staggered |= bool(turns.any() or (time[lasts] > clock).any())
+    return covers if is_staggered else [None] * len(clocks)
+
+
+def _closings(times: Array, length: int) -> Array:
+    lengths = stamps(times + MONTH // 2).days_in_month.to_numpy(np.int64) * DAY if length == MONTH else length
+    due, following = times + lengths, np.append(times[1:], np.iinfo(np.int64).max)
+    return np.where(following <= due + HOUR * (length > HOUR), following, due)  # the clocks may have changed
+
+
+def _held(time: Array, bars: Array) -> Array:
+    """The clock, standing still until the next of `bars` opens."""
+    return time[np.maximum.accumulate(np.arange(len(time)) * (bars[EVENTS] & CLOSED == 0))]
+
+
+def _last_bar(events: Array) -> int:
+    is_over = events[-1] & (ASLEEP | UNDERWAY) == ASLEEP
+    return int(np.flatnonzero(events & (CLOSED | UNDERWAY) != CLOSED)[-1]) if is_over else NEVER
+
+
 def openings_of(market: Market, symbol: int) -> Array:
     contract = market.contracts[symbol]
     return market.openings[contract["first_opening"] : contract["last_opening"] + 1]
 
 
 def live_bars(market: Market, symbol: int) -> Array:
-    """The rows of the clock at which the symbol has a bar of its own."""
+    """The rows of the clock at which the symbol's own bars open."""
     return np.flatnonzero(market.bars[symbol, EVENTS] & CLOSED == 0)
+
+
+def whole_bars(market: Market, symbol: int) -> Array:
+    """For each of its `live_bars`, the row that has the whole range."""
+    events = market.bars[symbol, EVENTS]
+    return np.flatnonzero((events & (CLOSED | UNDERWAY) != CLOSED) & (events & UNFINISHED == 0))
 
 
 def rates_at(market: Market, symbol: int, rows: Array) -> Array:
@@ -202,7 +290,13 @@ def _contract(instrument: Instrument, **fields: float) -> tuple[float, ...]:
 
 
 def _lay_bars(
-    quotes: Array, widening: Array, time: Array, symbol: str, frame: pd.DataFrame, terms: Terms
+    quotes: Array,
+    widening: Array,
+    time: Array,
+    symbol: str,
+    frame: pd.DataFrame,
+    terms: Terms,
+    cover: _Cover | None,
 ) -> None:
     instrument, clock = terms.priced(symbol), micros(frame.index)
     own = quotes if len(clock) == len(time) else np.empty((len(quotes), len(clock)), np.int32)
@@ -230,8 +324,12 @@ def _lay_bars(
         own[EVENTS, waiting] |= WAIT
     if own is not quotes:
         _spread_over(quotes, time, own, clock, max(_STILL_QUOTED, bar_length(clock)))
+    if cover:
+        _stretch(quotes, widening, time.searchsorted(clock), *cover)
     if is_financed(instrument):
-        rows, nights = swap_nights(time, instrument)
+        rows, nights = swap_nights(clock if cover else time, instrument)
+        if cover:  # not inside a bar, where the position may already have been closed
+            rows = time.searchsorted(clock[rows])
         np.add.at(quotes[EVENTS], rows, (NIGHT * nights).astype(np.int32))
 
 
@@ -277,6 +375,21 @@ def _spread_over(bars: Array, clock: Array, own: Array, times: Array, quoted_for
 
 
 @kernel
+def _stretch(bars: Array, widening: Array, firsts: Array, lasts: Array, turns: Array) -> None:
+    """Move the range of each bar from its first row to its last. Until then, its opening quote stands."""
+    for number, first in enumerate(firsts):
+        last = lasts[number]
+        for row in range(last, first - 1, -1):
+            for field in range(SPREAD):
+                bars[field, row] = bars[field if row == last else OPEN, first]
+            events = bars[EVENTS, first] + (turns[number] * TURN if row == last else UNFINISHED)
+            bars[EVENTS, row] = events + (CLOSED + ASLEEP + UNDERWAY) * (row > first)
+            if events & WIDENED:
+                for where in (AT_OPEN, AT_LOW):
+                    widening[where, row] = widening[where, first]
+
+
+@kernel
 def _find_openings(openings: Array, clock: Array, times: Array, decisions: Array) -> None:
     """Where on the clock a symbol, whose bars open at `times`, first trades in each decision bar."""
     openings[-1] = len(clock)
@@ -315,7 +428,7 @@ def conversion_rates(
     symbol: str, terms: Terms, bars: Mapping[str, pd.DataFrame], time: Array, own: Array
 ) -> Array:
     """As known when each bar of `time` opens. The symbol's `own` bars are those that need a rate."""
-    currency, instruments = terms.account.currency, terms.instruments
+    currency, instruments = currency_of(terms.account.currency), terms.instruments
     held, rates = instruments[symbol].currency, np.ones(len(time))
     route = conversion_route(held, currency, instruments)
     if route is None:

@@ -41,7 +41,7 @@ def execute(book: Book, instruction: Record) -> None:
     book.latest, weighted = -1, kind == Kind.TRIM or kind == Kind.TOP_UP
     if instruction.bar < 0:
         reject(book, instruction, Status.BEFORE_FIRST_BAR)
-    elif not (book.exposures[symbol].awake if instruction.legs else book.exposures[symbol].live):
+    elif not _is_quoted(book.exposures[symbol], instruction):
         reject(book, instruction, Status.MARKET_CLOSED)
     elif instruction.group > 0 and _group_has_filled(book, instruction):
         reject(book, instruction, Status.CANCELLED)
@@ -68,6 +68,12 @@ def execute(book: Book, instruction: Record) -> None:
             close(book, slot, abs(steps) or float(book.positions[slot].volume))
         else:
             _change_stops(book, book.positions[slot], instruction)
+
+
+@lean_kernel
+def _is_quoted(exposure: Record, instruction: Record) -> bool:
+    """A leg has waited for all its symbols to open since it was sent, so even a standing price came after that."""
+    return exposure.live or (instruction.legs > 0 and (exposure.awake or exposure.underway))
 
 
 @lean_kernel

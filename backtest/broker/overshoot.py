@@ -3,7 +3,7 @@
 import numpy as np
 
 from backtest.broker.book import Book
-from backtest.broker.market import CLOSE, CLOSED, EVENTS, HIGH, LOW, OPEN
+from backtest.broker.market import CLOSE, EVENTS, HIGH, LOW, OPEN, holds_range
 from backtest.broker.records import Fills
 from backtest.jit import Array, lean_kernel
 
@@ -35,7 +35,7 @@ def _recent_range_and_gap(bars: Array, bar: int) -> tuple[float, float]:
     """Of the symbol's own bars before `bar`; -1 if it has none. A close and the next open are one tick apart."""
     count, roots, gaps, following = 0, np.float32(0), 0, -1
     for row in range(bar - 1, -1, -1):
-        if bars[EVENTS, row] & CLOSED == 0:
+        if holds_range(bars[EVENTS, row]):
             roots += np.sqrt(np.float32(bars[HIGH, row] - bars[LOW, row]))  # so that one jump hides no other
             gaps += abs(following - bars[CLOSE, row]) if count else 0
             count, following = count + 1, bars[OPEN, row]

@@ -4,6 +4,7 @@ import numpy as np
 
 from backtest.broker.book import BALANCE, EQUITY, EQUITY_LOW, Book
 from backtest.broker.limits import TRAILING, target_level
+from backtest.broker.margin import least_equity
 from backtest.broker.market import BARRED, CLOSE, EVENTS, HIGH, LOW, SPREAD, bar_at
 from backtest.broker.records import NEVER, Record
 from backtest.broker.valuation import (
@@ -12,7 +13,6 @@ from backtest.broker.valuation import (
     holding,
     is_active,
     is_exposed,
-    least_equity,
     note_extremes,
     rate_at,
 )
@@ -31,7 +31,7 @@ def mark_quiet_bars(book: Book, until: int, opened: bool) -> int:
     start = book.bar
     until = min(until, start + _LONGEST, book.next_day, book.last, book.first + book.marks.shape[1])
     for symbol, exposure in enumerate(book.exposures):
-        if exposure.owed:
+        if exposure.owed or (opened and exposure.turn and is_active(exposure)):
             return start
         if is_active(exposure):
             until = min(until, exposure.expires, book.contracts[symbol].last_bar)
@@ -126,7 +126,7 @@ def _mark(book: Book, count: int) -> int:
     for symbol, exposure in enumerate(book.exposures):
         if is_exposed(exposure):
             _add_floating(book, symbol, closes, lows)
-    threshold, quiet = least_equity(book), count
+    threshold, quiet = least_equity(book, book.bar + count), count
     for row in range(len(closes)):  # three passes, because one that touches so many arrays is not vectorised
         close, low = closes[row], lows[row]
         quiet = min(quiet, row if low <= threshold else count)

@@ -5,27 +5,28 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BeforeValidator, NonNegativeInt, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from backtest.broker.costs import BySymbol, Points, up_to
 from backtest.data.clock import DAY, HOUR, MINUTE, check_zone, local_to_utc
 from backtest.jit import Array
 from backtest.settings import Section
 
 _WEEKDAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
-_MOMENT = rf"(?:({'|'.join(_WEEKDAYS)})[a-z]*\s+)?([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
-_WINDOW = re.compile(rf"{_MOMENT}\s*(?:-|\u2013|to)\s*{_MOMENT}")
+_MOMENT = rf"(?:({'|'.join(_WEEKDAYS)})[a-z]*[.,]?\s+)?([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
+_WINDOW = re.compile(rf"{_MOMENT}\s*(?:-|\u2013|\u2014|to)\s*{_MOMENT}")
+
+_MOST_MONEY, _MOST_DAYS = 10**12, 10_000
 
 
 def _check_loss(loss: Any) -> Any:
     percent = re.fullmatch(r"(\d+\.?\d*) ?%", loss) if isinstance(loss, str) else None
-    if (
-        loss is None
-        or (percent and 0 < float(percent[1]) <= 100)
-        or (isinstance(loss, int | float) and loss >= 1)
-    ):
+    is_money = isinstance(loss, int | float) and not isinstance(loss, bool) and 1 <= loss <= _MOST_MONEY
+    if loss is None or is_money or (percent and 0 < float(percent[1]) <= 100):
         return loss
     raise ValueError(
-        f"should be a percentage of the deposit, such as 5%, or money, such as 500; not {loss!r}."
+        "should be a percentage of the deposit, such as 5%, or money, such as 500; "
+        f"not {loss!r}. The most is 100%, or {_MOST_MONEY:,}."
     )
 
 
@@ -37,11 +38,12 @@ class Rules(Section):
     total_loss: Loss = None
     trailing_loss: Loss = None  # from the highest that equity has been
     profit_target: Loss = None  # reaching it ends the trading
-    min_days: NonNegativeInt = 0  # on which a position is opened, before the target counts
-    daily_from: Literal["equity", "balance"] = "equity"  # as the day starts
+    # The days on which a position is opened, before the target counts.
+    min_days: Annotated[int, Field(ge=0, le=_MOST_DAYS), up_to(_MOST_DAYS)] = 0
+    daily_from: Literal["higher", "balance", "equity"] = "higher"  # as the day starts
     timezone: str = "UTC"  # of the day's start and of the windows
     flat: tuple[str, ...] = ()  # such as "Fri 16:55 - Sun 17:05", or "23:50 - 00:10" for every day
-    max_spread: NonNegativeInt | dict[str, NonNegativeInt | None] | None = None
+    max_spread: BySymbol[Points] = None
     wait_out_rollover: bool = False  # defer orders until the spread is back
 
     _is_zone = field_validator("timezone")(check_zone)

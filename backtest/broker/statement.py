@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 from backtest.broker.book import Book
-from backtest.broker.market import bar_at
+from backtest.broker.market import bar_at, opening_row
 from backtest.broker.valuation import cents, equity, position_profit, profit_at, rate_at
 from backtest.data.clock import DAY, SECOND
 from backtest.jit import Array, kernel, wide
@@ -33,7 +33,7 @@ def write_statement(book: Book, symbol: int, statements: Array, row: int) -> Non
     """Fill `statements[row]`, which holds zeros, as of the close of the book's last bar."""
     line, contract, bar = statements[row], book.contracts[symbol], book.bar - 1
     market = book.market
-    now = market.time[bar]
+    now = market.time[opening_row(market.bars, symbol, bar)]
     line[Line.BALANCE.value], line[Line.EQUITY.value] = book.balance / 100, equity(book) / 100
     line[Line.PREVIOUS_BALANCE.value] = statements[max(row - 1, 0), Line.BALANCE.value]
     line[Line.PREVIOUS_EQUITY.value] = statements[max(row - 1, 0), Line.EQUITY.value]
@@ -42,7 +42,8 @@ def write_statement(book: Book, symbol: int, statements: Array, row: int) -> Non
     for position in book.positions[: book.position_count]:
         if position.symbol == symbol:
             profit = position_profit(book, position) / 100
-            age = (now - market.time[book.deals[position.ticket].bar]) / SECOND
+            opened = opening_row(market.bars, symbol, wide(book.deals[position.ticket].bar))
+            age = (now - market.time[opened]) / SECOND
             line[Line.LONG_PROFIT.value if position.side > 0 else Line.SHORT_PROFIT.value] += profit
             line[Line.AGED_PROFIT.value] += abs(profit) * age
     line[Line.SPREAD.value] = bar_at(market.bars, symbol, bar).spread

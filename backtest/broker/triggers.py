@@ -4,6 +4,7 @@ from backtest.broker.book import Book
 from backtest.broker.dealing import close_position
 from backtest.broker.limits import TRAILING, enforce_limits
 from backtest.broker.managing import manage, move_stop
+from backtest.broker.margin import least_equity
 from backtest.broker.market import AT_LOW, bar_at, widened_spread
 from backtest.broker.orders import close, set_off, withdraw
 from backtest.broker.overshoot import overshoot
@@ -14,7 +15,6 @@ from backtest.broker.valuation import (
     equity,
     is_active,
     is_exposed,
-    least_equity,
     next_target,
     note_quote,
     pending_level,
@@ -57,6 +57,35 @@ def trigger_at_open(book: Book, symbol: int) -> None:
 
 @lean_kernel
 def walk_bar(book: Book) -> None:
+    """Walk the bars that end in this slot, in the order in which they close."""
+    last = 0
+    for exposure in book.exposures:
+        last = max(last, exposure.turn)
+    for turn in range(last + 1):
+        _wake(book, turn)
+        _walk(book, turn)
+
+
+@lean_kernel
+def _wake(book: Book, turn: int) -> None:
+    """While other prices move, a bar's open or close is no price at which the broker could close a position.
+
+    Nor is its open for a limit that was reached since, so such a position waits for the next bar.
+    """
+    for exposure in book.exposures:
+        if exposure.live or exposure.underway:
+            exposure.awake = exposure.moves and exposure.turn == turn
+            if exposure.awake and (exposure.underway or turn > 0) and is_active(exposure):
+                exposure.awake = not (exposure.owed or _is_ruined(book))
+
+
+@lean_kernel
+def _is_ruined(book: Book) -> bool:
+    return equity(book) <= least_equity(book, book.bar)
+
+
+@lean_kernel
+def _walk(book: Book, turn: int) -> None:
     """Move each price from its open through both extremes to its close.
 
     A peak that lifts the trailing loss limit may have come first, so at worst the first extreme is visited again.
@@ -66,6 +95,8 @@ def walk_bar(book: Book) -> None:
         if leg == 2 and not (book.levels[TRAILING] > floor and book.fills == Fills.WORST):
             continue
         for symbol, exposure in enumerate(book.exposures):
+            if exposure.turn != turn:
+                continue
             bar = bar_at(book.market.bars, symbol, book.bar)
             if leg == 0:
                 exposure.low_first = _low_comes_first(book, symbol)
@@ -76,12 +107,12 @@ def walk_bar(book: Book) -> None:
             goal = bar.close if leg == 3 else bar.low if exposure.low_first == (leg != 1) else bar.high
             if leg == 2 and goal == bar.open:
                 continue
-            if exposure.live and is_active(exposure):
+            if exposure.moves and is_active(exposure):
                 _move(book, symbol, wide(goal))
                 if leg == 1:
                     _settle_changed(book, symbol)
             exposure.bid = goal
-            if leg == 3 and exposure.trailing and exposure.live:
+            if leg == 3 and exposure.trailing and exposure.moves:
                 _trail_stops(book, symbol)
 
 
@@ -94,11 +125,14 @@ def _low_comes_first(book: Book, symbol: int) -> bool:
             return not pending_level(book.pending[first])[1]
         lean = exposure.long_volume - exposure.short_volume or -exposure.pending_lean
         return (lean >= 0) == (book.fills == Fills.WORST)
-    bar, previous = (
-        bar_at(book.market.bars, symbol, book.bar),
-        bar_at(book.market.bars, symbol, max(book.bar - 1, 0)),
-    )
-    return bar.close > bar.open if bar.close != bar.open else previous.close < previous.open
+    bar = bar_at(book.market.bars, symbol, book.bar)
+    if bar.close != bar.open or not exposure.moves:
+        return bar.close > bar.open
+    for row in range(book.bar - 1, -1, -1):
+        previous = bar_at(book.market.bars, symbol, row)
+        if previous.moves:
+            return previous.close < previous.open
+    return False
 
 
 @lean_kernel
@@ -128,7 +162,10 @@ def _move(book: Book, symbol: int, goal: int) -> None:
         start = exposure.bid
         event, slot, end, level = _next_trigger(book, symbol, goal, False)
         exposure.bid = end
-        ruined = is_exposed(exposure) and equity(book) <= least_equity(book)
+        ruined = is_exposed(exposure) and _is_ruined(book)
+        if ruined:  # unless it was already, with nothing that the broker could close
+            exposure.bid = start
+            ruined = not _is_ruined(book)
         exposure.bid = _ruinous_bid(book, exposure, start, end) if ruined else end
         if event != _NOTHING and exposure.bid == end:
             if event != _PENDING:
@@ -320,10 +357,9 @@ def _trail_stops(book: Book, symbol: int) -> None:
 @lean_kernel
 def _ruinous_bid(book: Book, exposure: Record, safe: int, ruinous: int) -> int:
     """The first point from `safe` towards `ruinous` at which the stop-out or a loss limit is reached."""
-    threshold = least_equity(book)
     while abs(ruinous - safe) > 1:
         exposure.bid = (safe + ruinous) // 2
-        if equity(book) <= threshold:
+        if _is_ruined(book):
             ruinous = exposure.bid
         else:
             safe = exposure.bid

@@ -92,27 +92,6 @@ def equity(book: Book) -> float:
 
 
 @lean_kernel
-def margin(book: Book) -> float:
-    """Hedged positions are charged for the larger side alone."""
-    total = 0.0
-    for exposure in book.exposures:
-        total += max(exposure.long_margin, exposure.short_margin)
-    return total
-
-
-@lean_kernel
-def stop_out_equity(book: Book) -> float:
-    """Equity at or below this is stopped out. The allowance keeps an exact touch exact in floating point."""
-    return book.stop_out * margin(book) + 1e-6
-
-
-@lean_kernel
-def least_equity(book: Book) -> float:
-    """Equity at or below this sets off the stop-out or a loss limit."""
-    return max(stop_out_equity(book), book.floor) if book.position_count else -np.inf
-
-
-@lean_kernel
 def note_extremes(exposure: Record, bid_low: int, bid_high: int, ask_low: int, ask_high: int) -> None:
     exposure.bid_low, exposure.bid_high = min(exposure.bid_low, bid_low), max(exposure.bid_high, bid_high)
     exposure.ask_low, exposure.ask_high = min(exposure.ask_low, ask_low), max(exposure.ask_high, ask_high)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.broker.ledger import Ledger, margin_by_bar
+from backtest.broker.ledger import Ledger, margin_at_entry, margin_by_bar
 from backtest.broker.market import live_bars
 from backtest.engine.stage import Stage
 from backtest.jit import Array
@@ -15,7 +15,8 @@ from backtest.metrics.trading import growth
 
 def further_figures(ledger: Ledger, stage: Stage, daily: pd.DataFrame) -> dict[str, Any]:
     account, market = stage.terms.account, stage.market
-    margin = margin_by_bar(ledger.logs, market.contracts)
+    at_entry = margin_at_entry(ledger.logs, market.contracts)
+    margin = margin_by_bar(ledger.logs, market) if market.contracts["marked"].any() else at_entry
     positions = ledger.positions[["entry_time", "exit_time"]]
     qualities = [
         metatrader.history_quality(market.time[live_bars(market, number)], stage.instruments[symbol].calendar)
@@ -23,7 +24,7 @@ def further_figures(ledger: Ledger, stage: Stage, daily: pd.DataFrame) -> dict[s
     ]
     return {
         "growth": growth(daily, account.deposit, stage.days_a_year, stage.years)
-        | {"exposure": float(np.mean(margin > 0))},
+        | {"exposure": float(np.mean(at_entry > 0))},
         "metatrader": {
             **metatrader.deal_figures(ledger.deals, account.deposit),
             **metatrader.equity_figures(ledger.equity, margin, account.deposit, stage.timeframe),

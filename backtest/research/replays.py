@@ -9,7 +9,7 @@ import numpy as np
 from backtest.broker.advance import finish
 from backtest.broker.book import logs, open_book
 from backtest.broker.ledger import Ledger, Logs
-from backtest.broker.market import CLOSE, SPREAD, Market, live_bars
+from backtest.broker.market import CLOSE, CLOSED, EVENTS, SPREAD, Market, live_bars
 from backtest.broker.records import Fills, Kind, Reason, Status, new_instructions, order_of_each
 from backtest.engine.stage import Stage
 from backtest.engine.stitch import Stitched
@@ -126,6 +126,8 @@ def recorded_instructions(market: Market, logs: Logs) -> Array:
     sent = new_instructions(
         len(orders), expires=orders["settled"] + 1, tp_points=orders["tp"] * takes, **fields
     )
+    # Only a leg is carried out where no bar of its symbol opens.
+    sent["legs"] = (market.bars[sent["symbol"], EVENTS, sent["bar"]] & CLOSED != 0) & ~takes
     _measure_from_the_fill(sent, orders, logs.deals)
     instructions = np.concatenate([_late_closes(market, logs.deals), sent], dtype=sent.dtype)
     return instructions.take(np.argsort(instructions["bar"], kind="stable"))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backtest.broker.market import CLOSE, HIGH, LOW, OPEN
+from backtest.broker.market import CLOSE, EVENTS, HIGH, LOW, OPEN, UNFINISHED
 from backtest.engine.stage import Stage
 from backtest.metrics.trading import Metrics
 
@@ -113,6 +113,8 @@ def _was_quoted(testing: Stage, symbol: int, time: int, price: float) -> bool:
     market = testing.market
     if not market.time[0] <= time <= market.time[-1]:
         return True
-    row = market.time.searchsorted(time, "right") - 1
-    near = market.bars[symbol, OPEN : CLOSE + 1, row : row + 2] * market.contracts["point"][symbol]
+    row = end = int(market.time.searchsorted(time, "right")) - 1
+    while market.bars[symbol, EVENTS, end] & UNFINISHED:
+        end += 1
+    near = market.bars[symbol, OPEN : CLOSE + 1, row : end + 2] * market.contracts["point"][symbol]
     return bool(near[LOW].min() * (1 - _VENDORS_DIFFER) <= price <= near[HIGH].max() * (1 + _VENDORS_DIFFER))

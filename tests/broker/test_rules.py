@@ -1,7 +1,7 @@
 import pytest
 
-from backtest import InputError
-from tests.scenes import UNIT, candles, outcomes, play, statuses
+from backtest import InputError, Signals, Strategy, challenge
+from tests.scenes import FREE, UNIT, candles, outcomes, play, statuses
 
 TIMES = [
     "2024-03-04 20:00",
@@ -151,3 +151,23 @@ def test_the_target_waits_for_the_days_of_trading():
         for days in (1, 2, 3)
     ]
     assert reached == [bars.index[2], bars.index[5], None]
+
+
+@pytest.mark.parametrize(("overnight", "breach_at"), [(97, 95), (110, 105)])
+def test_by_default_the_day_is_measured_from_the_higher_of_balance_and_equity(overnight, breach_at):
+    bars = candles(100, 100, overnight, overnight, (overnight, overnight, 93, 94), 94, times=TIMES)
+    rules = {"profit_target": "50%", "daily_loss": "5%", "total_loss": "10%"}
+    result = play(bars, buy, rules=rules)
+    assert outcomes(result) == [(100, breach_at, "rule")]
+    assert result.breaches["rule"].tolist() == ["daily_loss"]
+
+
+def test_a_challenge_counts_a_loss_that_is_carried_overnight():
+    class Hold(Strategy):
+        def signals(self, bars):
+            return Signals(lots=100)
+
+    bars = {"X": candles(100, 100, 97, 97, (97, 97, 93, 94), 94, times=TIMES)}
+    rules = {"profit_target": "8%", "daily_loss": "5%"}
+    found = challenge(Hold, bars, every="1W", rules=rules, costs=FREE, instruments=UNIT)
+    assert found.table["outcome"].tolist() == ["daily_loss"]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from backtest import Signals, Strategy, run
+from backtest import InputError, Signals, Strategy, run
 from tests.scenes import FREE, UNIT, candles, outcomes, play, statuses
 
 OWN_SWAP = {"swap_long": None, "swap_short": None}
@@ -81,3 +81,44 @@ def test_a_size_that_went_through_float32_is_a_whole_number_of_steps(lots):
     result = play(candles(100, 100, 100), script)
     assert (statuses(result), result.trades["lots"].item()) == (["done", "done"], lots)
     assert statuses(play(candles(100, 100), lambda ctx: ctx.buy(lots + 0.001))) == ["invalid_volume"]
+
+
+@pytest.mark.parametrize("currency", ["usd", "USDT", " usdc "])
+def test_a_dollar_account_trades_a_coin_however_its_dollars_are_named(currency):
+    bars = candles(40_000, 40_000, 40_500)
+    result = play(bars, lambda ctx: ctx.buy(0.1), "BTCUSDT", account={"currency": currency})
+    assert result.metrics["net_profit"] == 50
+    assert result.description["settings"]["account"]["currency"] == currency.strip().upper()
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "given", "meant"),
+    [
+        ("account", "mode", "Netting", "netting"),
+        ("account", "mode", "Hedge", "hedging"),
+        ("account", "leverage", "1 : 30", 30),
+        ("account", "leverage", "2x", 2),
+        ("rules", "daily_from", "Balance", "balance"),
+        ("rules", "flat", "Wednesday 22:00 - THURS. 01:00", ["Wednesday 22:00 - THURS. 01:00"]),
+    ],
+)
+def test_ordinary_spellings(section, key, given, meant):
+    settings = play(candles(100, 100), {}, **{section: {key: given}}).description["settings"]
+    assert settings[section][key] == meant
+
+
+@pytest.mark.parametrize("absurd", [10**30, 1e300, 10**400, float("inf"), float("nan")])
+@pytest.mark.parametrize(
+    "key",
+    [
+        *(f"account.{key}" for key in ("deposit", "leverage", "stop_out")),
+        *(f"costs.{key}" for key in (*FREE, "commission_percent", "spread.X", "swap_long.X")),
+        *(f"rules.{key}" for key in ("daily_loss", "profit_target", "min_days", "max_spread")),
+    ],
+)
+def test_an_absurd_number_is_refused_by_name(key, absurd):
+    section, *path = key.split(".")
+    for name in reversed(path):
+        absurd = {name: absurd}
+    with pytest.raises(InputError, match=f"{key}: should be"):
+        play(candles(100, 100), {}, **{section: absurd})
