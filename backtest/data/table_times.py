@@ -13,6 +13,7 @@ from backtest.data.clock import (
     NEW_YORK,
     SECOND,
     WEEK,
+    Calendar,
     find_zone,
     local_to_utc,
     micros,
@@ -77,6 +78,21 @@ def closings(openings: Array, length: int, zone: str) -> Array:
         if steadiness[clock] == max(steadiness.values())
     ]
     return np.max([*ends, *[openings + length] * (length < DAY)], axis=0)  # those may keep no wall clock
+
+
+def first_knowing(
+    openings: Array, known: Array, bars: Array, length: int, calendar: Calendar
+) -> tuple[Array, Array]:
+    """Some of the longer bars, and for each the first of `bars`, of `length`, at whose close it is `known`."""
+    due = known
+    if length >= DAY and calendar != "crypto":  # a week that ends on Sunday is complete on Friday
+        last_days = ((known - DAY // 2) // DAY).astype("datetime64[D]")
+        weekend = (last_days - np.busday_offset(last_days, 0, "backward")).astype(np.int64)
+        due = known - weekend * (DAY + HOUR)
+    rows = np.maximum(bars.searchsorted(due - length), bars.searchsorted(known) - 1)
+    kept = np.flatnonzero((bars.searchsorted(openings) < bars.searchsorted(known)) & (rows < len(bars)))
+    kept = kept[np.diff(rows[kept], append=-1) != 0]  # the newest of those that become known together
+    return kept, bars[rows[kept]]
 
 
 def are_dated(bars: Array, instrument: Instrument) -> bool:

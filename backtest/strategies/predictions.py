@@ -14,7 +14,7 @@ from backtest.data.notes import written
 from backtest.data.parse.prediction_file import read_predictions
 from backtest.data.parse.timed_table import Headings
 from backtest.data.symbols import meant_symbol
-from backtest.data.table_times import Grid, bar_dates, closings, longer_grids
+from backtest.data.table_times import Grid, bar_dates, closings, first_knowing, longer_grids
 from backtest.engine.runtime import Progress
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import scope_of
@@ -81,15 +81,16 @@ class Predictions(GivenForecaster):
     def _placed_rows(self) -> pd.DataFrame:
         """By the bar at whose close each is traded."""
         stage, symbol = scope_of(self).stage, scope_of(self).symbol
-        if vars(self).get("_placed_on") != (symbol, stage.extent):
+        bars = micros(stage.bars[symbol].index)
+        if vars(self).get("_placed_on") != (placed_on := (symbol, int(bars[0]), int(bars[-1]), len(bars))):
             rows, length = self._own_rows(), self._length(stage, symbol)
-            times, bars = _times(rows, stage, symbol), micros(stage.bars[symbol].index)
-            what = f"{self.file}, for {symbol},"
+            times, what = _times(rows, stage, symbol), f"{self.file}, for {symbol},"
             _check_times(times, rows["expected"].notna().to_numpy(), bars, length, stage.timeframe, what)
             if length > stage.timeframe:
-                known = closings(times, length, self.timezone)
-                rows, times = _once_closed(rows, times, known, bars, stage.timeframe)
-            self._rows, self._placed_on = rows.set_axis(stamps(times)), (symbol, stage.extent)
+                known, calendar = closings(times, length, self.timezone), stage.instruments[symbol].calendar
+                kept, times = first_knowing(times, known, bars, stage.timeframe, calendar)
+                rows = rows.iloc[kept]
+            self._rows, self._placed_on = rows.set_axis(stamps(times)), placed_on
         return self._rows
 
     def _by_symbol(self, stage: Stage) -> dict[str, pd.DataFrame]:
@@ -181,16 +182,6 @@ def _check_times(times: Array, given: Array, bars: Array, length: int, timeframe
             "`time` is the opening of the bar at whose close the forecast was known: check `data.timeframe` and "
             "`params.timezone`."
         )
-
-
-def _once_closed(
-    rows: pd.DataFrame, times: Array, known: Array, bars: Array, timeframe: int
-) -> tuple[pd.DataFrame, Array]:
-    """Each row on the last bar that opens before it is `known`, so that its order fills at the next."""
-    last = bars[np.maximum(bars.searchsorted(known) - 1, 0)]
-    kept = np.flatnonzero((last >= times) & (last < known) & (known <= bars[-1] + timeframe))
-    kept = kept[np.diff(last[kept], append=-1) != 0]  # the newest of those that become known in one pause
-    return rows.iloc[kept], last[kept]
 
 
 class _LastColumns(GivenModel):

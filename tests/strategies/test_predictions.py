@@ -116,6 +116,13 @@ def test_weekly_and_monthly_rows_on_daily_bars(period, name):
     assert (filled >= firsts[rows + 1]).all() and (filled == firsts[rows + 1]).mean() > 0.9
 
 
+def test_a_bar_that_closes_in_a_pause_is_known_at_the_next_close():
+    hours = walk("1h")
+    bars = {"AAPL": hours[(hours.index.day_of_week < 5) & hours.index.hour.isin(range(15, 20))]}
+    found = forecasts(traded({"date": ["2024-03-05", "2024-03-08"]}, bars, timeframe="D1", lots=1))
+    assert found.index.strftime("%d %H:%M").tolist() == ["06 15:00", "11 15:00"]
+
+
 def test_one_symbols_daily_rows_are_not_hidden_by_anothers_hourly_ones():
     hours = walk("1h").index[100:]
     times = [hours, some(hours[hours.hour == 0])]
