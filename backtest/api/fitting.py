@@ -159,8 +159,7 @@ def fit(
         except InputError:
             if runtime.version or not (training and is_short(wanted.pipeline.name, training)):
                 raise
-    # A shared model has its symbols in order of name, and the run sends orders in its own order.
-    traders.sort(key=lambda trader: symbols.index(trader.pipeline.symbols[0]))
+    traders.sort(key=lambda trader: trader.pipeline.symbols[0])  # symbols are served in order of name
     served = {symbol for trader in traders for symbol in trader.pipeline.symbols}
     return Fitted([*traders], tuple(symbol for symbol in symbols if symbol not in served))
 

@@ -61,6 +61,7 @@ class Member(Section):
     data: MemberData
     seed: int
     version: str | None
+    has_sweep: bool = Field(False, exclude=True)  # which the portfolio has not overruled
 
 
 class Job(Section):

@@ -12,7 +12,8 @@ from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError, suggest
 from backtest.settings import for_symbol, parse
 
-_OF_THE_ACCOUNT = ("account", "costs", "rules", "fills")
+_OF_THE_ACCOUNT = ("account", "costs", "rules", "fills", "check", "trust_data")
+_AGREED = ("train", "test", "walk_forward", "device")
 _BY_SYMBOL = ("path", "timezone", "stamp", "side")
 _SIMULATED = ("stand_in", "synth")
 
@@ -53,17 +54,18 @@ def join(members: Sequence[Named], values: Mapping[str, Any]) -> tuple[Portfolio
         for key in _OF_THE_ACCOUNT:
             if key in job.model_fields_set and getattr(job, key) != getattr(own, key):
                 raise InputError(
-                    f"strategies: {name} has its own `{key}`, and the members of a portfolio share one account. "
+                    f"strategies: {name} has its own `{key}`, and the members of a portfolio share one account and its checks. "
                     f"Move `{key}` to the portfolio."
                 )
     jobs = {member.name: member.job for member in members}
     listed = [_listed(member, own) for member in members]
     update = {
-        **{key: _agreed(key, _stated(jobs, key)) for key in ("train", "test") if _left_to(own, jobs, key)},
+        **{key: _agreed(key, _stated(jobs, key)) for key in _AGREED if _left_to(own, jobs, key)},
         "instruments": _merged("instruments", {name: job.instruments for name, job in jobs.items()})
         | own.instruments,
         "data": _all_data(own.data, {name: job.data for name, job in jobs.items()}, listed),
         "strategies": listed,
+        "warm_up": own.warm_up or _longest_warm_up(jobs),
     }
     return Portfolio({member.name: member.strategy for member in members}), own.model_copy(update=update)
 
@@ -78,7 +80,8 @@ def split(job: Job, dataset: Dataset) -> dict[str, tuple[Job, Dataset]]:
                 f"{member.name}: there are no bars for {missing[0]}. {suggest(missing[0], dataset.bars)}"
             )
         data = job.data.model_copy(update={"symbols": traded, "timeframe": member.data.timeframe})
-        settings = {key: value for key, value in member if key != "name"} | {"data": data, "strategies": []}
+        settings = {key: value for key, value in member if key in Job.model_fields}
+        settings |= {"data": data, "strategies": []}
         own[member.name] = job.model_copy(update=settings), replace(dataset, traded=traded)
     return own
 
@@ -91,6 +94,12 @@ def naming(member: str) -> Iterator[None]:
     except InputError as error:
         error.args = (f"{member}: {error}",)
         raise
+
+
+def _longest_warm_up(jobs: Mapping[str, Job]) -> int | None:
+    """A member that states none needs all the history."""
+    stated = [job.warm_up for job in jobs.values() if job.warm_up]
+    return max(stated) if len(stated) == len(jobs) else None
 
 
 def _named_apart(members: Sequence[Named]) -> list[Named]:
@@ -122,6 +131,7 @@ def _listed(member: Named, portfolio: Job) -> Member:
         ),
         seed=(job if "seed" in job.model_fields_set else portfolio).seed,
         version=job.version,
+        has_sweep=bool(job.sweep.grid or job.sweep.search) and "sweep" not in portfolio.model_fields_set,
     )
 
 

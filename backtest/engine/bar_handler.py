@@ -10,6 +10,7 @@ from backtest.data.clock import micros
 from backtest.engine.columns import as_columns, bar_by_bar
 from backtest.engine.context import Context
 from backtest.engine.drive import Turn
+from backtest.engine.fold_state import FoldState
 from backtest.engine.history import end_at_cursor
 from backtest.engine.notes import Logged, column_notes, logged_notes
 from backtest.engine.simulator import Sent, SimulatedVenue, Simulator
@@ -36,6 +37,8 @@ def prepare(strategy: Strategy, bars: pd.DataFrame) -> Prepared:
 
 
 class BarHandler:
+    _line: "_Line"
+
     def __init__(
         self,
         prepared: Prepared,
@@ -45,31 +48,40 @@ class BarHandler:
         until: int | None = None,
     ) -> None:
         """Every instruction is added to `sent`, if given. Bars that open at `until` or later are not decided on."""
-        self._prepared, self.stage, self._symbol, self._sent = prepared, stage, symbol, sent
+        self._prepared, self.stage, self.symbol, self._sent = prepared, stage, symbol, sent
+        self.number = stage.numbers[symbol]
         times = micros(stage.bars[symbol].index)[stage.first_row(symbol) :]
         self.bars = stage.openings(symbol)[1:][: None if until is None else times.searchsorted(until)]
         self._logged: Logged | None = None
+        self._earlier: BarHandler | None = None
 
     def keep_notes(self) -> list[Callable[[], pd.DataFrame]]:
         """Until this is called, `ctx.log` keeps nothing."""
         self._logged, indicators = [], self._prepared.indicators
-        prepared = [partial(column_notes, indicators, self.stage, self._symbol)] if indicators else []
-        return [*prepared, partial(logged_notes, self._logged, self.stage, self._symbol)]
+        prepared = [partial(column_notes, indicators, self.stage, self.symbol)] if indicators else []
+        return [*prepared, partial(logged_notes, self._logged, self.stage, self.symbol)]
+
+    def follow(self, earlier: "BarHandler | None") -> None:
+        """As a fold of a walk-forward, carry on from the `earlier` fold's orders, fills and state."""
+        self._earlier, self._state = earlier, FoldState(self._prepared.strategy, self._prepared.kept)
 
     def join(self, simulator: Simulator) -> Turn:
         strategy, indicators, kept = self._prepared
-        venue = SimulatedVenue(simulator, self.stage, self._symbol, self._sent)
-        ctx = Context(venue, self.stage, self._symbol, indicators, self._logged)
-        on_bar, hears, unheard = strategy.on_bar, has_own(strategy, "on_fill"), list[Fill]()
-        bars, first = self.bars.data, self.stage.first_row(self._symbol)
+        earlier, whole = self._earlier, self.stage.account or self.stage
+        self._line = line = earlier._line if earlier else _Line(simulator, whole, self.symbol)
+        venue, unheard = line.venue, line.unheard
+        ctx = Context(venue, self.stage, self.symbol, indicators, self._logged)
+        on_bar, bars, first = strategy.on_bar, self.bars.data, self.stage.first_row(self.symbol)
         end_at_cursor(strategy, kept, ctx)
 
-        def note_deals() -> None:
-            ctx.position = venue.lots()
-            if hears:
-                unheard.extend(venue.fills())
+        def begin() -> None:
+            line.connect(ctx, self._sent, has_own(strategy, "on_fill"))
+            if earlier:
+                self._state.take_over(earlier._state)
 
         def turn(start: int, stop: int) -> None:
+            if not start:
+                begin()
             try:
                 for ctx.index, bar in enumerate(bars[start:stop], first + start):
                     venue.bar = bar
@@ -82,5 +94,24 @@ class BarHandler:
                 error.add_note(f"(at the {ctx.symbol} bar of {ctx.time:%Y-%m-%d %H:%M:%S})")
                 raise
 
-        simulator.on_deals.append(note_deals)
         return turn
+
+
+class _Line:
+    """A symbol's connection to the broker. The folds of a walk-forward share it."""
+
+    def __init__(self, simulator: Simulator, stage: Stage, symbol: str) -> None:
+        self.venue, self.unheard = SimulatedVenue(simulator, stage, symbol), list[Fill]()
+        self._simulator, self._listens = simulator, False
+
+    def connect(self, ctx: Context, sent: Sent | None, hears: bool) -> None:
+        self._ctx, self.venue.sent, self._hears = ctx, sent, hears
+        if not self._listens:
+            self._simulator.on_deals.append(self._note_deals)
+            self._listens = True
+        self._note_deals()
+
+    def _note_deals(self) -> None:
+        self._ctx.position = self.venue.lots()
+        if self._hears:
+            self.unheard.extend(self.venue.fills())

@@ -24,6 +24,7 @@ class Decider(Protocol):
     """Decides for one symbol as the account trades: a bar handler, or a stepper."""
 
     stage: Stage
+    number: int  # of its contract
     bars: Array  # each decision is made just before this bar of the market opens
 
     def join(self, simulator: Simulator) -> Turn: ...

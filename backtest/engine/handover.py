@@ -1,13 +1,16 @@
 """One account on which strategies take over from each other, as the folds of a walk-forward do."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
 
-from backtest.broker.records import Kind, in_order, new_instructions, order_of_each
+from backtest.broker.records import INSTRUCTION, Kind, new_instructions, order_of_each
 from backtest.data.clock import micros
+from backtest.engine.bar_handler import BarHandler
 from backtest.engine.drive import Decisions
+from backtest.engine.signals import is_same_size
 from backtest.engine.stage import Stage
 from backtest.jit import Array
 
@@ -44,10 +47,30 @@ def _before(time: int, bars: pd.DataFrame) -> pd.DataFrame:
     return bars.iloc[: micros(bars.index).searchsorted(time)]
 
 
-def hand_over(turns: Sequence[tuple[Stage, Sequence[Decisions]]]) -> list[Decisions]:
-    """Each strategy started from flat. Make a wanted position an order only where it differs from the last one's."""
-    wanted: dict[int, float] = {}
-    joined = []
+Turns = Sequence[tuple[Stage, Sequence[Decisions]]]  # each fold's stretch, and what was decided on it
+
+
+def hand_over(turns: Turns, whole: Stage) -> Decisions:
+    """The folds' decisions as those of one run."""
+    every = [one for _, decisions in turns for one in decisions]
+    deciders = sorted((decider for one in every for decider in one.deciders), key=attrgetter("number"))
+    handlers: dict[int, BarHandler] = {}
+    for decider in deciders:
+        if isinstance(decider, BarHandler):
+            decider.follow(handlers.get(decider.number))
+            handlers[decider.number] = decider
+    return Decisions(
+        _in_order_of_service(np.concatenate(_without_repeats(turns, whole), dtype=INSTRUCTION), whole),
+        deciders,
+        checks=[check for one in every for check in one.checks],
+        report_late=any(one.report_late for one in every),
+        notes=[note for one in every for note in one.notes],
+    )
+
+
+def _without_repeats(turns: Turns, whole: Stage) -> list[Array]:
+    """Each fold started from flat. Make a wanted position an order only where it differs from the last fold's."""
+    wanted, parts, steps = dict[int, float](), list[Array](), whole.market.contracts["lot_step"]
     for stage, decisions in turns:
         firsts = {
             number: int(own.openings(symbol)[1])
@@ -57,16 +80,23 @@ def hand_over(turns: Sequence[tuple[Stage, Sequence[Decisions]]]) -> list[Decisi
         before, wanted = wanted, {number: lots for number, lots in wanted.items() if number not in firsts}
         for one in decisions:
             instructions, kept = one.instructions, np.ones(len(one.instructions), bool)
-            for number in np.unique(instructions["symbol"][instructions["kind"] == Kind.TARGET]).tolist():
-                rows = np.flatnonzero(
-                    (instructions["symbol"] == number) & (instructions["kind"] == Kind.TARGET)
-                )
+            targets = instructions["kind"] == Kind.TARGET
+            for number in np.unique(instructions["symbol"][targets]).tolist():
+                rows = np.flatnonzero(targets & (instructions["symbol"] == number))
+                lots = instructions["lots"][rows].tolist()
                 if instructions["bar"][rows[0]] == firsts[number]:
-                    kept[rows[0]] = instructions["lots"][rows[0]] != before.pop(number, 0)
-                wanted[number] = float(instructions["lots"][rows[-1]])
+                    kept[rows[0]] = not is_same_size(lots[0], before.pop(number, 0.0), steps[number])
+                wanted[number] = lots[-1]
             # Partial take-profits go with the order that they follow.
-            joined.append(one._replace(instructions=instructions[kept[order_of_each(instructions)]]))
+            parts.append(instructions[kept[order_of_each(instructions)]])
         unwanted = [number for number, lots in before.items() if lots and number in firsts]
-        closes = [new_instructions(1, kind=Kind.TARGET, symbol=one, bar=firsts[one]) for one in unwanted]
-        joined.insert(len(joined) - len(decisions), Decisions(in_order(closes)) if closes else Decisions())
-    return joined
+        parts += [new_instructions(1, kind=Kind.TARGET, symbol=one, bar=firsts[one]) for one in unwanted]
+    return parts
+
+
+def _in_order_of_service(instructions: Array, whole: Stage) -> Array:
+    """Within a bar, member by member, and signals symbol by symbol. Weights and listed orders keep their own order."""
+    numbers = instructions["symbol"]
+    of_signals = np.isin(instructions["kind"], (Kind.TARGET, Kind.ENTRY, Kind.TAKE))
+    owners = whole.market.contracts["owner"][numbers]
+    return instructions[np.lexsort((numbers * of_signals, owners, instructions["bar"]))]

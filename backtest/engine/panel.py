@@ -84,13 +84,12 @@ class Universe:
 
     def fill_bars(self, rows: Array) -> Array:
         """[rows, symbols]: the market bar of each symbol's first open once the row is known, NO_BAR or EARLIER."""
-        stage, clock, known = self.stage, self.stage.market.time, self.known[rows]
-        first, end = clock.searchsorted([stage.start, clock[-1] + 1 if stage.end is None else stage.end])
+        known, traded = self.known[rows], self.stage.own_bars()
         bars = np.empty((len(rows), len(self.symbols)), np.int32)
         for column, (symbol, own) in enumerate(zip(self.symbols, self.rows, strict=True)):
             opens = self._whole.bars_from(symbol, known)
-            bars[:, column] = np.where(opens < first, EARLIER, opens)
-            bars[(rows < own[0]) | (opens >= end), column] = NO_BAR
+            bars[:, column] = np.where(opens < traded.start, EARLIER, opens)
+            bars[(rows < own[0]) | (opens >= traded.stop), column] = NO_BAR
         return bars
 
     @cached_property

@@ -14,6 +14,7 @@ from backtest.engine.shared_windows import with_shared_windows
 from backtest.engine.signals import signal_columns, signal_decisions
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import ScriptedStrategy, Strategy, enter, has_own, own_copy, scope_of
+from backtest.jit import Array
 
 
 class RuleTrader:
@@ -33,16 +34,29 @@ class RuleTrader:
     def decisions(self, stage: Stage, runtime: Runtime) -> Decisions:
         strategy = self.strategy
         if isinstance(strategy, ScriptedStrategy):
-            return Decisions(strategy.instructions(stage), report_late=True)
+            return Decisions(_scripted(strategy, stage), report_late=True)
         copies = {
             symbol: enter(self.copies[symbol], stage, symbol, None, runtime.indicators)
-            for symbol in stage.symbols
+            for symbol in sorted(stage.symbols)
         }
         if not has_own(strategy, "on_bar"):
             return _signals(copies, stage, runtime.check)
         return bar_handlers(
             copies, stage, runtime.check and has_own(strategy, "prepare"), runtime.whole_curve
         )
+
+
+def _scripted(strategy: ScriptedStrategy, stage: Stage) -> Array:
+    """A fold sends those of its own bars. The first and the last also send those that miss every bar."""
+    if not stage.account:
+        return strategy.instructions(stage)
+    instructions, own, every = (
+        strategy.instructions(stage.account),
+        stage.own_bars(),
+        stage.account.own_bars(),
+    )
+    bars = instructions["bar"].clip(every.start, every.stop - 1)
+    return instructions[(bars >= own.start) & (bars < own.stop)]
 
 
 def _signals(copies: dict[str, Strategy], stage: Stage, check: bool) -> Decisions:

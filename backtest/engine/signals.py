@@ -209,6 +209,11 @@ def _changes(lots: Array, first: int, step: float) -> tuple[Array, Array]:
     return rows[:count], targets[:count]
 
 
+@kernel
+def is_same_size(lots: float, other: float, step: float) -> bool:
+    return _size(lots, step) == _size(other, step)
+
+
 @lean_kernel
 def _size(lots: float, step: float) -> float:
     """In steps. What is too small to trade is not nothing, since its refusal should be on record."""

@@ -71,7 +71,7 @@ class SimulatedVenue:
     bar: int
 
     def __init__(self, simulator: Simulator, stage: Stage, symbol: str, sent: Sent | None = None) -> None:
-        self.simulator, self.stage, self._sent = simulator, stage, sent
+        self.simulator, self.stage, self.sent = simulator, stage, sent
         self.instrument, self._symbol, self._number = stage.instruments[symbol], symbol, stage.numbers[symbol]
         self._scale = round(1 / self.instrument.point, 6)  # dividing by it gives the nearest float to a price
         self._marks, self._holdings = logs(simulator.book)[2], direct(holdings, simulator.book, 0)
@@ -88,8 +88,8 @@ class SimulatedVenue:
         simulator.unsent.append(row := (bar, number, *instruction))
         if bar < simulator.quiet:
             simulator.quiet = bar
-        if self._sent is not None:
-            self._sent.append(row)
+        if self.sent is not None:
+            self.sent.append(row)
 
     def new_ticket(self) -> int:
         self._issued[0] += 1
@@ -111,7 +111,7 @@ class SimulatedVenue:
     def expiry(self, when: pd.Timestamp | int) -> int:
         if isinstance(when, pd.Timestamp):
             return max(int(self.stage.market.time.searchsorted(when.value // 1000)), 1)
-        openings = openings_of(self.stage.market, self._number).data  # beyond the end of a fold too
+        openings = openings_of(self.stage.market, self._number).data
         return int(openings[min(bisect_left(openings, self.bar) + when, len(openings) - 1)])
 
     def positions(self) -> Sequence[Position]:
@@ -149,8 +149,7 @@ class SimulatedVenue:
     def fills(self) -> list[Fill]:
         deals = logs(self.simulator.book)[1][self._heard :]
         self._heard += len(deals)
-        first = self.stage.openings(self._symbol)[0]  # earlier ones were another fold's
-        return [self._fill(deal) for deal in deals if deal["symbol"] == self._number and deal["bar"] >= first]
+        return [self._fill(deal) for deal in deals if deal["symbol"] == self._number]
 
     def lots(self) -> float:
         return self.in_lots(self._longs[self._number] - self._shorts[self._number])

@@ -48,9 +48,7 @@ class Stage:
     timeframe_was_stated = True  # or it is only that of the bars
     account: "Stage | None" = None  # of a fold, the longer stage on whose account it trades
     end: int | None = None  # of a fold, when the next takes over
-    on_one_grid: bool | None = (
-        None  # whether its symbols' bars open together, where they cannot tell that yet
-    )
+    on_one_grid: bool | None = None  # whether all bars open together, stated where too few have to tell
 
     def __init__(
         self,
@@ -82,9 +80,10 @@ class Stage:
         self._trade_on(build_market(finest, listings := self._listings(0), terms), listings, 0)
 
     def _listings(self, owner: int) -> list[Listing]:
+        """In order of name, as symbols are served, so that the order in which they were given does not matter."""
         return [
             Listing(owner, symbol, self.start, micros(self.bars[symbol].index)[row:])
-            for symbol, row in self._first_rows.items()
+            for symbol, row in sorted(self._first_rows.items())
         ]
 
     def _trade_on(self, market: Market, listings: list[Listing], owner: int) -> None:
@@ -142,6 +141,11 @@ class Stage:
     def first_and_last(self) -> dict[str, str]:
         first, last = (stamp(time).isoformat() for time in self.market.time[[0, -1]])
         return {"first_bar": first, "last_bar": last}
+
+    def own_bars(self) -> range:
+        """The market's bars that it trades. A fold has only some of them."""
+        first, last = self.market.time.searchsorted([self.start, self.end or self.market.time[-1] + 1])
+        return range(first, last)
 
     def first_row(self, symbol: str) -> int:
         """The first of the symbol's `bars` that is not warm-up."""

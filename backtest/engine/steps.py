@@ -60,7 +60,8 @@ class Stepper:
         self.statements = np.zeros((len(rows), len(Line)), np.float32)
         self.decisions = np.zeros((len(rows), policy.decision_size), np.float32)
         resets = frozen(np.zeros(len(rows)) if resets is None else resets, np.bool_)
-        given = stage.numbers[symbol], frozen(inputs, np.float32), self.bars, resets
+        self.number = stage.numbers[symbol]
+        given = self.number, frozen(inputs, np.float32), self.bars, resets
         self._arrays = _Arrays(
             *given, np.zeros(policy.state_size, np.float32), self.statements, self.decisions
         )

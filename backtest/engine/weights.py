@@ -117,8 +117,9 @@ def _instructions(weights: Array, universe: Universe, rows: Array, band: float) 
         )
     cells = np.flatnonzero(~np.isnan(wanted))
     twice = np.append(cells, cells[wanted.ravel()[cells] != 0])  # to sell, and then to buy
-    order = np.argsort(bars.ravel()[twice], kind="stable")
-    twice, kinds = twice[order], np.where(order < len(cells), Kind.TRIM, Kind.TOP_UP)
+    buys = np.arange(len(twice)) >= len(cells)
+    order = np.lexsort((numbers[twice % len(numbers)], buys, bars.ravel()[twice]))
+    twice, kinds = twice[order], np.where(buys[order], Kind.TOP_UP, Kind.TRIM)
     fields = {
         "bar": bars.ravel()[twice],
         "symbol": numbers[twice % len(numbers)],

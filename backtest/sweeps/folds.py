@@ -3,25 +3,29 @@
 import numpy as np
 import pandas as pd
 
-from backtest.api.job import Job, WalkForward
+from backtest.api.job import WalkForward
 from backtest.api.periods import Period, Span, common_clock, span_of
+from backtest.api.run import Stages
 from backtest.data.clock import Calendar, day_ends, stamp
-from backtest.data.sources import Dataset
+from backtest.engine.stage import Stage, main_calendar
 from backtest.errors import InputError
 from backtest.jit import Array
 
 _UNITS = {"D": "days", "W": "weeks", "M": "months", "Y": "years"}
 
 
-def plan_folds(job: Job, dataset: Dataset, calendar: Calendar) -> list[tuple[Span, Span]]:
+def plan_folds(stages: Stages) -> list[tuple[Span, Span]]:
     """Each fold's training and test. The bars from the start of `train` to the end of `test` are walked."""
-    plan = job.walk_forward
+    job, plan = stages.job, stages.job.walk_forward
+    calendar = main_calendar(stages.identified[symbol].instrument for symbol in stages.traded)
     span = span_of(
         Period(start=job.train.start, end=job.test.end or (None if job.test.start else job.train.end))
     )
-    times = common_clock(dataset.bars[symbol] for symbol in dataset.traded)
+    times = common_clock(stages.traded.values())
     times = times[slice(*times.searchsorted(span))]
     edges = _by_calendar(plan, times) if plan.every and len(times) else _by_count(plan, times, calendar)
+    if len(edges):
+        edges = _with_decisions(edges, stages.stage(span.with_warm_up(), int(edges[0])), span.end)
     if not len(edges):
         wanted = f"{plan.train or 'any'} of training and a test" if plan.every else f"{plan.folds} folds"
         raise InputError(f"walk_forward: the {len(times):,} bars from {span} are too few for {wanted}.")
@@ -33,6 +37,17 @@ def plan_folds(job: Job, dataset: Dataset, calendar: Calendar) -> list[tuple[Spa
         stop = int(times[max(row - plan.gap, 0)]) if plan.gap else start
         folds.append((Span(begin, stop), Span(start, end)))
     return folds
+
+
+def _with_decisions(edges: Array, whole: Stage, end: int) -> Array:
+    """A fold that lies inside one of a strategy's bars is a part of the fold before it."""
+    kept = list[int]()
+    for edge in edges[::-1].tolist():
+        fold = Span(edge, kept[-1] if kept else end)
+        trading = [own for own in whole.parts if any(fold.holds_any(own.finest[one]) for one in own.symbols)]
+        if all(any(map(fold.holds_any, own.bars.values())) for own in trading):
+            kept.append(edge)
+    return np.array(kept[::-1], np.int64)
 
 
 def _by_count(plan: WalkForward, times: Array, calendar: Calendar) -> Array:

@@ -16,7 +16,7 @@ from backtest.broker.rules import loss_in_cents
 from backtest.data.sources import Dataset
 from backtest.engine.drive import drive
 from backtest.engine.handover import Stretch, hand_over
-from backtest.engine.stage import Stage, main_calendar
+from backtest.engine.stage import Stage
 from backtest.engine.stitch import stitch
 from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError
@@ -55,14 +55,17 @@ def walk(
         raise InputError(
             "version: a walk-forward trains a model for each fold, so it cannot use a stored one."
         )
+    if swept := [member.name for member in job.strategies if member.has_sweep]:
+        raise InputError(
+            f"strategies: {swept[0]} has a `sweep`, and a portfolio's members cannot choose their settings fold by "
+            "fold. Walk it alone; or, to keep every member's `params`, give the portfolio `sweep: {}`."
+        )
     axes = job.sweep.grid | job.sweep.search
     sections = Job.model_fields.keys() - {"params", "seed"}
     if fixed := [key for key in axes if key.partition(".")[0] in sections and key not in params_of(strategy)]:
         raise InputError(f"sweep: the folds are joined into one run, so they cannot differ in {fixed[0]}.")
     stages = Stages(job, dataset)
-    spans = plan_folds(
-        job, stages.dataset, main_calendar(stages.identified[one].instrument for one in dataset.traded)
-    )
+    spans = plan_folds(stages)
     jobs = [job.model_copy(update={"train": train.period(), "test": test.period()}) for train, test in spans]
     with open_cluster(scheduler, dataset) as cluster:
         if cluster and not axes:
@@ -122,7 +125,8 @@ def _on_one_account(stages: Stages, tests: list[Span], prepare: Prepare) -> Walk
         fitted = choice.fitted or choice.backtest.fit(choice.strategy)
         stretch = Stretch(choice.backtest.testing, whole, test.end)
         turns.append((choice, fitted, stretch, fitted.decide(stretch, choice.backtest.runtime)))
-    ledger, folds = drive(hand_over([(stretch, decisions) for *_, stretch, decisions in turns]), whole), []
+    joined = hand_over([(stretch, decisions) for *_, stretch, decisions in turns], whole)
+    ledger, folds = drive([joined], whole), []
     for (choice, fitted, stretch, decisions), test in zip(turns, tests, strict=True):
         own = choice.backtest
         forecasts, diagnostics, predictions = fitted.assess(decisions, stretch, own.runtime)

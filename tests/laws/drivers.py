@@ -30,12 +30,12 @@ def call(function, case, bars=None, **changes):
     return function(strategy, bars or case.market.bars(), **sections | changes)
 
 
-def baseline(case, bars=None, **changes):
+def baseline(case, bars=None, function=run, **changes):
     """A plain run. Whatever it accepts, every other way of running must accept too."""
     bars = bars or case.market.bars()
     assume(all(len(own) > 10 for own in bars.values()), "a symbol has hardly any bars")
     try:
-        return call(run, case, bars, **changes)
+        return call(function, case, bars, **changes)
     except InputError as error:
         raise Inapplicable(f"refused: {error}") from None
 

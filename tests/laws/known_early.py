@@ -26,12 +26,11 @@ def in_a_walk_forward(case):
         any(member.kind.startswith("Fitted") or member.learns for member in case.members), "nothing is fitted"
     )
     bars, plan = case.market.bars(), calendar_folds(case)
-    baseline(case, bars)
 
     def walk(changed):
         return call(walk_forward, case, changed, **plan, check=False)
 
-    _try_other_futures(case, bars, walk(bars), walk, count=1)
+    _try_other_futures(case, bars, baseline(case, bars, walk_forward, **plan), walk, count=1)
 
 
 def _try_other_futures(case, bars, result, run_on, count=3):

@@ -86,6 +86,10 @@ def calendar_folds(case):
 
 def as_a_walk_forward(case):
     assume(not any(member.learns for member in case.members), "it learns")
+    is_fitted = any(member.kind.startswith("Fitted") for member in case.members)
+    assume(
+        not is_fitted or not any(one.listed for one in case.market.listings), "a later fold fits a new symbol"
+    )
     bars, plan = case.market.bars(), calendar_folds(case)
     baseline(case, bars)
     walked = call(walk_forward, case, bars, **plan)

@@ -136,7 +136,12 @@ def test_a_runs_own_predictions_trade_as_it_did(strategy, params):
 def test_a_table_from_a_spreadsheet():
     rows = "Time;Expected\n2024-03-07 10:00;0,002\n;\n2024-03-07 11:00;\n2024-03-07 12:00;-0,002\n\n"
     Path("table.csv").write_text(rows)
-    params = {"file": "table.csv", "trained_until": "2024-03-07", "timezone": "Europe/Berlin", "timeframe": "M1"}
+    params = {
+        "file": "table.csv",
+        "trained_until": "2024-03-07",
+        "timezone": "Europe/Berlin",
+        "timeframe": "M1",
+    }
     trades = run("predictions", market(4), params=params, **TEST).trades
     assert (trades["side"] + trades["entry_time"].dt.strftime(" %H:%M")).tolist() == [
         "long 09:01",

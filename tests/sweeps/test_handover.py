@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from backtest import Signals, Strategy, run, simulate_bars, walk_forward
+from backtest import InputError, Signals, Strategy, run, simulate_bars, walk_forward
 from backtest.data.clock import HOUR
 from backtest.data.resample import resample
 
@@ -96,3 +96,60 @@ def test_a_rule_trades_as_in_a_single_run_though_folds_end_inside_its_bars(strat
     single = run(strategy, bars, test={"start": "2024-01-08"}, **given)
     assert len(single.deals) > 4
     pd.testing.assert_frame_equal(walked.deals, single.deals)
+
+
+class Remembering(Strategy):
+    """Each way in which `on_bar` can keep something."""
+
+    count: int = 0
+
+    def prepare(self, bars):
+        self.recent, self.marks, self.step = [], np.zeros(len(bars)), self.wait
+
+    def on_bar(self, ctx):
+        self.count += 1
+        self.recent.append(ctx.close)
+        self.marks[-1] = self.marks[-2] + 1
+        self.step(ctx)
+        ctx.log(count=self.count, recent=len(self.recent), marks=self.marks[-1])
+
+    def wait(self, ctx):
+        if ctx.positions:
+            self.held, self.since, self.step = ctx.positions[0], self.count, self.hold
+        else:
+            ctx.buy(0.1)
+
+    def hold(self, ctx):
+        if self.count - self.since > 170:
+            self.held.close()
+            self.step = self.wait
+
+
+def test_on_bar_remembers_across_folds():
+    walked = walk_forward(Remembering, BARS, **WEEKLY)
+    single = run(Remembering, BARS, data=WEEKLY["data"], test={"start": "2024-01-07"})
+    assert len(single.trades) == 4
+    pd.testing.assert_frame_equal(walked.trades, single.trades)
+    pd.testing.assert_frame_equal(walked.log, single.log)
+
+
+def test_what_a_fold_learns_replaces_what_the_last_one_had():
+    class Learning(Strategy):
+        def fit(self, bars):
+            self.level, self.seen = bars.index[-1].day, 0
+
+        def on_bar(self, ctx):
+            self.level, self.seen = self.level + 0.001, self.seen + 1
+            ctx.log(level=int(self.level), seen=self.seen)
+
+    log = walk_forward(Learning, BARS, **WEEKLY).log.groupby("name")["value"]
+    assert log.unique()["level"].tolist() == [5, 12, 19, 26, 2]
+    assert log.max()["seen"] == log.size()["seen"]
+
+
+def test_a_members_sweep_is_not_dropped():
+    member = {"strategy": Rotation, "sweep": {"grid": {"sparse": [False, True]}}}
+    with pytest.raises(InputError, match="Rotation has a `sweep`"):
+        walk_forward([member], BARS, **WEEKLY)
+    overruled = walk_forward([member], BARS, **WEEKLY, sweep={})
+    assert overruled.metrics == walk_forward(Rotation, BARS, **WEEKLY).metrics
