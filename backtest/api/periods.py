@@ -66,6 +66,12 @@ def span_of(period: Period) -> Span:
     return Span(_EARLIEST if start is None else start, _LATEST if end is None else end)
 
 
+def end_of_both(train: Period, test: Period) -> int:
+    """No bar from this time on is used. A training period without an end stops at the test, unless it follows it."""
+    training, testing = span_of(train), span_of(test)
+    return max(training.end, testing.end) if train.end or training.start >= testing.end else testing.end
+
+
 def choose_periods(
     train: Period, test: Period, bars: Mapping[str, pd.DataFrame], learns: bool
 ) -> tuple[Span | None, Span]:

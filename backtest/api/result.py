@@ -20,7 +20,7 @@ from backtest.api.fitting import Fitted
 from backtest.api.job import Job
 from backtest.api.run_folder import FORMAT, TEAR_SHEET_PAGE, write_run_folder, write_tear_sheet
 from backtest.broker.ledger import Ledger
-from backtest.broker.market import SPREAD, live_bars, openings_of
+from backtest.broker.market import SPREAD, live_bars, openings_of, whole_bars
 from backtest.broker.records import Reason
 from backtest.data.clock import micros, stamp, timeframe_name
 from backtest.data.identify import Identified
@@ -335,12 +335,13 @@ class Result:
         digest = hashlib.sha256(
             pd.util.hash_pandas_object(bars.select_dtypes(["number", "category"])).to_numpy().data
         )
-        findings = dataset.findings(symbol, self.run.testing.instruments[symbol].calendar, *used)
+        calendar = self.run.testing.instruments[symbol].calendar
         return {
             "file": dataset.files.get(symbol),
             "rows": len(bars),
             "sha256": digest.hexdigest(),
-            "findings": findings,
+            "findings": dataset.findings(symbol, calendar, *used),
+            "absences": dataset.absences(symbol, calendar, *used),
         }
 
     def _describe_terms(self, symbol: str) -> SymbolTerms:
@@ -367,7 +368,7 @@ class Result:
         for symbol in self.run.testing.symbols:
             number = self.run.testing.numbers[symbol]
             rows, point = live_bars(market, number), self.run.testing.instruments[symbol].point
-            prices = market.bars[number, :SPREAD].take(rows, axis=1)
+            prices = market.bars[number, :SPREAD].take(whole_bars(market, number), axis=1)
             spreads = market.bars[number, SPREAD, rows]
             decisions = rows.searchsorted(openings_of(market, number)[:-1])
             candles[symbol] = Candles(market.time[rows], prices, point, spreads, decisions)

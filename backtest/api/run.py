@@ -13,11 +13,12 @@ from backtest.api.fitting import Fitted, FittedPortfolio, fit, learns, wanted_mo
 from backtest.api.hooks import refuse_unused_hooks
 from backtest.api.job import Job, Sections
 from backtest.api.loading import find_strategy
-from backtest.api.periods import Period, Span, choose_periods, span_of
+from backtest.api.periods import Period, Span, choose_periods, end_of_both, span_of
 from backtest.api.portfolio import Named, Portfolio, entries_of, join, naming, split
 from backtest.api.progress import ShownProgress
 from backtest.api.result import Result, Run
 from backtest.api.run_file import is_run_file, read_run_file
+from backtest.api.warm_up import check_warm_up
 from backtest.broker.costs import Costs
 from backtest.broker.records import Fills
 from backtest.broker.rules import loss_in_cents
@@ -25,6 +26,7 @@ from backtest.broker.terms import Terms
 from backtest.data.clock import timeframe_length
 from backtest.data.identify import foreign_currencies, identify
 from backtest.data.instruments import ANY_OTHER, checked_entry, find_instrument, pairs_between
+from backtest.data.misspelt import refuse_misspelt
 from backtest.data.sessions import on_trading_dates
 from backtest.data.sources import Data, Dataset, expand_symbols, given_dataset, load_dataset
 from backtest.data.symbols import key_for
@@ -87,7 +89,10 @@ def load_job_bars(
     if sweeping and isinstance(axis := (job.sweep.grid | job.sweep.search).get("data.symbols"), list):
         swept = [symbol for symbols in axis for symbol in parse(Data, {"symbols": symbols}, "sweep").symbols]
         job = job.model_copy(update={"data": job.data.model_copy(update={"symbols": swept})})
-    dataset = load_dataset(job.data, _converters(job)) if bars is None else given_dataset(bars, job.data)
+    data, until = job.data, end_of_both(job.train, job.test)
+    dataset = (
+        load_dataset(data, _converters(job), until) if bars is None else given_dataset(bars, data, until)
+    )
     check_symbols(job, [*dataset.bars, *dataset.stands_in_for])
     return dataset
 
@@ -234,7 +239,10 @@ class Backtest(Stages):
 
     def run(self, strategy: Strategy, fitted: Fitted | None = None) -> Result:
         fitted = fitted or self.fit(strategy)
+        untraded = fitted.fresh() if self.job.warm_up and not self._in_fold else None
         outcome = fitted.trade(self.testing, self.runtime)
+        if untraded and self.job.warm_up:  # after the look-ahead check, whose message is the clearer
+            check_warm_up(untraded, self.testing, self.runtime, self.job.warm_up)
         forecasts, diagnostics, predictions = fitted.assess(outcome.decisions, self.testing, self.runtime)
         job = self.job.model_copy(update={"params": params_of(strategy)})
         metrics = outcome.metrics | forecasts
@@ -262,6 +270,7 @@ def _converters(job: Job) -> list[str]:
 
 def check_symbols(job: Job, known: list[str]) -> None:
     """A cost given for a misspelt symbol would silently not apply."""
+    refuse_misspelt(known, job.instruments, job.data)
     for symbol, entry in job.instruments.items():
         checked_entry(entry, f"instruments: {symbol}")
         if symbol != ANY_OTHER and not any(key_for(one, [symbol]) for one in known):

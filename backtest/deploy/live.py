@@ -210,7 +210,8 @@ class Live(_Advisor):
 
     def __init__(self, strategy: Any, history: Mapping[str, pd.DataFrame], **sections: Any) -> None:
         instance, job = make_job(strategy, sections)
-        super().__init__(job, instance, load_job_bars(job, history))
+        endless = job.model_copy(update={"test": Period()})  # history that follows `test.end` is needed too
+        super().__init__(job, instance, load_job_bars(endless, history))
 
     def feed(self, bars: Any, account: AccountState = None) -> dict[str, Any] | None:
         """Add the bar that just closed: a row of a DataFrame, several rows, or a mapping from symbols to those.

@@ -57,8 +57,6 @@ def drive(strategies: Sequence[Decisions], stage: Stage, whole_curve: bool = Tru
     deciders = [decider for one in strategies for decider in one.deciders]
     book = stage.open_book(whole_curve=whole_curve or bool(deciders))
     if deciders:
-        for own in {id(decider.stage): decider.stage for decider in deciders}.values():
-            own.require_aligned_bars()
         simulator = Simulator(book, instructions)
         turns = [decider.join(simulator) for decider in deciders]
         for number, start, stop in _in_order_of_time([decider.bars for decider in deciders]):

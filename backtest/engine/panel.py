@@ -76,7 +76,7 @@ class Universe:
         if not probe:
             return Panel(stamps(self.times), self.symbols, self._table)
         index = stamps(self.times[probe.start : probe.stop])
-        return Panel(index, self.symbols, lambda name: probe.numbers(self._table(name)))
+        return Panel(index, self.symbols, probe.tables(self._table))
 
     def average(self) -> pd.DataFrame:
         """Bars of the mean close, by which the look-ahead check places its cuts."""

@@ -16,7 +16,7 @@ import pandas as pd
 from backtest.broker.advance import advance_and_peek
 from backtest.broker.book import BALANCE, EQUITY, Book, holdings, logs, send
 from backtest.broker.ledger import net_profit
-from backtest.broker.market import SPREAD, openings_of
+from backtest.broker.market import SPREAD, opening_rows, openings_of
 from backtest.broker.names import NAMES
 from backtest.broker.records import INSTRUCTION, POSITION, Instruction, Kind, Reason, Record
 from backtest.broker.statement import Line, position_profits, write_statement
@@ -79,6 +79,7 @@ class SimulatedVenue:
         self._issued = issued.data
         self._longs, self._shorts = exposures["long_volume"].data, exposures["short_volume"].data
         self._heard, self._read_at = 0, -1
+        self._is_staggered = bool(stage.market.contracts["staggered"][self._number])
         self._profits: tuple[Array | None, int, Array] = None, 0, np.zeros(0)
 
     def send(self, instruction: Instruction, symbol: str | None = None) -> None:
@@ -176,7 +177,7 @@ class SimulatedVenue:
         return round(volume * self.instrument.lot_step, 8)
 
     def opened(self, ticket: int) -> pd.Timestamp:
-        return stamp(self.stage.market.time[logs(self.simulator.book)[1][ticket]["bar"]])
+        return self._time_of(logs(self.simulator.book)[1][ticket])
 
     def profit(self, held: Array, ticket: int, bar: int) -> float:
         if self._profits[0] is not held or self._profits[1] != bar:
@@ -196,9 +197,15 @@ class SimulatedVenue:
             bar = int(stage.bars_from(symbol, stage.market.time[bar : bar + 1])[0])
         return bar, stage.numbers[symbol]
 
+    def _time_of(self, deal: Record) -> pd.Timestamp:
+        market, bar = self.stage.market, deal["bar"]
+        if self._is_staggered:
+            (bar,) = opening_rows(market.bars, *np.array([[self._number], [bar]], np.int64))
+        return stamp(market.time[bar])
+
     def _fill(self, deal: Record) -> Fill:
         return Fill(
-            stamp(self.stage.market.time[deal["bar"]]),
+            self._time_of(deal),
             int(deal["label"]),
             side_name(deal["side"]),
             self.in_lots(int(deal["volume"])),

@@ -23,7 +23,6 @@ from backtest.data.clock import (
     Calendar,
     bar_length,
     day_ends,
-    distinct,
     micros,
     stamp,
     timeframe_length,
@@ -33,8 +32,6 @@ from backtest.data.instruments import Instrument
 from backtest.data.resample import closing_times, resample
 from backtest.errors import InputError, suggest
 from backtest.jit import Array, frozen, kernel, lean_kernel
-
-_MISALIGNED = 0.05  # of all decisions; a few follow a missing minute, and are no other grid
 
 
 class EmptyPeriod(InputError):
@@ -215,23 +212,6 @@ class Stage:
         return np.maximum.accumulate(
             np.maximum(closing_times(openings, length, self.instruments[symbol].calendar), reach)
         )
-
-    def require_aligned_bars(self) -> None:
-        """A bar is traded whole as it opens, so an account that is read in the middle of one shows its end."""
-        if len(self.listed) < 2:
-            return
-        moments = self.market.time[distinct(self.market.openings)[:-1]]
-        for symbol in self.symbols:
-            times = micros(self.finest[symbol].index)
-            since = moments - times[np.maximum(times.searchsorted(moments, "right") - 1, 0)]
-            if (
-                not holds_ticks(self.finest[symbol])
-                and np.mean((since > 0) & (since < bar_length(times))) > _MISALIGNED
-            ):
-                raise InputError(
-                    f"Other symbols' bars open in the middle of {symbol}'s, so this strategy would see their end "
-                    "in its account. Give finer bars, or bars that open at the same times."
-                )
 
     def round_trip_costs(self, symbol: str) -> Array:
         """For each of `bars`, the move in price that would pay for a trade, as known at its close."""

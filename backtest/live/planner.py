@@ -162,9 +162,8 @@ def _load(
         exposure.rate = rate_at(book, book.contracts[symbol], wide(book.bar - 1))
         sum_exposure(book, wide(symbol))
     if new_day:
-        book.balance -= money[1] * book.daily_from_balance
+        book.others_floating = money[1]
         start_day(book)
-        book.balance = money[0]
 
 
 @kernel

@@ -91,6 +91,9 @@ class TerminalSession:
         """None if it was stopped while it waited for the market."""
         terminal, journal, header = self._terminal, self._journal, header_of(self._journal)
         _refuse_retraining(job, strategy)
+        if header and "daily_from" not in job.rules.model_fields_set:  # its default was once another
+            rules = job.rules.model_copy(update={"daily_from": header.settings["rules"]["daily_from"]})
+            job = job.model_copy(update={"rules": rules})
         settings = settings_of(job, strategy)
         if header:
             self._check_same_run(header, settings)

@@ -166,15 +166,6 @@ def test_a_day_is_not_known_until_its_last_finer_bar_closes():
     assert seen_of({"X": own, "Y": fours}, "D1") == [[], [], [52]]
 
 
-def test_bars_on_different_grids_would_show_the_future_in_the_account_and_are_refused():
-    bars = {
-        "X": candles(100, 100, 100, step="1D"),
-        "Y": candles(50, 50, 50, start="2024-03-04 22:00", step="1D"),
-    }
-    with pytest.raises(InputError, match="in the middle of"):
-        play(bars, {}, instruments=UNIT | {"Y": UNIT["X"]})
-
-
 def test_what_prepare_keeps_on_the_strategy_ends_at_the_closed_bar_too():
     seen = []
 

@@ -120,6 +120,13 @@ def test_a_restart_carries_on_with_its_memory_and_positions_and_skips_what_it_mi
     assert (second.tag, second.entry_time) == ("bar 10", BARS.index[70])
 
 
+def test_a_run_keeps_the_start_of_the_day_that_it_began_with():
+    fake, rules = terminal(), {"daily_loss": "5%"}
+    trade(fake, Counting, until=44, data=DATA, rules=rules | {"daily_from": "equity"})
+    live, _ = trade(fake, Counting, until=48, data=DATA, rules=rules)
+    assert live.description["settings"]["rules"]["daily_from"] == "equity"
+
+
 @pytest.mark.parametrize("seed", [0, 43, 55, 868])
 def test_under_faults_nothing_is_sent_twice_lost_or_unguarded(seed):
     counts = run_with_faults(seed)
