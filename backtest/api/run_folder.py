@@ -3,8 +3,9 @@
 import json
 import shutil
 import uuid
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -119,36 +120,53 @@ def _numbers_apart(log: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def copy_run_folder(source: Path, folder: Path) -> None:
+def write_run_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """As `read_whole_run` gave them."""
     check_destination(folder)
     with draft_folder(folder if folder.exists() else folder.parent) as draft:
-        for name in filter(lambda name: (source / name).exists(), _FILES):
-            shutil.copyfile(source / name, draft / name)
+        for name, content in files.items():
+            (draft / name).write_bytes(content)
         if folder.exists() or not publish(draft, folder):
             _replace_files(folder, draft)
 
 
-def read_run_folder(folder: Path) -> RunRecord:
-    def read(name: str) -> Any:
-        return json.loads((folder / f"{name}.json").read_bytes())
+def read_whole_run(folder: Path) -> tuple[RunRecord, dict[str, bytes]]:
+    """With the content of each file, by its name."""
+    with _reading(folder):
+        files = {name: (folder / name).read_bytes() for name in _FILES if (folder / name).exists()}
+        return _record(folder), files
 
+
+def read_run_folder(folder: Path) -> RunRecord:
+    with _reading(folder):
+        return _record(folder)
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
     if not _holds_run(folder):
         raise InputError(f"{folder} is not a finished run folder: it has no run.json of ours.")
     try:
-        written, description = (folder / "run.json").stat().st_mtime_ns, read("run")
-        if description.get("format") != FORMAT:
-            raise InputError(f"its format is {description.get('format')}, and this version reads {FORMAT}")
-        daily = pd.read_parquet(folder / "daily.parquet").set_index("date")
-        metrics, luck = read("metrics"), read("luck")
-        cautions = _upgrade(description, metrics, luck)
-        run = RunRecord(
-            description, metrics, read("statistics"), luck.pop("verdict"), luck, daily, cautions=cautions
-        )
+        written = (folder / "run.json").stat().st_mtime_ns
+        yield
         if (folder / "run.json").stat().st_mtime_ns != written:
             raise InputError("another run replaced it meanwhile")
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"The run in {folder} cannot be read ({error}). Run it again.") from None
-    return run
+
+
+def _record(folder: Path) -> RunRecord:
+    def read(name: str) -> Any:
+        return json.loads((folder / f"{name}.json").read_bytes())
+
+    if (description := read("run")).get("format") != FORMAT:
+        raise InputError(f"its format is {description.get('format')}, and this version reads {FORMAT}")
+    daily = pd.read_parquet(folder / "daily.parquet").set_index("date")
+    metrics, luck = read("metrics"), read("luck")
+    cautions = _upgrade(description, metrics, luck)
+    return RunRecord(
+        description, metrics, read("statistics"), luck.pop("verdict"), luck, daily, cautions=cautions
+    )
 
 
 def _upgrade(description: dict[str, Any], metrics: dict[str, Any], luck: dict[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """A run folder as a `Result`."""
 
 from functools import cached_property
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.api.result import Result
-from backtest.api.run_folder import INDEXES, copy_run_folder, read_run_folder
+from backtest.api.run_folder import INDEXES, read_whole_run, write_run_files
 from backtest.broker.ledger import log_table
 from backtest.broker.positions import positions_of
 from backtest.errors import InputError
@@ -21,21 +22,27 @@ def load_run(folder: str | Path) -> Result:
 
 
 class SavedResult(Result):
-    """Its tables are read at once, since a later run may replace the folder."""
+    """Its files are read at once, since a later run may replace the folder."""
 
     _folder: Path
     _record: RunRecord
+    _files: dict[str, bytes]
     _stored: dict[str, pd.DataFrame]
 
     def __init__(self, folder: Path) -> None:
-        record = read_run_folder(folder)
-        tables = {file.stem: _read_parquet(file) for file in folder.glob("*.parquet")}
+        record, files = read_whole_run(folder)
+        if "trades.csv" not in files:
+            raise InputError(f"The run in {folder} cannot be read (it has no trades.csv). Run it again.")
+        parquet = {
+            name.removesuffix(".parquet"): one for name, one in files.items() if name.endswith(".parquet")
+        }
+        tables = {name: _read_parquet(name, content) for name, content in parquet.items()}
         tables.setdefault("log", log_table(np.zeros(0, np.int64), "", "", np.zeros(0)))
-        tables["trades"] = _read_trades(folder / "trades.csv")
-        trials = _read_csv(folder / "trials.csv", []) if (folder / "trials.csv").exists() else None
+        tables["trades"] = _read_trades(files["trades.csv"])
+        trials = _read_csv(files["trials.csv"], []) if "trials.csv" in files else None
         known = {"description": record.description, "statistics": record.statistics, "daily": record.daily}
         vars(self).update(known, metrics=record.metrics, trials=trials)
-        vars(self).update(_folder=folder, _record=record, _stored=tables)
+        vars(self).update(_folder=folder, _record=record, _files=files, _stored=tables)
 
     def _table(self, name: str) -> pd.DataFrame | None:
         return self._positions if name == "positions" else self._stored.get(name)
@@ -59,28 +66,28 @@ class SavedResult(Result):
         return self._record
 
     def save(self, folder: str | Path, arguments: object = ()) -> Path:
-        copy_run_folder(self._folder, Path(folder))
+        write_run_files(Path(folder), self._files)
         return Path(folder)
 
 
-def _read_parquet(file: Path) -> pd.DataFrame:
-    table = pd.read_parquet(file)
-    if file.stem == "log" and "text" in table:
+def _read_parquet(name: str, content: bytes) -> pd.DataFrame:
+    table = pd.read_parquet(BytesIO(content))
+    if name == "log" and "text" in table:
         words = table.pop("text").astype(object)
         table["value"] = words.where(words.notna(), table["value"])
-    return table.set_index(INDEXES[file.stem]) if file.stem in INDEXES else table
+    return table.set_index(INDEXES[name]) if name in INDEXES else table
 
 
-def _read_trades(file: Path) -> pd.DataFrame:
-    trades = _read_csv(file, ["symbol", "side", "exit_reason", "tag", "strategy"])
+def _read_trades(content: bytes) -> pd.DataFrame:
+    trades = _read_csv(content, ["symbol", "side", "exit_reason", "tag", "strategy"])
     untyped = [name for name in trades if trades[name].dtype == object]  # all numbers, if there is no row
     return trades.astype(dict.fromkeys(untyped, float) | {"ambiguous": bool, "ticket": np.int32})
 
 
-def _read_csv(file: Path, texts: list[str]) -> pd.DataFrame:
+def _read_csv(content: bytes, texts: list[str]) -> pd.DataFrame:
     """Without the quotes that keep a spreadsheet from running a text. A stock may be called NA."""
     table = pd.read_csv(
-        file,
+        BytesIO(content),
         dtype=dict.fromkeys(texts, "str"),
         keep_default_na=False,
         na_values=[""],

@@ -4,8 +4,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from backtest import InputError, Strategy, load_run, run
+from backtest import InputError, Strategy, compare, load_run, run
 from tests.learning.small import trending
+from tests.reports.runs import CoinFlip, Momentum
 
 TABLES = ("trades", "positions", "orders", "deals", "equity", "daily", "predictions")
 SHIPPED = Path(__file__).parents[2] / "strategies"
@@ -77,3 +78,17 @@ def test_keywords_change_a_run_file_and_keep_its_other_keys(run_file, command):
         run(run_file, cost={"spread": 2})
     with pytest.raises(InputError, match=r"absent\.yaml"):
         run("absent.yaml")
+
+
+def test_a_loaded_run_stays_itself_whatever_becomes_of_its_folder():
+    bars = {"EURUSD": trending(3)}
+    first, second = run(Momentum, bars), run(CoinFlip, bars)
+    saved, page = load_run(first.save("run")), Path("run/report.html").read_bytes()
+    second.save("run")
+    assert_alike(load_run(saved.save("copy")), first)
+    shutil.rmtree("run")
+    assert_alike(saved, first)
+    assert (saved.save("run") / "report.html").read_bytes() == page
+    assert set(compare(saved, second).table["net_profit"]) == {
+        one.metrics["net_profit"] for one in (first, second)
+    }
