@@ -8,8 +8,12 @@ from types import ModuleType
 
 from backtest.api.user_modules import UserModules
 from backtest.engine.strategy import Strategy
-from backtest.errors import InputError, suggest
+from backtest.errors import InputError, is_users_file, suggest
+from backtest.learning.storage.opened_files import file_digest
 from backtest.strategies import BUILT_IN
+
+# By a strategy's file or module, as it was last loaded: that file's digest, and the modules that it imports from.
+_loaded: dict[Path | str, tuple[dict[Path, str], UserModules]] = {}
 
 
 def find_strategy(name: str, folder: Path, fresh: bool = False) -> type[Strategy]:
@@ -35,6 +39,20 @@ def find_strategy(name: str, folder: Path, fresh: bool = False) -> type[Strategy
     return found[class_name]
 
 
+def sources_of(name: str) -> dict[str, str]:
+    """A digest of each of the user's files that the strategy of this name was loaded from, by its workspace path."""
+    source = name.rpartition(":")[0]
+    key = Path(source).expanduser().resolve() if source.endswith(".py") else source
+    if key not in _loaded:
+        return {}
+    own, modules = _loaded[key]
+    files, workspace = own | modules.sources, Path.cwd().resolve()
+    return {
+        (file.relative_to(workspace) if file.is_relative_to(workspace) else file).as_posix(): digest
+        for file, digest in files.items()
+    }
+
+
 def beside(folder: Path, name: str | Path) -> Path:
     """A path that a run file names: beside that file, or else in the workspace."""
     path = Path(name).expanduser()
@@ -49,15 +67,23 @@ def _load_file(path: Path, fresh: bool) -> ModuleType:
     modules = UserModules.of(path.parent, fresh)
     vars(module).update(__file__=str(modules.folder / path.name), __builtins__=modules.builtins)
     sys.modules[module.__name__] = module
+    _loaded[path.resolve()] = {path.resolve(): file_digest(path)}, modules
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 
 
 def _import(name: str, folder: Path, fresh: bool) -> ModuleType:
-    if not name.startswith("backtest."):
-        UserModules.of(folder, fresh)
-        if str(Path.cwd()) not in sys.path:
-            sys.path.append(str(Path.cwd()))
+    if name.startswith("backtest."):
+        return _module(name)
+    modules = UserModules.of(folder, fresh)
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    file = getattr(module := _module(name), "__file__", "")
+    _loaded[name] = {Path(file).resolve(): file_digest(file)} if is_users_file(file) else {}, modules
+    return module
+
+
+def _module(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:

@@ -18,6 +18,7 @@ from pydantic_core import to_jsonable_python
 
 from backtest.api.fitting import Fitted
 from backtest.api.job import Job
+from backtest.api.loading import sources_of
 from backtest.api.run_folder import FORMAT, TEAR_SHEET_PAGE, write_run_folder, write_tear_sheet
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import SPREAD, live_bars, openings_of, whole_bars
@@ -80,6 +81,11 @@ class Run:
     sweep: SweepSummary | None = None
     fitted: Fitted | None = None  # in a walk-forward, the last fold's
     validated_on: Stage | None = None  # in a walk-forward, the last fold's training
+    sources: dict[str, str] = field(default_factory=dict)  # digests of the user's files, as they ran
+
+    def __post_init__(self) -> None:
+        for one in () if self.sources else (self.job, *self.job.strategies):
+            self.sources.update(sources_of(one.strategy))
 
     def as_fold(self) -> Split:
         """The part of `description` in which the folds of a walk-forward differ."""
@@ -263,6 +269,7 @@ class Result:
             "planted": planted_edge(synth, self.run.ledger, testing) if synth and synth.edge else None,
             "stands_in_for": self.run.dataset.stands_in_for,
             "settings": settings,
+            "sources": self.run.sources,
             **self.run.as_fold(),
             "test_sha256": _digest(self._candles()),
             "rejections": self.orders["status"][self.orders["rejected"]].value_counts().to_dict(),

@@ -1,7 +1,7 @@
 """Read a run file, with the changes that the command line makes to it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from backtest.api.run_folder import read_run_folder
 from backtest.engine.parameters import path_params
 from backtest.engine.strategy import Strategy
 from backtest.errors import InputError
+from backtest.learning.storage.opened_files import file_digest
 from backtest.settings import assign, parse, parse_yaml, read_yaml
 
 
@@ -53,6 +54,18 @@ def read_run_file(
     if values.get("strategies") in (None, []):
         return _strategy_and_job(values, folder)
     return join([_member(entry, folder) for entry in entries_of(values)], values)
+
+
+def sections_changed(changes: Sequence[str], data: Path | None = None) -> set[str]:
+    return {change.partition("=")[0].strip().partition(".")[0] for change in changes} | (
+        {"data"} if data else set()
+    )
+
+
+def refuse_unused(given: Iterable[str], by: str, *unused: str) -> None:
+    """A run file may hold the sections of other commands. One that is `given` beside it is meant for this one."""
+    if found := [name for name in given if name in unused]:
+        raise InputError(f"{found[0]}: {by} does not use this section. Leave it out.")
 
 
 def _read_settings(path: Path) -> tuple[dict[str, Any], Path]:
@@ -98,6 +111,12 @@ def _settings_of_run(folder: Path) -> dict[str, Any]:
     description = read_run_folder(folder).description
     if description["folds"]:
         raise InputError(f"{folder} is a walk-forward, with a model for each fold. Name its run file.")
+    sources = description.get("sources", {})  # earlier releases kept none
+    if edited := [name for name, digest in sources.items() if file_digest(name) != digest]:
+        raise InputError(
+            f"{edited[0]} {'has changed' if Path(edited[0]).exists() else 'is gone'} since the run in {folder}, so "
+            "that run cannot be made again. Put the file back as it was, or name the run file to use the new code."
+        )
     portfolio = description["settings"].get("strategies")
     stored = {Path(model["folder"]).name for model in description["models"].values() if model["folder"]}
     return description["settings"] | ({"version": stored.pop()} if len(stored) == 1 and not portfolio else {})

@@ -10,7 +10,7 @@ from types import CodeType, ModuleType
 from typing import Any, ClassVar
 
 from backtest.errors import is_users_file
-from backtest.learning.storage.opened_files import OpenedFiles
+from backtest.learning.storage.opened_files import OpenedFiles, file_digest
 
 _SWITCHING = threading.Lock()
 
@@ -24,6 +24,7 @@ class UserModules:
         self.folder, self._workspace = folder.resolve(), Path.cwd()
         self.read = OpenedFiles(self.folder)  # the sources, and what they read as they were imported
         self.builtins = vars(builtins) | {"__import__": self._import}
+        self.sources: dict[Path, str] = {}  # the digest of each, as it was imported
         self._names: set[str] = set()
         self._away: dict[str, ModuleType] = {}  # its own while it is inactive, and else those that it hides
         self._paths = [str(self.folder)]
@@ -110,5 +111,6 @@ class _Loader(SourceFileLoader):
         assert own
         vars(module)["__builtins__"] = own.builtins
         own.read.add(self.path)
+        own.sources[Path(self.path).resolve()] = file_digest(self.path)
         with own.read:
             super().exec_module(module)

@@ -5,7 +5,7 @@ import json
 import sys
 import webbrowser
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -28,6 +28,9 @@ from backtest.cli.jobs import (
 from backtest.cli.stopping import stoppable
 from backtest.errors import InputError, require_extra
 from backtest.version import __version__
+
+if TYPE_CHECKING:
+    from backtest.api.result import Result
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -62,9 +65,15 @@ def run(
 ) -> None:
     """Train if needed, test, and write the report."""
     job, strategy, dataset = read_job(context, file, data, changes)
+    from backtest.api.rerun import confirm_rerun
     from backtest.api.run import Backtest
+    from backtest.api.run_file import sections_changed
 
-    report(lambda: Backtest(job, strategy, dataset).run(strategy), file.stem, out, show, tear_sheet)
+    def make_result() -> "Result":
+        result = Backtest(job, strategy, dataset).run(strategy)
+        return confirm_rerun(file, result, sections_changed([*(changes or []), *context.args], data))
+
+    report(make_result, file.stem, out, show, tear_sheet)
 
 
 @app.command()
