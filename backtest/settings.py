@@ -13,6 +13,10 @@ from backtest.errors import InputError, suggest
 S = TypeVar("S", bound="Section")
 
 
+class UnknownKey(InputError):
+    """No value would do for it."""
+
+
 class Section(BaseModel):
     """A group of settings that refuses keys it does not know, and takes its fixed words in any case."""
 
@@ -30,7 +34,7 @@ class Section(BaseModel):
         words = _words_by_key(cls)
         for key in values:
             if key not in words:
-                raise ValueError(f"unknown key '{key}'. {suggest(key, words)}")
+                raise UnknownKey(f"unknown key '{key}'. {suggest(key, words)}")
         return {key: _as_listed(value, words[key]) if words[key] else value for key, value in values.items()}
 
 
@@ -77,7 +81,8 @@ def parse(section: type[S], values: Any, where: str = "") -> S:
             reason = f"expected `key: value` pairs, not {fault['input']!r}."
         else:
             reason = f"{fault['msg'].replace('Input should', 'should')}, not {fault['input']!r}."
-        raise InputError(f"{path}: {reason}" if path else reason) from None
+        kind = UnknownKey if isinstance(fault.get("ctx", {}).get("error"), UnknownKey) else InputError
+        raise kind(f"{path}: {reason}" if path else reason) from None
 
 
 def for_symbol(setting: Any, symbol: str) -> Any:

@@ -11,6 +11,7 @@ from backtest.errors import InputError
 from backtest.settings import Section, parse
 
 MOST_TRIALS = 1_000_000
+_LARGEST = 1e15  # whole numbers are exact as floats up to here
 Objective = Literal[
     "sharpe", "net_profit", "profit_factor", "sharpe_proxy", "win_rate", "direction_accuracy", "rank_ic"
 ]
@@ -26,6 +27,8 @@ class Range(Section):
 
     @model_validator(mode="after")
     def _is_ordered(self) -> "Range":
+        if max(-self.low, self.high, self.step or 0) > _LARGEST:
+            raise ValueError(f"its numbers should be within {_LARGEST:.0e} of zero.")
         if (
             self.low > self.high
             or (self.step is not None and self.step <= 0)
@@ -34,6 +37,8 @@ class Range(Section):
             raise ValueError(
                 "needs `low` up to `high`, with a `step` above zero or else `log` and a `low` above zero."
             )
+        if self.step and self.high - self.low > _LARGEST * self.step:
+            raise ValueError(f"it should have at most {_LARGEST:.0e} steps.")
         return self
 
     @property
@@ -61,6 +66,9 @@ class Sweep(Section):
     def _is_one_kind(self) -> "Sweep":
         if self.grid and self.search:
             raise ValueError("give `grid` or `search`, not both.")
+        axes = self.grid | self.search
+        if twice := [name for name in axes if f"params.{name}" in axes]:
+            raise ValueError(f"give `{twice[0]}` or `params.{twice[0]}`, which are the same, not both.")
         return self
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from backtest.api.result import Result
 from backtest.api.run import Backtest, load_job_bars
-from backtest.api.run_file import read_run_file
+from backtest.api.run_file import read_run_file, refuse_unused, sections_changed
 from backtest.api.run_folder import OWN_PAGE, new_run_folder
 from backtest.comparison.metatrader_file import SUFFIXES
 from backtest.comparison.ranking import Comparison
@@ -29,6 +29,7 @@ def compare(
     Run files get `changes` and `data`, as from `--set` and `--data`. Whatever cannot be read or run is left out
     and named in `skipped`. Run files run last, so that a fault in anything else shows before the long work.
     """
+    refuse_unused(sections_changed(changes), "`compare`", "sweep", "walk_forward")
     sources = _each_once(found for run in runs for found in _expand(run))
     files = [one for one in sources if isinstance(one, Path) and one.suffix.lower() in _RUN_FILES]
     if (changes or data) and not files:
@@ -63,6 +64,10 @@ def compare(
 def _expand(run: Result | str | Path) -> Iterable[Result | Path]:
     if isinstance(run, Result):
         return [run]
+    if not isinstance(run, str | Path):
+        raise InputError(
+            f"compare: give each result or path as an argument of its own, not a {type(run).__name__}."
+        )
     if (path := Path(run).expanduser()).exists():
         return [path]
     if found := sorted(glob.glob(str(path))):  # noqa: PTH207, since Path.glob takes no absolute pattern

@@ -1,7 +1,9 @@
 """A strategy whose agent learns by trading in an environment."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from backtest.engine.parameters import Positive
 from backtest.engine.stage import Stage
@@ -16,10 +18,12 @@ class PolicyStrategy(Forecaster):
     """Define `learn`. Replace `features` or `reward` where the defaults do not fit."""
 
     window: int = 32
-    episode: Positive[int] = 1440  # bars
+    episode: Annotated[int, Field(gt=0, le=10**9)] = 1440  # bars
     lots: Positive[float] = 0.1  # the largest position
     actions: Literal["discrete", "continuous"] = "discrete"
-    envs: Positive[int | None] = None  # with a number, `learn` gets a vectorised environment of that many
+    envs: Annotated[int | None, Field(gt=0, le=65_536)] = (
+        None  # with a number, `learn` gets a vectorised environment of that many
+    )
 
     def learn(self, env: Any) -> Any:
         """Train an agent in the Gymnasium environment, and return it.

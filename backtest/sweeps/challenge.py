@@ -17,13 +17,15 @@ from backtest.api.csv_file import write_csv
 from backtest.api.fitting import Fitted
 from backtest.api.job import Job, Sections
 from backtest.api.periods import Span
+from backtest.api.portfolio import Portfolio
 from backtest.api.run import AnyStrategy, Backtest, Bars, load_job_bars, make_job
+from backtest.api.run_file import refuse_unused
 from backtest.api.run_folder import CHALLENGE_PAGE
 from backtest.broker.advance import advance
 from backtest.broker.book import open_book, send
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import Market, openings_of
-from backtest.broker.records import Limit, in_order
+from backtest.broker.records import Limit, Reason, in_order
 from backtest.data.clock import DAY, WEEK, bar_length
 from backtest.data.sources import Dataset
 from backtest.engine.drive import drive
@@ -35,6 +37,7 @@ from backtest.engine.weights import Rebalance
 from backtest.errors import InputError
 from backtest.folders import Output
 from backtest.jit import Array
+from backtest.learning.forecaster import Forecaster
 from backtest.research.challenges import (
     PASSED,
     TIME_LIMIT,
@@ -46,6 +49,7 @@ from backtest.research.challenges import (
 )
 from backtest.research.foresight import suspected_leak
 from backtest.research.rollover import rollover_cause
+from backtest.sweeps.isolation import Isolation
 
 PAGE, _TABLE, _FIGURES = "challenge.html", "challenge.csv", "challenge.json"
 _OUTPUTS = {
@@ -53,7 +57,7 @@ _OUTPUTS = {
     _TABLE: Output("challenge's table", r"\Astart,end,days,outcome,passed,profit,trades\r?\n"),
     _FIGURES: Output("challenge's figures", r'\A{\s*"format": \d+,\s*"pass_rate"'),
 }
-_RANDOM_COPIES = 20
+_RANDOM_COPIES, _MOST_DAYS = 20, 36_500
 _NO_LIMITS = {
     "daily_loss": None,
     "total_loss": None,
@@ -115,6 +119,7 @@ def challenge(
 
     The rest is as for `run`, and `rules` gives the terms.
     """
+    refuse_unused(sections, "`challenge`", "sweep", "walk_forward")
     instance, job = make_job(strategy, sections)
     return attempt_challenge(job, instance, load_job_bars(job, bars), every, days)
 
@@ -126,11 +131,15 @@ def attempt_challenge(
         raise InputError(
             "A challenge needs a profit target, as in `rules: {profit_target: 10%, total_loss: 10%}`."
         )
-    if days is not None and not (isinstance(days, Real) and 0 < days < np.inf):
-        raise InputError(f"days: should be a number above zero, not {days!r}.")
+    if days is not None and not (isinstance(days, Real) and 0 < days <= _MOST_DAYS):
+        raise InputError(f"days: should be a number above zero, and at most {_MOST_DAYS:,}, not {days!r}.")
     if (period := Rebalance.period(every)) is None:
-        raise InputError(f"every: should be a period such as 1D, 1W or 1M, not {every!r}.")
+        raise InputError(
+            f"every: should be a period such as 1D, 1W or 1M, of at most 999 of those, not {every!r}."
+        )
     backtest = Backtest(job, strategy, dataset)
+    members = strategy.members.values() if isinstance(strategy, Portfolio) else [strategy]
+    isolation = Isolation(strategy, can_copy=not any(isinstance(one, Forecaster) for one in members))
     stage, fitted = backtest.testing, backtest.fit(strategy)
     universe, end = Universe(stage), int(stage.market.time[-1]) + bar_length(stage.market.time)
     starts = universe.times[period.starts(universe, universe.first)].tolist()
@@ -139,10 +148,11 @@ def attempt_challenge(
     free = copy(stage)
     free.terms = replace(stage.terms, rules=job.rules.model_copy(update=_NO_LIMITS))
     runtime = replace(backtest.runtime, whole_curve=False)
-    decisions = fitted.fresh().decide(free, runtime)
-    unlimited = drive(decisions, free, whole_curve=False)
+    with isolation.first():
+        decisions = fitted.fresh().decide(free, runtime)
+        unlimited = drive(decisions, free, whole_curve=False)
     if any(one.deciders for one in decisions):
-        trade = _Stepping(backtest, fitted, replace(runtime, check=False)).trade
+        trade = _Stepping(backtest, fitted, replace(runtime, check=False), strategy, isolation).trade
     else:
         openers = [opener for one in decisions for opener in one.openers]
         trade = partial(_trade, stage, in_order([one.instructions for one in decisions]), openers)
@@ -200,18 +210,29 @@ class _Stepping:
     backtest: Backtest
     fitted: Fitted
     runtime: Runtime
+    strategy: Strategy
+    isolation: Isolation
     length: int = WEEK
 
     def trade(self, span: Span) -> tuple[Ledger, Stage]:
         while True:
             end = min(span.start + max(self.length, 8 * self.backtest.timeframe), span.end)
             stage = self.backtest.stage(Span(span.start, end).with_warm_up(), span.start)
-            ledger = drive(self.fitted.fresh().decide(stage, self.runtime), stage)
-            if len(reached := ledger.logs.reached):
-                self.length = round(1.25 * (stage.market.time[reached["bar"][0]] - span.start)) + WEEK
-            if len(reached) or end == span.end:
+            ledger = self.isolation.alone(
+                partial(self._trade, stage), {}, lambda own: own.logs.deals.tolist()
+            )
+            reached, deals = ledger.logs.reached["bar"], ledger.logs.deals
+            # What is closed for want of bars might have stayed open on more of them.
+            if len(reached) and not (deals["bar"][deals["reason"] == Reason.END] <= reached[0]).any():
+                self.length = round(1.25 * (stage.market.time[reached[0]] - span.start)) + WEEK
+                return ledger, stage
+            if end == span.end:
                 return ledger, stage
             self.length *= 3
+
+    def _trade(self, stage: Stage, strategy: Strategy, _: object) -> Ledger:
+        fitted = self.fitted.fresh() if strategy is self.strategy else self.backtest.fit(strategy)
+        return drive(fitted.decide(stage, self.runtime), stage)
 
 
 def _row(ledger: Ledger, stage: Stage, span: Span, end: int) -> tuple[int, int, str, float, int]:

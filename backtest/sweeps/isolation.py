@@ -46,6 +46,13 @@ class Isolation:
         self._outside.rewind()
         return self._outside.inside(self._strategy)
 
+    @contextmanager
+    def first(self) -> Iterator[None]:
+        """For a run of the user's own code that comes before any trial."""
+        with self._drawing():
+            yield
+        self._note_writes()
+
     def alone(self, trade: Trade[T], settings: Mapping[str, Any], figures: Callable[[T], object]) -> T:
         """A trial with these `settings`, while no other is running."""
         self.trials += 1

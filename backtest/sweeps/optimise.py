@@ -13,6 +13,7 @@ from backtest.api.job import Job, Sections
 from backtest.api.periods import Period, choose_periods
 from backtest.api.result import Result, extent
 from backtest.api.run import AnyStrategy, Backtest, Bars, load_job_bars, make_job
+from backtest.api.run_file import refuse_unused
 from backtest.api.space import Range, Sweep, combinations, grid_size
 from backtest.data.sources import Dataset
 from backtest.engine.strategy import Strategy, params_of
@@ -21,6 +22,7 @@ from backtest.metrics.record import SweepSummary
 from backtest.research.overfitting import neighbourhood, overfitting_probability
 from backtest.research.sharpe import luckiest_sharpe, probabilistic_sharpe
 from backtest.research.variants import record_variants
+from backtest.settings import UnknownKey
 from backtest.sweeps.contenders import fixed_terms, why_excluded
 from backtest.sweeps.journal import keeping_trials
 from backtest.sweeps.measuring import Rows, measuring, passes_the_check
@@ -40,6 +42,7 @@ def optimise(
     **sections: Unpack[Sections],
 ) -> Result:
     """As `run`, with a `sweep` section. The result is the winner's test, and its `trials` has the rest."""
+    refuse_unused(sections, "`optimise`", "walk_forward")
     instance, job = make_job(strategy, sections)
     dataset = load_job_bars(job, bars, sweeping=True)
     with open_cluster(scheduler, dataset) as cluster:
@@ -49,6 +52,8 @@ def optimise(
 def open_cluster(scheduler: str | None, dataset: Dataset) -> AbstractContextManager[Any]:
     if scheduler is None:
         return nullcontext()
+    if not isinstance(scheduler, str):
+        raise InputError(f"scheduler: should be an address such as tcp://HOST:8786, not {scheduler!r}.")
     require_extra("cluster", "distributed")
     from backtest.sweeps.cluster import Cluster
 
@@ -156,6 +161,10 @@ def _score(trial: Trial, terms: Mapping[str, Any], plan: Sweep) -> float:
 
 
 def _try_all(runner: TrialRunner, plan: Sweep, workers: Workers) -> TrialTable:
+    if plan.grid and plan.trials != Sweep().trials:
+        raise InputError(
+            "sweep.trials: only a `search` has a number of trials. A `grid` tries every combination."
+        )
     trials = TrialTable(plan.trials if plan.search else grid_size(plan.grid))
     _check_axes(runner, plan.search or plan.grid)
     with measuring(runner, workers, trials) as fill:
@@ -171,9 +180,10 @@ def _check_axes(runner: TrialRunner, axes: Mapping[str, Any]) -> None:
     for name, axis in axes.items():
         try:
             runner.plan({name: axis.low if isinstance(axis, Range) else axis[0]})
-        except InputError as error:
-            if "unknown key" in str(error) or "cannot be swept" in str(error):
-                raise InputError(f"sweep: {error}") from None
+        except UnknownKey as error:
+            raise InputError(f"sweep: {error}") from None
+        except InputError:
+            continue  # other values may do
 
 
 def _search(plan: Sweep, seed: int, trials: TrialTable, fill: Callable[[Rows], None]) -> None:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from backtest.api.job import Sections
 from backtest.api.run import AnyStrategy, Bars, load_job_bars, make_job
+from backtest.api.run_file import refuse_unused
 from backtest.api.space import Sweep, combinations, grid_size
 from backtest.research.variants import record_variants
 from backtest.settings import parse
@@ -30,6 +31,7 @@ def sweep(
 
     To choose among them without fooling yourself, use `optimise`.
     """
+    refuse_unused(sections, "`sweep`", "sweep", "walk_forward")
     plan = parse(Sweep, {"grid": grid})
     trials = TrialTable(grid_size(plan.grid))
     instance, job = make_job(strategy, {**sections, "sweep": plan})

@@ -33,7 +33,7 @@ from backtest.learning.storage.identity import rule_params_of
 from backtest.metrics.trading import Metrics, daily_returns
 from backtest.research.overfitting import block_moments
 from backtest.research.ruin import is_ruined
-from backtest.settings import assign, parse
+from backtest.settings import UnknownKey, assign, parse
 from backtest.sweeps.isolation import Isolation
 
 _OF_TRADING = ("costs", "account", "rules", "fills", "instruments")  # a trained network serves all of these
@@ -102,7 +102,7 @@ class TrialRunner:
             elif key in _OF_TRAINING or key.partition(".")[0] in _OF_TRADING:
                 sections[key] = value
             else:
-                raise InputError(
+                raise UnknownKey(
                     f"{key} cannot be swept. These can: parameters, {', '.join(_OF_TRADING + _OF_TRAINING)}."
                 )
         if sections and _key(sections) not in self._checked:

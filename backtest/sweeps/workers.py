@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
+from numbers import Integral
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -25,7 +26,7 @@ Numbered = Iterator[tuple[int, Plan]]
 _SHARE_OF_CONFIRMING = 0.02  # of the time, at most
 _WORTH_PROCESSES = 5.0  # seconds of work; starting them takes about two
 _BATCH_A_WORKER, _BATCH_OF_A_CLUSTER = 250, 20_000
-_QUEUED_A_THREAD = 4
+_QUEUED_A_THREAD, _MOST_WORKERS = 4, 1024
 _shared: TrialRunner | None = None  # in a worker process
 
 
@@ -40,8 +41,12 @@ class Workers:
     ) -> None:
         import loky
 
-        if count is not None and count < 1:
-            raise InputError(f"workers: should be at least 1, not {count}.")
+        if count is not None and not (isinstance(count, Integral) and 1 <= count <= _MOST_WORKERS):
+            raise InputError(
+                f"workers: should be a whole number, at least 1 and at most {_MOST_WORKERS}, not {count!r}."
+            )
+        if count and cluster:
+            raise InputError("Give `workers` or `scheduler`, not both. A cluster works with all that it has.")
         self._runner, self._count, self._cluster = runner, count or loky.cpu_count(), cluster
         self._processes: list[_TrialProcess] = []
         self.remote = cluster is not None

@@ -139,3 +139,19 @@ def test_a_lead_allows_for_the_luck_of_the_random_entries_too(passes, starts, gr
         )
 
     assert challenge_finding(passing(passes), passing(0))[0] == grade
+
+
+def test_a_start_knows_nothing_of_what_earlier_ones_kept_in_the_class(hours):
+    def counting():
+        class Counting(Strategy):
+            closes = []  # noqa: RUF012
+
+            def on_bar(self, ctx):
+                self.closes.append(ctx.close)
+                ctx.target(0.5 * np.sign(ctx.close - self.closes[len(self.closes) // 2]))
+
+        return Counting
+
+    for start in challenge(counting(), hours, "1M", rules=RULES).table.itertuples():
+        alone = run(counting(), hours, rules=RULES, test={"start": start.start})
+        assert (start.outcome, start.profit) == settled(alone)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import copy, deepcopy
 from functools import cached_property, partial
+from itertools import islice
 from operator import is_not
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -60,9 +61,9 @@ class Outside:
         self._data: list[tuple[Any, Any]] = []  # each array, table or generator, and a copy of it as it was
         self._modules: dict[int, ModuleType] = {}  # by the id of the user's globals
         self._waiting, self._budget = deque[Any]([type(strategy)]), _DATA_COPIED
-        self._waiting += [
-            one if isinstance(one, FunctionType) else type(one) for one in vars(strategy).values()
-        ]
+        for value in vars(strategy).values():  # such as a function, or a portfolio's members
+            parts = islice(value.values(), _LARGEST_SEARCHED) if isinstance(value, dict) else [value]
+            self._waiting += [one if isinstance(one, FunctionType) else type(one) for one in parts]
         while self._waiting:
             self._copy(self._waiting.popleft())
 
