@@ -21,7 +21,7 @@ def walk(step, start="2024-02-20", end="2024-04-20", zone="UTC"):
 
 def traded(table, bars, data=(), **params):
     if isinstance(table, str):
-        Path("table.csv").write_text(table)
+        Path("table.csv").write_text(table, "utf-8")
     else:
         pd.DataFrame({"expected": 0.01} | table).to_csv("table.csv", index=False)
     params = {"file": "table.csv", "trained_until": "2020-01-01", "threshold": 1, "horizon": 1} | params
@@ -52,6 +52,7 @@ def some(times, share=0.4):
         ("expected_bps", "12", "-150"),
         ("Forecast [bp]", "12", "-150"),
         ("expected", "0.12 %", "-150bp"),
+        ("expected", "0.0012", "\u22120.015"),
         ("expected_return", "0.0012", "-0.015"),
     ],
 )

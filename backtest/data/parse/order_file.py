@@ -24,7 +24,7 @@ _COLUMNS = {
     "tp": spellings(_TP, "- price level") | {"targetprice"},
     "sl_points": spellings(_SL, "points pts"),
     "tp_points": spellings(_TP, "points pts"),
-    "tag": spellings("tag label comment comments note notes"),
+    "tag": spellings("tag label comment comments note notes remark remarks"),
 }
 _LEGEND = (
     "time (in `params.timezone`), action, lots, symbol, type, price, sl and tp (prices), "
@@ -43,7 +43,7 @@ def read_orders(path: Path, timezone: str, ignored: Iterable[str] = ()) -> pd.Da
     """
     found = find_table(path, _COLUMNS["action"] | _COLUMNS["type"], "orders", "time, action and lots")
     table = TimedTable.of(found, _COLUMNS, ignored, _LEGEND)
-    action, kind = _action_and_type(table)
+    times, (action, kind) = table.times(timezone), _action_and_type(table)
     size, closes = table.one_of("lots", "units") or "lots", action == "close"
     numbers = table.numbers([size, *_LEVELS])
     for name, column in numbers.items():
@@ -59,7 +59,7 @@ def read_orders(path: Path, timezone: str, ignored: Iterable[str] = ()) -> pd.Da
         table.refuse(both, f"{name}_points", f"is given beside a price for `{name}`. Keep one")
     return levels[_STOPS].assign(
         **_pending_prices(table, kind, levels),
-        time=table.times(timezone),
+        time=times,
         action=action,
         lots=lots,
         size_heading=table.columns[size].name if size == "units" else "",

@@ -43,7 +43,7 @@ def read_predictions(path: Path, timezone: str, ignored: Iterable[str] = ()) -> 
     table = TimedTable.of(found, _COLUMNS | (_OF_A_RUN if ours else {}), ignored, _LEGEND)
     if "expected" not in table.columns:
         raise InputError(f"{path} needs a column `expected`.")
-    numbers = table.numbers([*_COLUMNS, *_OF_A_RUN], _IN_A_CELL)
+    times, numbers = table.times(timezone), table.numbers([*_COLUMNS, *_OF_A_RUN], _IN_A_CELL)
     expected, probability = (numbers[name] / _parts_of_one(table, name, numbers[name]) for name in _COLUMNS)
     reason = "should be from 0 to 1, unless the column is headed `probability (%)`"
     table.refuse((probability - 0.5).abs() > 0.5, "probability", reason)
@@ -52,7 +52,7 @@ def read_predictions(path: Path, timezone: str, ignored: Iterable[str] = ()) -> 
     if ((symbols := table.text("symbol")) != "").any():
         table.refuse(symbols == "", "symbol", "is empty, though other rows name theirs")
     columns = {"symbol": symbols, "expected": expected, "probability": probability}
-    return pd.DataFrame(columns).assign(threshold=numbers["threshold"], time=table.times(timezone))
+    return pd.DataFrame(columns).assign(threshold=numbers["threshold"], time=times)
 
 
 def _parts_of_one(table: TimedTable, name: str, numbers: pd.Series) -> float | pd.Series:

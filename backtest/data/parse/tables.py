@@ -141,7 +141,8 @@ def _as_text(cell: object) -> str:
 
 
 def _from_text(member: Member, is_header: IsHeader, typed: bool) -> Table | None:
-    if (text := charset_normalizer.from_bytes(member.content, cp_isolation=_ENCODINGS).best()) is None:
+    readings = charset_normalizer.from_bytes(member.content, cp_isolation=_ENCODINGS)
+    if (text := next((one for one in readings if one.encoding == "utf_8"), readings.best())) is None:
         raise InputError(f"{member.path} is not text. Save it as CSV UTF-8.")
     content = member.content if text.encoding == "utf_8" and not text.bom else str(text).encode()
     top = content[:_TOP_BYTES].splitlines(keepends=True)[:_TOP_LINES]

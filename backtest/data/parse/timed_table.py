@@ -95,10 +95,10 @@ class TimedTable:
 
     def one_of(self, *names: str) -> str | None:
         """Which of these ways to give one thing the table has."""
-        first, *others = [name for name in names if name in self.columns] or [None]
-        if first and others:
-            raise _twice(self.table.path, names[0], self.columns[first], self.columns[str(others[0])])
-        return first
+        found = [name for name in names if name in self.columns]
+        if len(found) > 1:
+            raise _twice(self.table.path, names[0], self.columns[found[0]], self.columns[found[1]])
+        return found[0] if found else None
 
     def text(self, name: str) -> pd.Series:
         """Empty where there is no such column."""
