@@ -54,8 +54,8 @@ def join(members: Sequence[Named], values: Mapping[str, Any]) -> tuple[Portfolio
         for key in _OF_THE_ACCOUNT:
             if key in job.model_fields_set and getattr(job, key) != getattr(own, key):
                 raise InputError(
-                    f"strategies: {name} has its own `{key}`, and the members of a portfolio share one account and its checks. "
-                    f"Move `{key}` to the portfolio."
+                    f"strategies: {name} has its own `{key}`, and the members of a portfolio share one account "
+                    f"and its checks. Move `{key}` to the portfolio."
                 )
     jobs = {member.name: member.job for member in members}
     listed = [_listed(member, own) for member in members]

@@ -4,48 +4,13 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 import numpy as np
-import pandas as pd
 
 from backtest.broker.records import INSTRUCTION, Kind, new_instructions, order_of_each
-from backtest.data.clock import micros
 from backtest.engine.bar_handler import BarHandler
 from backtest.engine.drive import Decisions
 from backtest.engine.signals import is_same_size
 from backtest.engine.stage import Stage
 from backtest.jit import Array
-
-
-class Stretch(Stage):
-    """A stage's own bars, traded on the market of a longer one that holds it."""
-
-    def __init__(self, stage: Stage, whole: Stage, end: int) -> None:
-        vars(self).update(vars(stage), market=whole.market, listed=whole.listed, day_ends=whole.day_ends)
-        self.numbers = {name: whole.numbers[name] for name in self.symbols}
-        self.members = {name: Stretch(own, whole.members[name], end) for name, own in stage.members.items()}
-        self._alone, self._whole, self.account, self.end = stage, whole, whole, end
-        # The `end` may fall inside a bar, as midnight does in a day of FX. That bar is this stretch's, whole.
-        self.bars = {name: _before(end, whole.bars[name]) for name in self.bars}
-        closed = max(end, *(int(micros(own.index)[-1]) + self.timeframe for own in self.bars.values()))
-        self.finest = {name: _before(closed, whole.finest[name]) for name in self.finest}
-        self.extent = *self.extent[:-1], tuple(map(len, self.finest.values()))
-        self._resampled, self._known_closings = {}, {}
-
-    def openings(self, symbol: str) -> Array:
-        skipped = self._whole.first_row(symbol)
-        return self._whole.openings(symbol)[
-            self.first_row(symbol) - skipped : len(self.bars[symbol]) - skipped + 1
-        ]
-
-    def bars_from(self, symbol: str, times: Array) -> Array:
-        return self._whole.bars_from(symbol, times)
-
-    def lot_value(self, symbol: str) -> float:
-        return self._alone.lot_value(symbol)
-
-
-def _before(time: int, bars: pd.DataFrame) -> pd.DataFrame:
-    return bars.iloc[: micros(bars.index).searchsorted(time)]
-
 
 Turns = Sequence[tuple[Stage, Sequence[Decisions]]]  # each fold's stretch, and what was decided on it
 
@@ -83,10 +48,9 @@ def _without_repeats(turns: Turns, whole: Stage) -> list[Array]:
             targets = instructions["kind"] == Kind.TARGET
             for number in np.unique(instructions["symbol"][targets]).tolist():
                 rows = np.flatnonzero(targets & (instructions["symbol"] == number))
-                lots = instructions["lots"][rows].tolist()
-                if instructions["bar"][rows[0]] == firsts[number]:
-                    kept[rows[0]] = not is_same_size(lots[0], before.pop(number, 0.0), steps[number])
-                wanted[number] = lots[-1]
+                held, (first, last) = before.pop(number, 0.0), instructions["lots"][rows[[0, -1]]].tolist()
+                kept[rows[0]] = not (np.isnan(first) or is_same_size(first, held, steps[number]))
+                wanted[number] = held if np.isnan(last) else last
             # Partial take-profits go with the order that they follow.
             parts.append(instructions[kept[order_of_each(instructions)]])
         unwanted = [number for number, lots in before.items() if lots and number in firsts]

@@ -72,11 +72,15 @@ class Universe:
             known[rows] = np.maximum(known[rows], self._whole.closings(symbol, length))
         return np.maximum.accumulate(known)
 
-    def panel(self, probe: Probe | None = None) -> Panel:
+    def panel(self, probe: Probe | None = None, since: int = 0) -> Panel:
+        """Of the rows from `since`."""
+
+        def table(name: str) -> Array:
+            return self._table(name)[since:]
+
         if not probe:
-            return Panel(stamps(self.times), self.symbols, self._table)
-        index = stamps(self.times[probe.start : probe.stop])
-        return Panel(index, self.symbols, probe.tables(self._table))
+            return Panel(stamps(self.times[since:]), self.symbols, table)
+        return Panel(stamps(self.times[since:][probe.start : probe.stop]), self.symbols, probe.tables(table))
 
     def average(self) -> pd.DataFrame:
         """Bars of the mean close, by which the look-ahead check places its cuts."""

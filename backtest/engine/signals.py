@@ -151,7 +151,8 @@ def signal_instructions(
         rows = first + np.flatnonzero(np.abs(columns["entries"][first:]) > 0)
         fields = {"kind": Kind.ENTRY, "lots": np.sign(columns["entries"][rows])}
     else:
-        rows, lots = _changes(frozen(columns["lots"], np.float64), first, stage.instruments[symbol].lot_step)
+        changes = _changes_in_a_fold if stage.account else _changes
+        rows, lots = changes(frozen(columns["lots"], np.float64), first, stage.instruments[symbol].lot_step)
         fields = {"kind": Kind.TARGET, "lots": lots}
     wanted, takes = np.ones(len(rows), bool), []
     for name, column in columns.items():
@@ -189,6 +190,14 @@ def _with_takes(orders: Array, takes: Array) -> Array:
     table["bar"], table["symbol"] = orders["bar"][:, None], orders["symbol"][:, None]
     table[:, 0], table["tp_points"][:, 1:], table["lots"][:, 1:] = orders, whole_points(points), totals
     return table[np.column_stack([np.ones(len(orders), bool), given])]
+
+
+def _changes_in_a_fold(lots: Array, first: int, step: float) -> tuple[Array, Array]:
+    """A fold may take over a position, so its first wanted one is stated even if flat, and is NaN if it has none."""
+    if not len(given := np.flatnonzero(~np.isnan(lots))):
+        return np.array([first]), np.array([np.nan])
+    rows, targets = _changes(lots, start := max(first, int(given[0])), step)
+    return (rows, targets) if start in rows[:1] else (np.append(start, rows), np.append(0.0, targets))
 
 
 @kernel

@@ -12,7 +12,7 @@ from backtest.engine.panel import Universe
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy, enter, own_copy, scope_of
-from backtest.engine.weights import weight_decisions, weight_table
+from backtest.engine.weights import first_needed_row, weight_decisions, weight_table
 
 _TRIALS = 9  # as for one symbol that goes long, short and flat, since each trial tries every symbol
 
@@ -33,15 +33,20 @@ class WeightTrader:
         own = enter(self.strategy, stage, stage.symbols[0], None, runtime.indicators)
         universe, what = Universe(stage), f"{type(own).__name__}.weights"
         rebalance = getattr(own, "rebalance", None)
+        since = first_needed_row(universe, rebalance, stage.warm_up) if stage.warm_up else 0
 
         def table(strategy: Any) -> Any:
-            panel = universe.panel(scope_of(strategy).probe)
+            panel = universe.panel(scope_of(strategy).probe, since)
             return weight_table(strategy.weights(panel), panel, what)
 
         def columns(strategy: Strategy, _: pd.DataFrame) -> Outputs:
             return dict(zip(universe.symbols, table(strategy).T, strict=True))
 
-        if not runtime.check:
-            return weight_decisions(table(own), universe, rebalance)
-        whole, verify = call_to_check(own, columns, universe.average(), "weights", universe.first, _TRIALS)
-        return weight_decisions(np.array([*whole.values()]).T, universe, rebalance)._replace(checks=[verify])
+        if runtime.check:
+            bars, first = universe.average().iloc[since:], universe.first - since
+            whole, verify = call_to_check(own, columns, bars, "weights", first, _TRIALS)
+            weights, checks = np.array([*whole.values()]).T, [verify]
+        else:
+            weights, checks = table(own), []
+        weights = np.pad(weights, ((since, 0), (0, 0)), constant_values=np.nan) if since else weights
+        return weight_decisions(weights, universe, rebalance)._replace(checks=checks)

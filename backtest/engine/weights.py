@@ -95,6 +95,14 @@ def weight_decisions(weights: Array, universe: Universe, rebalance: Any = None) 
     return Decisions(instructions, openers=[partial(_opening, weights, universe)])
 
 
+def first_needed_row(universe: Universe, rebalance: Any, warm_up: int) -> int:
+    """A fold needs the weights given since the last rebalancing that was filled before it, and their warm-up."""
+    rows = Rebalance.parse(rebalance).rows(universe)
+    is_due = (universe.fill_bars(rows) >= 0).any(axis=1)
+    filled = rows[: is_due.argmax()] if is_due.any() else rows
+    return max(min(int(filled[-1]), universe.first) - warm_up, 0) if len(filled) else 0
+
+
 def _opening(weights: Array, universe: Universe, time: int) -> Array:
     rows = np.minimum(universe.times.searchsorted([time]), len(weights) - 1)
     return _instructions(weights, universe, rows, 0.0)

@@ -1,24 +1,28 @@
 """Train and test again and again as time moves on, and join the tests into one run."""
 
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
 import pandas as pd
 
+from backtest.api.fitting import Fitted
 from backtest.api.job import Job, Sections
 from backtest.api.periods import Span
+from backtest.api.portfolio import Portfolio
 from backtest.api.progress import ShownProgress
 from backtest.api.result import Result, Run
 from backtest.api.run import AnyStrategy, Backtest, Bars, Stages, load_job_bars, make_job
+from backtest.api.warm_up import check_warm_up
 from backtest.broker.ledger import Ledger
 from backtest.broker.rules import loss_in_cents
 from backtest.data.sources import Dataset
 from backtest.engine.drive import drive
-from backtest.engine.handover import Stretch, hand_over
+from backtest.engine.handover import hand_over
 from backtest.engine.stage import Stage
 from backtest.engine.stitch import stitch
-from backtest.engine.strategy import Strategy, params_of
+from backtest.engine.strategy import Strategy, has_own, params_of
+from backtest.engine.stretch import Stretch
 from backtest.errors import InputError
 from backtest.metrics.record import Fold
 from backtest.metrics.trading import Metrics, mean_metrics, measure, measure_part
@@ -67,6 +71,8 @@ def walk(
     stages = Stages(job, dataset)
     spans = plan_folds(stages)
     jobs = [job.model_copy(update={"train": train.period(), "test": test.period()}) for train, test in spans]
+    members = strategy.members.values() if isinstance(strategy, Portfolio) else [strategy]
+    lookback_may_change = bool(axes) or any(has_own(member, "fit") for member in members)
     with open_cluster(scheduler, dataset) as cluster:
         if cluster and not axes:
             cluster.train([(Backtest(one, strategy, dataset), strategy) for one in jobs])
@@ -74,8 +80,16 @@ def walk(
         def prepare(number: int, balance: float) -> Choice:
             ShownProgress().note(f"Fold {number + 1} of {len(spans)}: testing {spans[number][1]}")
             if axes:
-                return choose(jobs[number], strategy, dataset, workers, cluster, balance)
-            return Choice(Backtest(jobs[number], strategy, dataset, balance), strategy)
+                choice = choose(jobs[number], strategy, dataset, workers, cluster, balance)
+            else:
+                choice = Choice(Backtest(jobs[number], strategy, dataset, balance), strategy)
+            backtest = choice.backtest
+            fitted = choice.fitted or backtest.fit(choice.strategy)
+            if job.warm_up and (lookback_may_change or number == len(spans) - 1):
+                start = spans[number if lookback_may_change else 0][1].start
+                stage = backtest.stage(spans[number][1].with_warm_up(), start)
+                check_warm_up(fitted.fresh(), stage, backtest.runtime, job.warm_up)
+            return choice._replace(fitted=fitted)
 
         # These rules remember more than a balance.
         carries_on = job.walk_forward.every or job.rules.trailing_loss or job.rules.profit_target
@@ -122,8 +136,8 @@ def _on_one_account(stages: Stages, tests: list[Span], prepare: Prepare) -> Walk
     whole, turns = stages.stage(tests[-1].with_warm_up(), tests[0].start), []
     for number, test in enumerate(tests):
         choice = prepare(number, stages.job.account.deposit)
-        fitted = choice.fitted or choice.backtest.fit(choice.strategy)
-        stretch = Stretch(choice.backtest.testing, whole, test.end)
+        fitted = cast(Fitted, choice.fitted)
+        stretch = _stretch(choice.backtest.testing, whole, test.end, choice.strategy, stages.job.warm_up)
         turns.append((choice, fitted, stretch, fitted.decide(stretch, choice.backtest.runtime)))
     joined = hand_over([(stretch, decisions) for *_, stretch, decisions in turns], whole)
     ledger, folds = drive([joined], whole), []
@@ -136,6 +150,17 @@ def _on_one_account(stages: Stages, tests: list[Span], prepare: Prepare) -> Walk
         metrics = measure_part(ledger, whole, *whole.market.time.searchsorted(test))
         folds.append(Result(metrics | forecasts, run, choice.trials))
     return whole, ledger, folds
+
+
+def _stretch(stage: Stage, whole: Stage, end: int, strategy: Strategy, warm_up: int | None) -> Stretch:
+    if not isinstance(strategy, Portfolio):  # `on_bar` keeps all the history, so that `ctx.index` counts on
+        return Stretch(stage, whole, end, None if has_own(strategy, "on_bar") else warm_up)
+    stretch = Stretch(stage, whole, end)
+    stretch.members = {
+        name: _stretch(own, whole.members[name], end, strategy.members[name], warm_up)
+        for name, own in stage.members.items()
+    }
+    return stretch
 
 
 def _pooled(folds: list[Metrics]) -> Metrics:

@@ -47,6 +47,8 @@ _SETTINGS = [
     ("rules", "wait_out_rollover", [True]),
     (None, "fills", ["best", "mt5"]),
     (None, "seed", [5]),
+    (None, "warm_up", [20, 60]),
+    (None, "warm_up", [20, 60]),
 ]
 
 

@@ -43,6 +43,7 @@ _BITING = [
     ("data", "timeframe", "S1"),
     ("test", "end", "2001-01-01"),
     ("costs", "spred", 3),
+    (None, "warm_up", 1),
     (None, "version", "never-stored"),
     (None, "sead", 3),
 ]

@@ -153,3 +153,27 @@ def test_a_members_sweep_is_not_dropped():
         walk_forward([member], BARS, **WEEKLY)
     overruled = walk_forward([member], BARS, **WEEKLY, sweep={})
     assert overruled.metrics == walk_forward(Rotation, BARS, **WEEKLY).metrics
+
+
+class Seldom(Strategy):
+    """It says what it wants less often than its warm-up reaches back."""
+
+    def signals(self, bars):
+        lots = np.sign(bars.close.diff(10)).where(bars.index.day % 9 == 0) * 0.1
+        return Signals(lots=lots, plot={"seen": len(bars)})
+
+
+@pytest.mark.parametrize(
+    "strategy", [Seldom(), Rotation(sparse=True, rebalance="1M"), Remembering()], ids=repr
+)
+def test_a_warm_up_changes_no_trade(strategy):
+    given = WEEKLY | {"account": {"deposit": 100_000}}
+    short, whole = (walk_forward(strategy, BARS, warm_up=bars, **given) for bars in (11, None))
+    assert len(whole.deals) > 2
+    pd.testing.assert_frame_equal(short.deals, whole.deals)
+
+
+def test_folds_see_only_their_warm_up_and_too_short_a_one_is_refused():
+    assert walk_forward(Seldom, BARS, warm_up=11, **WEEKLY).log["value"].max() == 11 + 5 * 24
+    with pytest.raises(InputError, match="warm_up: 5 bars are too few"):
+        walk_forward(Seldom, BARS, warm_up=5, **WEEKLY)
