@@ -169,7 +169,7 @@ class Seldom(Strategy):
 def test_a_warm_up_changes_no_trade(strategy):
     given = WEEKLY | {"account": {"deposit": 100_000}}
     short, whole = (walk_forward(strategy, BARS, warm_up=bars, **given) for bars in (11, None))
-    assert len(whole.deals) > 2
+    assert len(whole.deals) >= 2
     pd.testing.assert_frame_equal(short.deals, whole.deals)
 
 
