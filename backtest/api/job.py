@@ -29,7 +29,7 @@ class WalkForward(Section):
     folds: int = Field(default=5, ge=1, le=1000)
     mode: Literal["expanding", "rolling"] = "expanding"
     first_train: float = Field(default=0.5, gt=0, lt=1)  # the share of the bars that precede the first test
-    gap: int = Field(default=0, ge=0)  # bars left out before each test, besides those that purging drops
+    gap: int = Field(default=0, ge=0, le=10**9)  # bars left out before each test, besides those purged
     train: Length = None  # with either of these, folds go by the calendar, on one continuous account
     every: Length = None
 

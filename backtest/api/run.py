@@ -16,6 +16,7 @@ from backtest.api.loading import find_strategy
 from backtest.api.periods import Period, Span, choose_periods, end_of_both, span_of
 from backtest.api.portfolio import Named, Portfolio, entries_of, join, naming, split
 from backtest.api.progress import ShownProgress
+from backtest.api.rerun import confirm_rerun
 from backtest.api.result import Result, Run
 from backtest.api.run_file import is_run_file, read_run_file
 from backtest.api.warm_up import check_warm_up
@@ -53,7 +54,8 @@ def run(strategy: AnyStrategy, bars: Bars = None, **sections: Unpack[Sections]) 
     `bars` maps each symbol to its bars. Without them, the `data` section says where they are.
     """
     instance, job = make_job(strategy, sections)
-    return Backtest(job, instance, load_job_bars(job, bars)).run(instance)
+    result = Backtest(job, instance, load_job_bars(job, bars)).run(instance)
+    return confirm_rerun(strategy, result, {*sections, *(() if bars is None else ["data"])})
 
 
 def make_job(strategy: Any, sections: Mapping[str, Any]) -> tuple[Strategy, Job]:
@@ -134,9 +136,7 @@ class Stages:
         symbols = [symbol for symbol, bars in self.traded.items() if trading.holds_any(bars)]
         context = {symbol: bars for symbol, bars in self.dataset.bars.items() if symbol not in self.traded}
         finest = span.cut(self.traded) | span.with_warm_up().cut(context)
-        stage = Stage(finest, symbols, start, self.timeframe, terms)
-        stage.timeframe_was_stated = bool(self.job.data.timeframe)
-        return stage
+        return Stage(finest, symbols, start, self.timeframe, terms)
 
     def fit(self, strategy: Strategy) -> Fitted:
         if isinstance(strategy, Portfolio):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt
 
 from backtest.data.clock import DAY, HOUR, MINUTE, day_ends, stamps
 from backtest.errors import InputError
@@ -28,7 +28,7 @@ class Synth(Section):
     edge: float = Field(
         default=0, ge=-1, le=1
     )  # drift, in standard deviations a bar, with the last `edge_bars`' move
-    edge_bars: PositiveInt = 60
+    edge_bars: int = Field(default=60, gt=0, le=10**9)
     # The edge holds while a minute's volatility lies between these basis points, and is reversed otherwise.
     regime: tuple[float, float] | None = None
 

@@ -42,7 +42,6 @@ class Stage:
     """It holds no bar after the period, so nothing that it is handed to can see one."""
 
     members: Mapping[str, "Stage"] = {}  # of a portfolio, each on this market
-    timeframe_was_stated = True  # or it is only that of the bars
     account: "Stage | None" = None  # of a fold, the longer stage on whose account it trades
     end: int | None = None  # of a fold, when the next takes over
     warm_up: int | None = None  # of a fold, how many earlier bars its strategy sees, if not all

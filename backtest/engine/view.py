@@ -22,7 +22,7 @@ class View(Stage):
         self.shown: dict[tuple[str, int], pd.DataFrame] = {}  # all that has been asked for
         start = whole.start if start is None else start
         super().__init__(whole.finest, symbols or whole.symbols, start, whole.timeframe, whole.terms)
-        self.timeframe_was_stated, self.on_one_grid = whole.timeframe_was_stated, whole.on_one_grid
+        self.on_one_grid = whole.on_one_grid
 
     def _bars_of(self, symbol: str, length: int) -> pd.DataFrame:
         if (symbol, length) not in self.shown:

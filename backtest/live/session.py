@@ -187,7 +187,7 @@ class TerminalSession:
                 f"This folder holds the run on {header.venue}, not {self._venue}. Name another --out."
             )
         for name in header.settings.keys() & settings.keys() - set(_NOT_TRADED_BY):
-            if header.settings[name] != settings[name]:
+            if _stated(header.settings[name]) != _stated(settings[name]):
                 raise InputError(
                     f"`{name}` has changed since this folder's run began. Undo that, or name another --out."
                 )
@@ -320,3 +320,10 @@ def _parts(job: Job, trained: Trained | None) -> Parts:
     if not all(data.timeframe for data in named):
         raise InputError("data.timeframe: name the bars that the strategy decides on, such as M5.")
     return [(data.symbols, timeframe_length(str(data.timeframe))) for data in named]
+
+
+def _stated(settings: Any) -> Any:
+    """Without the keys that are unset, which an earlier release may not have had."""
+    if isinstance(settings, dict):
+        return {key: _stated(value) for key, value in settings.items() if value not in (None, [])}
+    return list(map(_stated, settings)) if isinstance(settings, list) else settings

@@ -81,6 +81,7 @@ class Description(Split):
     device: str
     versions: dict[str, str]
     command: NotRequired[str]
+    sources: NotRequired[dict[str, str]]  # a digest of each of the user's source files, by its path
     live: NotRequired[dict[str, Any]]  # where it was traded, and how that compares with its backtest
 
 
