@@ -36,8 +36,8 @@ def session_dates(times: Array) -> Array:
     def fitting(days: Array) -> int:
         dates = days.astype("datetime64[D]")
         if length == MONTH:
-            return np.count_nonzero(dates == dates.astype("datetime64[M]"))
-        return np.count_nonzero(np.is_busday(dates, "Mon" if length == WEEK else "1111100"))
+            return int((dates == dates.astype("datetime64[M]")).sum())
+        return int(np.is_busday(dates, "Mon" if length == WEEK else "1111100").sum())
 
     lead = fitting(next_day) - fitting(same_day)
     is_eastern = lead > 0 or (lead == 0 and (times % DAY).max() >= _TOKYO_MIDNIGHT)

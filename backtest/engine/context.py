@@ -216,7 +216,8 @@ class Context(Cursor):
         if self._in_legs and (limit, stop, oco) != (None, None, None):
             raise InputError("`all_or_none` is for market orders, so they take no `limit`, `stop` or `oco`.")
         takes = () if take is None else _takes(take)
-        point = self._stage.instruments[symbol].point if symbol in self._stage.instruments else self.point
+        other = self._stage.instruments.get(symbol) if symbol else None
+        point = other.point if other else self.point
         instruction = Instruction(  # by position, since keywords would double its cost
             kind,
             side * (positive("lots", lots) or 1.0),

@@ -121,7 +121,7 @@ class Universe:
         return self._tables[name]
 
     @cached_property
-    def _closed_markets(self) -> list[tuple[list[int], Array, Array]]:
+    def _closed_markets(self) -> list[tuple[Array, Array, Array]]:
         """Each market's symbols, the rows that only other markets have, and its own last row before each.
 
         Its prices stand in those rows, or a weekend would spoil every window and every ranking beside a coin.
@@ -136,7 +136,7 @@ class Universe:
             closed = np.setdiff1d(np.arange(own[0], len(times)), own, assume_unique=True)
             last_open = own[own.searchsorted(closed) - 1]
             recent = times[closed] - times[last_open] <= WEEK + self.stage.timeframe
-            found.append((members, closed[recent], last_open[recent]))
+            found.append((np.array(members), closed[recent], last_open[recent]))
         return found
 
 
