@@ -8,7 +8,7 @@ from backtest.broker.book import BALANCE, EQUITY, EQUITY_LOW, Book, make_room, r
 from backtest.broker.dealing import charge_swaps
 from backtest.broker.filling import reject
 from backtest.broker.legs import begin_legs, end_legs
-from backtest.broker.limits import enforce_limits, flatten, note_target, start_day
+from backtest.broker.limits import enforce_limits, flatten, is_cashing_in, note_target, start_day
 from backtest.broker.market import AT_OPEN, EVENTS, WAIT, after_waiting, bar_at, widened_spread
 from backtest.broker.orders import cancel_all, execute
 from backtest.broker.quiet_bars import mark_quiet_bars, skip_quiet_bars
@@ -176,6 +176,8 @@ def close_out(book: Book, too_late: Array) -> None:
     make_room(book)
     for symbol in range(len(book.exposures)):
         flatten(book, symbol, Reason.END)
+    if is_cashing_in(book):
+        note_target(book)
     for instruction in too_late:
         make_room(book)
         reject(book, instruction, Status.AFTER_LAST_BAR)

@@ -27,7 +27,8 @@ def start_day(book: Book) -> None:
         opening = max(opening, equity(book))
     book.days_left, book.entered = book.days_left - book.entered, False
     if not book.halted_for_good:
-        book.levels[DAILY], book.halted = opening - book.amounts[DAILY], 0
+        book.levels[DAILY] = opening - book.amounts[DAILY]
+        book.halted *= is_cashing_in(book)
         _set_floor(book)
     for start in book.market.day_starts:
         if start > book.bar:
@@ -69,18 +70,32 @@ def target_level(book: Book) -> float:
 
 
 @lean_kernel
+def is_cashing_in(book: Book) -> bool:
+    """Whether equity has shown the profit target, and positions are waiting for a price at which to close."""
+    return book.halted == Status.TARGET_REACHED and not book.halted_for_good
+
+
+@lean_kernel
 def note_target(book: Book) -> bool:
-    """Whether closing everything now would leave the profit target in the balance."""
+    """Whether closing everything now would leave the profit target in the balance.
+
+    If a position has no price now, all are closed as they can be, and the balance then decides.
+    """
+    if is_cashing_in(book) and not book.position_count:
+        book.halted = 0
     if target_level(book) == np.inf:
         return False
-    worth = equity(book)
+    worth, can_close = equity(book), True
     for position in book.positions[: book.position_count]:
         contract, exposure = book.contracts[position.symbol], book.exposures[position.symbol]
         price = closing_price(exposure, position.side)
         worth -= position.volume * contract.slippage * point_value(contract, exposure.rate, price)
         worth -= commission(book, position.symbol, position.volume, price)
+        can_close &= exposure.awake
     if worth >= target_level(book):
-        _reach(book, wide(TARGET), worth)
+        book.halted = Status.TARGET_REACHED.value
+        if can_close:
+            _reach(book, wide(TARGET), worth)
     return book.halted != 0
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from backtest.broker.book import BALANCE, EQUITY, EQUITY_LOW, Book
-from backtest.broker.limits import TRAILING, target_level
+from backtest.broker.limits import TRAILING, is_cashing_in, target_level
 from backtest.broker.margin import least_equity
 from backtest.broker.market import BARRED, CLOSE, EVENTS, HIGH, LOW, SPREAD, bar_at
 from backtest.broker.records import NEVER, Record
@@ -29,6 +29,8 @@ def mark_quiet_bars(book: Book, until: int, opened: bool) -> int:
     `opened` says that the next bar's swap and rules have been seen to.
     """
     start = book.bar
+    if is_cashing_in(book):
+        return start
     until = min(until, start + _LONGEST, book.next_day, book.last, book.first + book.marks.shape[1])
     for symbol, exposure in enumerate(book.exposures):
         if exposure.owed or (opened and exposure.turn and is_active(exposure)):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from backtest import Signals, Strategy, run
+from backtest import Signals, Strategy, challenge, run
 from tests.scenes import FREE, UNIT, candles, outcomes, play, statuses
 
 # Each symbol's first bar, and the length of its bars.
@@ -135,6 +135,21 @@ def test_a_loss_limit_does_not_close_at_the_open_of_a_bar_that_is_underway():
     script = {0: lambda ctx: (ctx.buy(10), ctx.buy(100, symbol="Y"))}
     result = play(bars, script, instruments=BOTH, rules={"total_loss": 1000})
     assert outcomes(result) == [(100, 90, "rule"), (100, 94, "rule")]
+
+
+@pytest.mark.parametrize(("next_open", "outcome"), [(99, "passed"), (90, "unfinished")])
+def test_the_profit_target_counts_once_it_is_in_the_balance(next_open, outcome):
+    class Hold(Strategy):
+        def signals(self, bars):
+            return Signals(lots=100)
+
+    x = [100, 100, (100, 100, next_open, next_open), next_open, next_open]
+    bars = two_hours_apart(x, [100, (100, 112, 100, 112), 112, 112, 112])
+    sections = {"instruments": BOTH, "costs": FREE, "rules": {"profit_target": 1000}}
+    attempt, result = challenge(Hold, bars, **sections).table.iloc[0], run(Hold, bars, **sections)
+    assert outcomes(result) == [(100, 112, "rule"), (100, next_open, "rule")]
+    assert (attempt["outcome"], attempt["profit"]) == (outcome, result.metrics["net_profit"])
+    assert (result.description["target_reached"] is not None) == (outcome == "passed")
 
 
 def test_legs_fill_at_their_first_opens_and_meet_the_rest_of_those_bars():
