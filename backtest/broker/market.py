@@ -306,6 +306,11 @@ def _lay_bars(
                 f"{symbol}: prices from {frame['low'].min():g} to {frame['high'].max():g} do not fit the instrument's "
                 f"point of {instrument.point:g}. If these are the right bars, set `instruments.{symbol}.point`."
             )
+    if instrument.slippage and instrument.slippage >= (highest := own[HIGH].max()):
+        raise InputError(
+            f"{symbol}: a slippage of {instrument.slippage:,} points is its whole price. "
+            f"It should be under {highest:,}, and may be given for each symbol."
+        )
     own[EVENTS] = BARRED * terms.rules.barred(clock) if terms.rules.flat else 0
     if "spread" in terms.costs.given_for(symbol):
         own[SPREAD] = instrument.spread

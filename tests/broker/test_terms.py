@@ -122,3 +122,8 @@ def test_an_absurd_number_is_refused_by_name(key, absurd):
         absurd = {name: absurd}
     with pytest.raises(InputError, match=f"{key}: should be"):
         play(candles(100, 100), {}, **{section: absurd})
+
+
+def test_slippage_of_the_whole_price_is_refused():
+    with pytest.raises(InputError, match="should be under 10,000"):
+        play(candles(100, 100), {}, costs={"slippage": 10_000})
