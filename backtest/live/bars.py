@@ -1,6 +1,6 @@
 """The bars that a live run has seen. Adding one costs the same however many there are."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -175,11 +175,14 @@ class Chart:
         forming = self.opening(symbol, now) > max(since, times[-1])
         return int(len(times) - times.searchsorted(since, "right") + forming)
 
-    def much_later(self, symbol: str, now: int) -> int:
-        """A time at which the symbol might trade, beyond every bar that has begun."""
-        times = self.seen.finest[symbol]["time"]
-        usual = int(times[-1] if len(times) else micros(self._model.finest[symbol].index)[0])
-        return usual - (usual - now - 2 * self.timeframe) // DAY * DAY
+    def stage_at(self, now: int, opened: Collection[str]) -> Stage:
+        """From the start, with a bar `now` for those that have `opened`, and one long after for all that go on."""
+        ahead = {
+            symbol: np.array([now] * (symbol in opened) + [self._much_later(symbol, now)])
+            for symbol, bars in self.seen.finest.items()
+            if (symbol in self.symbols or len(bars)) and symbol not in self.seen.ended
+        }
+        return self.stage(self.start, ahead)
 
     def stage(self, start: int, ahead: Mapping[str, Array] = {}) -> Stage:
         """With all the bars that have closed. A symbol has one more at each of its times `ahead`."""
@@ -201,6 +204,12 @@ class Chart:
         return self.seen.older.shown_on(
             Stage(finest, symbols, start, self.timeframe, self._terms, self._last)
         )
+
+    def _much_later(self, symbol: str, now: int) -> int:
+        """A time of day at which the symbol trades, beyond every bar that has begun."""
+        times = self.seen.finest[symbol]["time"]
+        usual = int(times[-1] if len(times) else micros(self._model.finest[symbol].index)[0])
+        return usual - (usual - now - 2 * self.timeframe) // DAY * DAY
 
     def _finest(self, symbol: str, ahead: Array) -> pd.DataFrame:
         """A symbol that is yet to be listed has only bars that have not closed, and so are never read."""

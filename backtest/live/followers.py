@@ -1,7 +1,7 @@
 """Each kind of trader, made to decide on one new bar at a time."""
 
 import pickle
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -62,6 +62,13 @@ class Follower:
 
     def remember(self) -> dict[str, Any]:
         return self.memory
+
+    def send(self, instructions: Array, stage: Stage, now: int) -> None:
+        """Those that are for the bar that opens `now`."""
+        for _, number, *fields in instructions[
+            instructions["bar"] == stage.market.time.searchsorted(now)
+        ].tolist():
+            self.venues[stage.listed[number]].send(Instruction(*fields))
 
     def recent(self, symbol: str, count: int = _RECENT) -> int:
         return int(self.chart.bars(symbol)["time"][-count:][0])
@@ -155,10 +162,11 @@ class PanelFollower(Follower):
         # A bar is cut short if the next opens early, as after a change of the clocks.
         if now >= self._next_known or any(chart.has_closed(symbol, now) for symbol in opened):
             self._owed = set(self.venues)
-        if not opened & self._owed:
+        if now < chart.start or not opened & self._owed:
             return
         self._owed -= opened
-        stage = self._stage(now, opened)
+        stage = chart.stage_at(now, opened)
+        stage.on_one_grid = chart.on_one_grid
         universe = Universe(stage)
         known = int(universe.known.searchsorted(now, "right"))
         self._next_known = int(universe.known[known])
@@ -166,54 +174,35 @@ class PanelFollower(Follower):
             self._outputs and not self._outputs.update(stage, chart.start, int(universe.times[known]))
         ):
             return
-        instructions = _unused(self.trader).decisions(stage, self._runtime).instructions
-        for _, number, *fields in instructions[
-            instructions["bar"] == stage.market.time.searchsorted(now)
-        ].tolist():
-            self.venues[stage.listed[number]].send(Instruction(*fields))
-
-    def _stage(self, now: int, opened: Collection[str]) -> Stage:
-        """Those that have `opened` have a bar to fill at. All have a later one, or they would seem to have ended."""
-        chart = self.chart
-        ahead = {
-            symbol: np.array([now] * (symbol in opened) + [chart.much_later(symbol, now)])
-            for symbol, bars in chart.seen.finest.items()
-            if (symbol in self.venues or len(bars)) and (symbol in opened or symbol not in chart.seen.ended)
-        }
-        stage = chart.stage(chart.start, ahead)
-        stage.on_one_grid = chart.on_one_grid
-        return stage
+        self.send(_unused(self.trader).decisions(stage, self._runtime).instructions, stage, now)
 
 
 class ScriptFollower(Follower):
-    """For orders that have times of their own. They are looked up many bars ahead."""
+    """For orders that have times of their own. It looks far ahead for the bars at which one may be due."""
 
     def __init__(self, strategy: ScriptedStrategy, chart: Chart, venues: Venues) -> None:
         super().__init__(chart, venues)
         self._strategy, self._until = strategy, chart.start - 1
-        self._waiting: list[tuple[int, str, Instruction]] = []
+        self._coming: list[tuple[int, int, str]] = []  # the times between which an order lies, and its symbol
 
     def decide(self, moment: Moment) -> None:
-        finest = self.chart.seen.finest
-        if moment.time > self._until:
-            self._look_ahead(moment.time)
-        due = [one for one in self._waiting if one[0] <= moment.time and one[1] in moment.opened]
-        for time, symbol, instruction in due:
-            if time > finest[symbol]["time"][-1:].max(initial=0):
-                self.venues[symbol].send(instruction)
-        self._waiting = self._waiting if not due else [one for one in self._waiting if one not in due]
+        now, opened = moment.time, moment.opened & self.venues.keys()
+        if now > self._until:
+            self._look_ahead(now)
+        if any(after < now and symbol in opened for after, _, symbol in self._coming):
+            self._coming = [one for one in self._coming if one[1] > now or one[2] not in opened]
+            stage = self.chart.stage_at(now, opened)
+            self.send(self._strategy.instructions(stage).astype(INSTRUCTION), stage, now)
 
     def _look_ahead(self, now: int) -> None:
         times = [self.chart.seen.finest[symbol]["time"] for symbol in self.venues]
-        step = max(min(map(bar_length, times)) // SECOND, 1) * SECOND
-        count = max(_SCRIPTED_AHEAD, 2 * self.chart.timeframe // step)
-        ahead = np.append(now, now // SECOND * SECOND + step * np.arange(1, count))
-        start = max(self._until, min(int(one[-1:].max(initial=0)) for one in times)) + 1
-        stage = self.chart.stage(start, dict.fromkeys(self.chart.seen.finest, ahead))
-        clock, self._until = stage.market.time, int(ahead[-1])
-        for bar, number, *fields in self._strategy.instructions(stage).astype(INSTRUCTION).tolist():
-            if 0 <= bar < len(clock):
-                self._waiting.append((int(clock[bar]), stage.listed[number], Instruction(*fields)))
+        step = max(min(map(bar_length, times)), SECOND)
+        ahead = now + step * np.arange(max(_SCRIPTED_AHEAD, 2 * self.chart.timeframe // step + 1))
+        stage = self.chart.stage(self._until + 1, dict.fromkeys(self.chart.seen.finest, ahead))
+        edges, self._until = [0, *stage.market.time.tolist()], int(ahead[-1])
+        for bar, number in self._strategy.instructions(stage)[["bar", "symbol"]].tolist():
+            if 0 <= bar < len(edges) - 1:
+                self._coming.append((edges[bar], edges[bar + 1], stage.listed[number]))
 
 
 class BarFollower(Follower):

@@ -9,7 +9,7 @@ import numpy as np
 
 from backtest.api.fitting import learns
 from backtest.api.job import Job, WalkForward
-from backtest.api.periods import Period
+from backtest.api.periods import span_of
 from backtest.api.run import check_symbols, load_job_bars
 from backtest.broker.records import Limit, Reason
 from backtest.data.clock import micros, stamp, timeframe_length
@@ -172,9 +172,10 @@ class TerminalSession:
     def _tell_what_it_goes_by(self, job: Job, folder: LiveFolder) -> None:
         """And which of the run file's settings it does not."""
         first = min(bars.index[0] for part in folder.stage.parts for bars in part.bars.values())
-        self._say(f"Its history starts at {first:%Y-%m-%d %H:%M} UTC.")
-        if job.test != Period():
-            self._say("`test` does not limit it: it trades from now until it is stopped.")
+        start = f"It decides on the bars from {stamp(folder.header.start):%Y-%m-%d %H:%M} UTC"
+        self._say(f"{start}, and its history starts at {first:%Y-%m-%d %H:%M}.")
+        if job.test.end:
+            self._say("`test.end` does not stop it.")
         if job.sweep.grid or job.sweep.search:
             self._say("It trades `params` as they are. `sweep` is for the command of that name.")
         for name in sorted({"deposit", "leverage"} & job.account.model_fields_set):
@@ -268,6 +269,7 @@ class TerminalSession:
         }
         forming = np.array([max(self._feed.forming.values())])
         start = int(bar_openings(forming, timeframe, instruments[traded[0]].calendar)[0])
+        start = max(start, span_of(job.test).start)
         models = trained.models if trained else {}
         header = Header(self._venue, settings, changes, start, models)
         header.keep_in(self._journal)
