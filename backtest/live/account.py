@@ -41,8 +41,9 @@ class LiveAccount:
         self._planned_on: object = None
 
     def venue(self, stage: Stage, chart: Chart, symbol: str) -> LiveVenue:
-        self._charts[stage.numbers[symbol]] = chart
-        numbers = {one: stage.numbers[one] for one in stage.symbols}
+        owner = stage.market.contracts[stage.numbers[symbol]]["owner"]
+        numbers = {one: number for number, (whose, one) in enumerate(self._present.listed) if whose == owner}
+        self._charts[numbers[symbol]] = chart
         return LiveVenue(self._holdings, self._present, numbers, symbol, self._sent, self._worth)
 
     def close_bars(self, moment: Moment) -> None:
@@ -210,6 +211,7 @@ class LiveAccount:
             self._keeper.leave(held, self._taken_as_real(question, deal), deal["reason"], 0)
         elif held and held.keep:
             held.keep, held.reason = max(held.keep - volume, 0), int(deal["reason"])
+            self._holdings.entered = held.serial = self._holdings.entered + 1
         elif entry := planned.get(label):
             entry.volume -= volume
             entry.cancelled = entry.volume <= 0

@@ -95,7 +95,7 @@ class TerminalDealer:
 
     def act(self) -> None:
         self._account_for_orders()
-        for held in list(self._holdings.positions.values()):
+        for held in sorted(self._holdings.positions.values(), key=lambda held: held.serial):
             self._close(held)
             self._move_stops(held)
         for entry in list(self._holdings.entries):

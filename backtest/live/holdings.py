@@ -72,6 +72,7 @@ class Held:
     untaken: int = 0
     taken: int = 0
     reason: int = 0  # for the closing that is wanted
+    serial: int = 0  # of that, among all orders
     quote: int = 0  # when that was sent
     closing: int = 0  # the volume that was asked for, and has not been seen to close
     close_after: int = 0

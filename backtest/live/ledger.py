@@ -27,6 +27,14 @@ def note_contracts(journal: Journal, stage: Stage) -> None:
     journal.keep("contracts", json.dumps(_contracts(stage)))
 
 
+def noted_contracts(journal: Journal, stage: Stage) -> list[tuple[int, str]]:
+    """The owner and the symbol of each `number`. A journal keeps the order that it began with."""
+    if not journal.kept("contracts"):
+        note_contracts(journal, stage)
+    owners = list(stage.members) or [""]
+    return [(owners.index(owner), symbol) for symbol, owner in json.loads(journal.kept("contracts"))]
+
+
 def _contracts(stage: Stage) -> list[list[str]]:
     return [list(pair) for pair in zip_longest(stage.listed, stage.owners, fillvalue="")]
 

@@ -47,15 +47,21 @@ class Loop:
         """
         self._seen, self._account, self._journal = seen, account, journal
         members = fitted.members.values() if isinstance(fitted, FittedPortfolio) else [fitted]
-        followers = list[Follower]()
-        for member, part in zip(members, stage.parts, strict=True):
+        placed = list[tuple[bool, int, int, Follower]]()
+        for owner, (member, part) in enumerate(zip(members, stage.parts, strict=True)):
             chart = Chart(seen, part, start, warm_up)
             venues = {symbol: account.venue(part, chart, symbol) for symbol in part.symbols}
-            followers += followers_of(member, chart, venues, runtime)
-        # As in a backtest, orders that need no look at the account go first.
-        self.followers = sorted(followers, key=lambda one: isinstance(one, BarFollower | StepFollower))
-        for number, follower in enumerate(self.followers):
-            if journal and (kept := journal.kept(f"memory {number}")):
+            for one in followers_of(member, chart, venues, runtime):
+                looks = isinstance(one, BarFollower | StepFollower)
+                placed.append((looks, owner, part.symbols.index(next(iter(one.venues))), one))
+        # The journal numbers them in the order in which their symbols were given.
+        self._keys = {
+            one[-1]: f"memory {number}" for number, one in enumerate(sorted(placed, key=lambda one: one[:3]))
+        }
+        # As in a backtest, orders that need no look at the account go first, and symbols go by name.
+        self.followers = [one[-1] for one in sorted(placed, key=lambda one: (*one[:2], min(one[-1].venues)))]
+        for follower, key in self._keys.items():
+            if journal and (kept := journal.kept(key)):
                 follower.memory = _recalled(kept, follower)
 
     def step(self, moment: Moment) -> None:
@@ -65,10 +71,10 @@ class Loop:
                 self._journal.add_bars(symbol, rows)
         if moment.closed or moment.opened:
             self._account.close_bars(moment)
-        for number, follower in enumerate(self.followers if moment.opened else ()):
+        for follower in self.followers if moment.opened else ():
             follower.decide(moment)
             if self._journal:
-                self._journal.keep(f"memory {number}", _remembered(follower))
+                self._journal.keep(self._keys[follower], _remembered(follower))
         self._account.trade(moment)
 
 

@@ -30,7 +30,7 @@ _RECENT = 34  # bars, from which the broker judges how far a stop overshoots
 class Present:
     def __init__(self, seen: SeenBars, listed: list[tuple[int, str]], terms: Terms, step: int) -> None:
         """`listed` is the owner and the symbol of each contract, and `step` the length of a bar."""
-        self._seen, self._listed, self._terms, self.step = seen, listed, terms, step
+        self._seen, self.listed, self._terms, self.step = seen, listed, terms, step
         self.symbols = [symbol for _, symbol in listed]
         self.instruments = [terms.instruments[symbol] for symbol in self.symbols]
         self._built: Market | None = None
@@ -104,7 +104,7 @@ class Present:
         recent = {
             one: int(self._seen.finest[one]["time"][-_RECENT - self._closed :][0]) for one in self.symbols
         }
-        listings = [Listing(owner, symbol, recent[symbol], now) for owner, symbol in self._listed]
+        listings = [Listing(owner, symbol, recent[symbol], now) for owner, symbol in self.listed]
         market = build_market(frames, listings, self._terms)
         market.contracts["last_bar"] = NEVER
         # A window that starts inside this bar bars it, as in a backtest.

@@ -58,7 +58,7 @@ def replay(fitted: Fitted, stage: Stage, runtime: Runtime, warm_up: int | None) 
 
 
 def _closings(bars: pd.DataFrame, traded: bool) -> np.ndarray:
-    """The broker trades a bar whole as it opens, so a traded one is over by the next time on its clock."""
+    """A traded one is handed over by the next time on the clock. A stage shows it only once it has closed."""
     times = micros(bars.index)
     if traded or holds_ticks(bars):
         return times + 1

@@ -40,7 +40,7 @@ from backtest.live.folder import (
 )
 from backtest.live.holdings import Deal
 from backtest.live.journal import Journal
-from backtest.live.ledger import note_contracts, note_deals
+from backtest.live.ledger import note_contracts, note_deals, noted_contracts
 from backtest.live.loop import Loop
 from backtest.live.planner import warm_up
 from backtest.live.quotes import Present
@@ -153,14 +153,13 @@ class TerminalSession:
 
     def _open(self, folder: LiveFolder, is_new: bool) -> None:
         stage, seen = folder.stage, SeenBars(folder.bars, folder.stage.terms, folder.older)
-        listed = list(zip(stage.market.contracts["owner"].tolist(), stage.listed, strict=True))
+        listed = noted_contracts(self._journal, stage)
         self._present = Present(seen, listed, stage.terms, self._feed.step)
         self._keeper = Bookkeeper(self._journal, self._present, stage.terms.account.deposit)
         dealer = None if self._dry_run else TerminalDealer(self._terminal, self._keeper, self._guards)
         if dealer and is_new:
             dealer.begin()
         account, self._dealer = LiveAccount(self._keeper, stage.terms, dealer), dealer
-        note_contracts(self._journal, stage)
         start, needed = folder.header.start, folder.job.warm_up
         self._loop = Loop(folder.fitted, stage, folder.runtime, seen, start, account, needed, self._journal)
         warm_up(stage.market, stage.terms)
@@ -176,7 +175,7 @@ class TerminalSession:
         self._say(f"{start}, and its history starts at {first:%Y-%m-%d %H:%M}.")
         if job.test.end:
             self._say("`test.end` does not stop it.")
-        if job.sweep.grid or job.sweep.search:
+        if _has_sweep(job):
             self._say("It trades `params` as they are. `sweep` is for the command of that name.")
         for name in sorted({"deposit", "leverage"} & job.account.model_fields_set):
             if (actual := getattr(folder.job.account, name)) != getattr(job.account, name):
@@ -301,7 +300,7 @@ class TerminalSession:
 
 def _refuse_retraining(job: Job, strategy: Strategy) -> None:
     """A run folder states every key, so there only a changed one shows that the section was given."""
-    section, changes = job.walk_forward, learns(strategy) or job.sweep.grid or job.sweep.search
+    section, changes = job.walk_forward, learns(strategy) or _has_sweep(job)
     if changes and (
         section != WalkForward() or 0 < len(section.model_fields_set) < len(WalkForward.model_fields)
     ):
@@ -309,6 +308,10 @@ def _refuse_retraining(job: Job, strategy: Strategy) -> None:
             "walk_forward: `live` does not train again or choose new parameters as it goes, so it would not trade "
             "as the walk-forward did. Leave the section out, and backtest with `run` what `live` would trade."
         )
+
+
+def _has_sweep(job: Job) -> bool:
+    return bool(job.sweep.grid or job.sweep.search) or any(one.has_sweep for one in job.strategies)
 
 
 def _parts(job: Job, trained: Trained | None) -> Parts:

@@ -130,3 +130,21 @@ def test_bars_on_a_servers_clock_are_refused_and_a_forming_one_is_left_out(eager
     assert live.feed(COMING.iloc[2]) is None
     with pytest.raises(InputError, match="in the future"):
         Live(Mine(epochs=1, window=8), market(4))
+
+
+def test_it_goes_by_all_the_history_or_by_a_warm_up_that_is_checked():
+    class SinceEver(Mine):
+        def features(self, bars):
+            return {"level": bars.close / bars.close.expanding().mean()}
+
+    def outputs(strategy, history=PAST, **more):
+        return Live(strategy, {"SYNTH": history}, **SECTIONS, **more).feed(COMING.iloc[0])["outputs"][0]
+
+    for strategy in (long := SinceEver(epochs=1, window=8), short := Mine(epochs=1, window=8)):
+        backtest = run(strategy, market(4), **SECTIONS).predictions["output_0"].iloc[0]
+        assert outputs(strategy) == pytest.approx(backtest, abs=1e-5)
+    assert outputs(short, warm_up=50) == pytest.approx(backtest, abs=1e-5)
+    with pytest.raises(InputError, match="2,000 bars are too few"):
+        outputs(long, warm_up=2000)
+    with pytest.raises(InputError, match="needs 50 M1 bars, and the history has 40"):
+        outputs(short, PAST.iloc[-40:], warm_up=50)

@@ -1,6 +1,8 @@
 import shutil
 import signal
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -90,3 +92,56 @@ def test_each_mistake_gets_its_cause(command, monkeypatch):
     assert "not a live folder" in command("reconcile", "mine")[2]
     shutil.copy("mine/fifth.py", "mine/journal.sqlite")
     assert "cannot be used" in command("reconcile", "mine")[2]
+
+
+@pytest.mark.parametrize("venue", ["replay", "mt5"])
+@pytest.mark.parametrize("name", ["reconcile.csv", "trades.csv", "journal.sqlite"])
+def test_someone_elses_file_is_left_alone(command, venue, name):
+    Path("out").mkdir()
+    with closing(sqlite3.connect(file := Path("out", name))) as theirs:
+        theirs.executescript("CREATE TABLE events (mine); PRAGMA user_version = 0;")
+    before = file.read_bytes()
+    with (fake := terminal()).installed():
+        status, _, errors = command(
+            "live", "mine/fifth.yaml", "--venue", venue, "--data", "EURUSD.parquet", "--out", "out"
+        )
+    assert (status, name in errors, fake.requests) == (2, True, [])
+    assert file.read_bytes() == before
+
+
+def test_so_it_is_by_reconcile(command):
+    with terminal().installed():
+        assert command("live", "mine/fifth.yaml", "--venue", "mt5", "--out", "out")[0] == 0
+    Path("out/reconcile.csv").write_text("my notes")
+    assert "not an earlier reconciliation" in command("reconcile", "out")[2]
+    assert Path("out/reconcile.csv").read_text() == "my notes"
+
+
+@pytest.mark.parametrize("venue", ["replay", "mt5"])
+@pytest.mark.parametrize(
+    ("strategy", "sections", "is_refused"),
+    [
+        ("Learning", "walk_forward: {every: 1D}", True),
+        ("Learning", "walk_forward: {folds: 5}", True),
+        ("Fifth", "walk_forward: {every: 1D}\nsweep: {grid: {costs.spread: [1, 2]}}", True),
+        ("Fifth", "walk_forward: {every: 1D}", False),
+    ],
+)
+def test_a_walk_forward_that_would_change_the_strategy_is_refused(
+    command, venue, strategy, sections, is_refused
+):
+    Path("mine/fifth.py").write_text(f"{STRATEGY}\nclass Learning(Fifth):\n    def fit(self, bars): pass\n")
+    data = "data: {symbols: [EURUSD], timeframe: M1}"
+    Path("mine/job.yaml").write_text(f"strategy: fifth.py:{strategy}\n{data}\n{sections}\n")
+    with terminal().installed():
+        status, _, errors = command("live", "mine/job.yaml", "--venue", venue, "--data", "EURUSD.parquet")
+    assert (status, "does not train again" in errors) == (2 * is_refused, is_refused)
+
+
+def test_it_waits_for_the_start_of_the_test_and_says_which_settings_it_does_not_go_by(command):
+    changes = "test.start=2024-03-05 11:10", "test.end=2024-03-05 11:20", "account.deposit=500"
+    with terminal().installed():
+        printed = command("live", "mine/fifth.yaml", "--venue", "mt5", "--out", "out", "--set", *changes)[1]
+    assert load_run("out").trades["entry_time"].min() == pd.Timestamp("2024-03-05 11:11", tz="UTC")
+    assert "`test.end` does not stop it" in printed
+    assert "deposit of 10,000, and not by `account.deposit`" in printed

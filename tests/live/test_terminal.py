@@ -68,7 +68,16 @@ def test_stops_trail_and_profits_convert_across_a_night_and_a_change_of_the_cloc
     assert any(request["action"] == 6 for request in fake.requests)
 
 
-@pytest.mark.parametrize("rules", [{"daily_loss": 8}, {"flat": ["10:55 - 11:10"]}, {"profit_target": 3}])
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"daily_loss": 8},
+        {"total_loss": 8},
+        {"trailing_loss": 8},
+        {"flat": ["10:55 - 11:10"]},
+        {"profit_target": 3},
+    ],
+)
 def test_the_loop_enforces_the_rules(rules):
     class Holding(Strategy):
         def on_bar(self, ctx):

@@ -1,0 +1,165 @@
+"""Markets that keep other hours, and strategies that reach across them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from backtest import InputError, Signals, Strategy, run, simulate_bars
+from backtest.engine.stage import Stage
+from backtest.live.dealer import Guards
+from tests.live.fake_terminal import FakeTerminal
+from tests.live.sessions import MAGIC, at_one_price, closed, replay, trade
+
+MINUTES = at_one_price(simulate_bars(start="2024-03-05", end="2024-03-06").iloc[600:700])
+TWO = {"GBPUSD": MINUTES, "EURUSD": MINUTES}
+DATA = {"symbols": list(TWO), "timeframe": "M1"}
+
+
+def hourly(seed, price, kind, start="2024-02-26", end="2024-03-16"):
+    times = pd.date_range(start, end, freq="h", tz="UTC", inclusive="left")
+    local = times.tz_convert("America/New_York")
+    if kind == "pair":
+        times = times[(local + pd.Timedelta(hours=7)).day_of_week < 5]
+    elif kind == "stock":
+        times = times[(local.day_of_week < 5) & (local.hour >= 9) & (local.hour < 16)]
+    prices = (price * np.exp(np.random.default_rng(seed).normal(0, 2e-3, len(times)).cumsum())).round(2)
+    return pd.DataFrame(dict.fromkeys(["open", "high", "low", "close"], prices) | {"volume": 1.0}, times)
+
+
+MIXED = {
+    "XAUUSD": hourly(0, 2000, "pair"),
+    "BTCUSD": hourly(1, 60_000, "coin"),
+    "AAPL": hourly(2, 180, "stock"),
+}
+START = pd.Timestamp("2024-03-06 15:00", tz="UTC")
+DAILY = {"data": {"symbols": list(MIXED), "timeframe": "D1"}, "test": {"start": START}}
+DAILY |= {"account": {"mode": "netting", "deposit": 100_000}}
+
+
+class Ranking(Strategy):
+    def weights(self, panel):
+        return (panel.close.pct_change().rank(axis=1) - 1.7) / len(panel.symbols) / 2
+
+
+def test_a_panel_of_three_calendars_trades_once_its_row_is_known():
+    backtest = run(Ranking, MIXED, **DAILY)
+    pd.testing.assert_frame_equal(replay(Ranking, MIXED, **DAILY).trades, backtest.trades)
+    fake = FakeTerminal(MIXED, START, pace=3600, account=DAILY["account"])
+    live = trade(fake, Ranking, guards=Guards(MAGIC, max_lots=1e6), **DAILY)[0]
+    assert closed(backtest)["symbol"].nunique() == 3
+    pd.testing.assert_frame_equal(closed(live), closed(backtest))
+
+
+def test_symbols_that_list_late_or_end_early_are_in_the_panel_throughout():
+    bars = MIXED | {"AAPL": MIXED["AAPL"]["2024-03-11":], "XAUUSD": MIXED["XAUUSD"][:"2024-03-12"]}
+    pd.testing.assert_frame_equal(replay(Ranking, bars, **DAILY).trades, run(Ranking, bars, **DAILY).trades)
+
+
+def test_orders_for_a_market_that_is_closed_all_wait_for_it():
+    class Overnight(Strategy):
+        def on_bar(self, ctx):
+            if ctx.symbol == "BTCUSD":
+                ctx.buy(1, symbol="AAPL", max_bars=1, sl=100.0)
+
+    bars = {symbol: MIXED[symbol] for symbol in ("BTCUSD", "AAPL")}
+    sections = {"data": {"symbols": list(bars), "timeframe": "D1"}, "test": {"start": START}}
+    live, backtest = trade(FakeTerminal(bars, START, pace=3600), Overnight, **sections)
+    assert closed(backtest)["entry_time"].duplicated().any()  # those of a weekend
+    pd.testing.assert_frame_equal(closed(live), closed(backtest))
+
+
+def test_listed_orders_are_sent_at_their_own_bars_and_not_before_a_listing():
+    bars = {"XAUUSD": MIXED["XAUUSD"].iloc[::4], "AAPL": MIXED["AAPL"]["2024-03-11":]}
+    times = pd.date_range(START, periods=24, freq="7h")
+    orders = pd.DataFrame(
+        {"time": times, "symbol": ["XAUUSD", "AAPL"] * 12, "action": "buy", "lots": [0.01, 1] * 12}
+    )
+    orders.to_csv("orders.csv", index=False)
+    sections = {"params": {"orders": "orders.csv"}, "test": {"start": START}}
+    backtest = run("replay", bars, **sections)
+    assert backtest.trades["symbol"].nunique() == 2
+    pd.testing.assert_frame_equal(replay("replay", bars, **sections).trades, backtest.trades)
+
+
+class Legs(Strategy):
+    """On every tenth bar its block goes wrong, and on those between it does not."""
+
+    fault: str = "size"
+
+    def on_bar(self, ctx):
+        if ctx.symbol != "EURUSD" or ctx.time.minute % 5:
+            return
+        ctx.buy(0.03, max_bars=1)
+        try:
+            with ctx.all_or_none():
+                ctx.buy(0.1, max_bars=2, take=[(900, 0.5)])
+                ctx.sell(0.1, max_bars=2, symbol="GBPUSD")
+                if ctx.time.minute % 10:
+                    getattr(self, self.fault)(ctx)
+        except (InputError, ZeroDivisionError):
+            ctx.sell(0.02, max_bars=1)
+
+    def size(self, ctx):
+        ctx.sell(np.nan, symbol="GBPUSD")
+
+    def nested(self, ctx):
+        with ctx.all_or_none():
+            ctx.buy(0.1)
+
+    def own(self, ctx):
+        raise ZeroDivisionError
+
+
+@pytest.mark.parametrize("fault", ["size", "nested", "own"])
+def test_a_block_that_raises_sends_no_leg(fault):
+    live, backtest = trade(FakeTerminal(TWO, MINUTES.index[70]), Legs(fault=fault), data=DATA)
+    assert set(closed(live)["lots"]) == {0.1, 0.03, 0.02}
+    assert not (live.trades.query("lots == 0.1")["entry_time"].dt.minute % 10 == 6).any()
+    pd.testing.assert_frame_equal(closed(live), closed(backtest))
+
+
+class Remembering(Strategy):
+    def prepare(self, bars):
+        self.slower = None
+
+    def on_bar(self, ctx):
+        if self.slower is None:
+            self.slower = ctx.other(timeframe="M5")
+        ctx.target(0.1 * np.sign(ctx.close - self.slower.close[-1]))
+
+
+class Drawing(Strategy):
+    def __init__(self):
+        super().__init__()
+        self.random = np.random.default_rng(0)
+
+    def signals(self, bars):
+        return Signals(lots=(self.random.random(len(bars)) > 0.5) * 0.1, sl_points=100 + bars.index.minute)
+
+
+@pytest.mark.parametrize("strategy", [Remembering, Drawing])
+def test_what_a_strategy_keeps_means_what_it_does_in_a_backtest(strategy):
+    sections = {"test": {"start": MINUTES.index[60]}, "check": False}
+    live, backtest = (one(strategy, TWO, **sections) for one in (replay, run))
+    assert len(backtest.trades) > 5
+    pd.testing.assert_frame_equal(live.orders, backtest.orders)
+
+
+def test_a_journal_keeps_the_order_of_symbols_that_it_began_with(monkeypatch):
+    """Earlier releases numbered them as they were given."""
+
+    class Counting(Strategy):
+        count: int = 0
+
+        def on_bar(self, ctx):
+            self.count += 1 + (ctx.symbol == "GBPUSD")
+            if self.count % 7 == 1 + (ctx.symbol == "GBPUSD") * 3:
+                ctx.buy(0.01 * self.count, max_bars=9)
+
+    fake, by_name = FakeTerminal(TWO, MINUTES.index[60]), Stage._listings
+    with monkeypatch.context() as patch:
+        patch.setattr(Stage, "_listings", lambda self, owner: by_name(self, owner)[::-1])
+        trade(fake, Counting, until=65, data=DATA)
+    live, backtest = trade(fake, Counting, data=DATA)
+    assert len(closed(backtest)) > 5
+    pd.testing.assert_frame_equal(closed(live), closed(backtest))
