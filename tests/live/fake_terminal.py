@@ -17,7 +17,7 @@ from backtest.api.run import Stages, load_job_bars, make_job
 from backtest.broker.advance import advance
 from backtest.broker.book import holdings, logs, send
 from backtest.broker.market import CLOSED, EVENTS, NIGHT, OPEN, SPREAD
-from backtest.broker.records import INSTRUCTION, Instruction, Kind, Reason, Status
+from backtest.broker.records import INSTRUCTION, NEVER, Instruction, Kind, Reason, Status
 from backtest.broker.statement import position_profits
 from backtest.data.clock import SECOND, bar_length, find_zone, micros, stamps
 from backtest.engine.strategy import Strategy
@@ -93,6 +93,7 @@ class FakeTerminal:
         _, job = make_job(Strategy, {"data": {"symbols": list(symbols)}} | sections)
         stages, whole = Stages(job, load_job_bars(job, bars)), span_of(Period())
         self.stage = stages.stage(whole, whole.start)
+        self.stage.market.contracts["last_bar"] = NEVER  # a market that closes early is not delisted
         self.market, self.book = self.stage.market, self.stage.open_book()
         self.step, self.netting = bar_length(self.market.time), job.account.mode == "netting"
         self.zone, self.pace, self.faults = zone, pace, faults or Faults()
