@@ -81,6 +81,7 @@ class Book(structref.StructRefProxy):
     daily_from_equity: bool
     days_left: int  # on which a position must be opened before the profit target counts
     ends_at_limit: bool  # the book stops with the bar in which one is reached
+    remembers_from: int  # the first bar from which the overshoot of stops is judged
     floor: float  # the nearest level of a loss limit
     next_day: int
     entered: bool  # today
@@ -126,7 +127,8 @@ def open_book(
     daily, total, trailing, target = amounts = [loss_in_cents(one, account.deposit) for one in given]
     levels = np.array([deposit - daily, deposit - total, deposit - trailing, deposit + target])
     daily_from = rules.daily_from != "equity", rules.daily_from != "balance"
-    limits = (np.array(amounts), levels, *daily_from, rules.min_days, ends_at_limit)
+    remembers_from = int(first) * ends_at_limit  # a challenge's attempt is a run that starts there
+    limits = (np.array(amounts), levels, *daily_from, rules.min_days, ends_at_limit, remembers_from)
     reached = np.zeros(len(market.day_starts) + len(amounts), REACHED)
     return _open_book(market, marks, int(first), int(last), deposit, margining, limits, reached)
 

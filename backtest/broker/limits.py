@@ -8,12 +8,13 @@ from backtest.broker.margin import is_paid_for, stop_out_equity
 from backtest.broker.orders import cancel_all
 from backtest.broker.records import Limit, Reason, Status
 from backtest.broker.valuation import (
+    cents,
     closing_price,
     equity,
     is_active,
     is_exposed,
-    point_value,
     position_profit,
+    profit_at,
 )
 from backtest.jit import lean_kernel, wide
 
@@ -85,17 +86,17 @@ def note_target(book: Book) -> bool:
         book.halted = 0
     if target_level(book) == np.inf:
         return False
-    worth, can_close = equity(book), True
+    worth, can_close = book.balance, True
     for position in book.positions[: book.position_count]:
         contract, exposure = book.contracts[position.symbol], book.exposures[position.symbol]
-        price = closing_price(exposure, position.side)
-        worth -= position.volume * contract.slippage * point_value(contract, exposure.rate, price)
+        price = closing_price(exposure, position.side) - position.side * contract.slippage
+        worth += cents(profit_at(contract, position, price, exposure.rate) - position.swap) + position.swap
         worth -= commission(book, position.symbol, position.volume, price)
         can_close &= exposure.awake
     if worth >= target_level(book):
         book.halted = Status.TARGET_REACHED.value
         if can_close:
-            _reach(book, wide(TARGET), worth)
+            _reach(book, wide(TARGET), float(worth))
     return book.halted != 0
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from backtest.broker.book import Book
-from backtest.broker.market import CLOSE, EVENTS, HIGH, LOW, OPEN, holds_range
+from backtest.broker.market import CLOSE, EVENTS, HIGH, LOW, OPEN, UNDERWAY, holds_range
 from backtest.broker.records import Fills
-from backtest.jit import Array, lean_kernel
+from backtest.jit import lean_kernel
 
 _RECENT = 32  # bars
 
@@ -17,7 +17,7 @@ def overshoot(book: Book, symbol: int, level: int, goal: int, travel: int) -> in
     if beyond <= 0 or not contract.overshoots or book.fills == Fills.MT5:
         return 0
     length = max(float(bars[HIGH, book.bar] - bars[LOW, book.bar]), 1.0)
-    usual, gap = _recent_range_and_gap(bars, book.bar)
+    usual, gap = _recent_range_and_gap(book, symbol)
     usual = length if usual < 0 else max(usual, 1e-9)
     tick_share = min(max(gap / usual, contract.least_tick), contract.greatest_tick)
     jump = 1 / (1 + (contract.half_jump * usual / length) ** 5)
@@ -31,10 +31,13 @@ def overshoot(book: Book, symbol: int, level: int, goal: int, travel: int) -> in
 
 
 @lean_kernel
-def _recent_range_and_gap(bars: Array, bar: int) -> tuple[float, float]:
-    """Of the symbol's own bars before `bar`; -1 if it has none. A close and the next open are one tick apart."""
+def _recent_range_and_gap(book: Book, symbol: int) -> tuple[float, float]:
+    """Of the symbol's own earlier bars; -1 if it has none. A close and the next open are one tick apart."""
     count, roots, gaps, following = 0, np.float32(0), 0, -1
-    for row in range(bar - 1, -1, -1):
+    bars, first = book.market.bars[symbol], book.remembers_from
+    while first < book.bar and bars[EVENTS, first] & UNDERWAY:
+        first += 1
+    for row in range(book.bar - 1, first - 1, -1):
         if holds_range(bars[EVENTS, row]):
             roots += np.sqrt(np.float32(bars[HIGH, row] - bars[LOW, row]))  # so that one jump hides no other
             gaps += abs(following - bars[CLOSE, row]) if count else 0

@@ -1,6 +1,6 @@
 import pytest
 
-from backtest import InputError, Signals, Strategy, challenge
+from backtest import InputError, Signals, Strategy, challenge, run, simulate_bars
 from tests.scenes import FREE, UNIT, candles, outcomes, play, statuses
 
 TIMES = [
@@ -171,3 +171,16 @@ def test_a_challenge_counts_a_loss_that_is_carried_overnight():
     rules = {"profit_target": "8%", "daily_loss": "5%"}
     found = challenge(Hold, bars, every="1W", rules=rules, costs=FREE, instruments=UNIT)
     assert found.table["outcome"].tolist() == ["daily_loss"]
+
+
+def test_each_attempt_of_a_challenge_makes_the_money_of_a_run_from_its_start():
+    class Stopped(Strategy):
+        def signals(self, bars):
+            return Signals(entries=bars.close > bars.open, lots=0.13, sl_points=40, tp_points=90)
+
+    bars = {"USDJPY": simulate_bars(end="2024-01-06") * 100}
+    sections = {"rules": {"profit_target": 10}, "costs": {"spread": 1}, "check": False}
+    table = challenge(Stopped, bars, every="1D", **sections).table
+    runs = [run(Stopped, bars, test={"start": start}, **sections) for start in table["start"]]
+    assert table["passed"].any()
+    assert table["profit"].tolist() == [one.metrics["net_profit"] for one in runs]
