@@ -25,8 +25,14 @@ _TIMEFRAMES += [("H1", "H4"), ("H1", "D1"), ("H1", "D1"), ("D1", "D1"), ("D1", "
 _STARTS = ["2024-03-07", "2024-03-28", "2024-10-24", "2024-10-31", "2023-12-28", "2024-06-11"]
 _KINDS = {"Columns": 4, "Events": 3, "PreparedEvents": 3, "Weights": 5, "replay": 1, "Estimator": 2}
 _KINDS |= {"FittedColumns": 1, "FittedEvents": 2, "FittedWeights": 1, "Network": 0.4, "Actor": 0.4}
-_NETWORKS = ("Network", "Actor")
-MODELS = ("Estimator", *_NETWORKS)
+_KINDS |= {"Labelled": 1, "predictions": 1, "Agent": 0.2, "duet": 0.1, "stockformer-panel": 0.2}
+_BRIEFLY = {"preset": "small", "window": 8, "epochs": 1, "epoch_size": 256, "validation_size": 64}
+_BUILT_IN = {
+    "duet": _BRIEFLY | {"window": 30, "sequence": 10, "sequence_epochs": 1, "sequence_epoch_size": 40},
+    "stockformer-panel": _BRIEFLY | {"width": 8, "layers": 1, "top_k": 1, "drop": 1, "exposure": 0.5},
+}
+NETWORKS = ("Network", "Actor", "Agent", *_BUILT_IN)
+MODELS = ("Estimator", "Labelled", "predictions", *NETWORKS)
 _SETTINGS = [
     ("account", "mode", ["netting"]),
     ("account", "mode", ["netting"]),
@@ -54,14 +60,18 @@ _SETTINGS = [
 
 @dataclass(frozen=True)
 class Member:
-    kind: str  # a class of strategies.py or networks.py, or `replay`
+    kind: str  # a class of strategies.py or networks.py, or in small letters a built-in strategy
     params: dict = field(default_factory=dict)
 
     @property
     def name(self):
         """As a run file gives it."""
-        module = "networks" if self.kind in _NETWORKS else "strategies"
-        return self.kind if self.kind == "replay" else f"tests.laws.{module}:{self.kind}"
+        module = "networks" if self.kind in NETWORKS else "strategies"
+        return self.kind if self.is_built_in else f"tests.laws.{module}:{self.kind}"
+
+    @property
+    def is_built_in(self):
+        return self.kind.islower()
 
     @property
     def learns(self):
@@ -94,27 +104,37 @@ class Case:
             (sections.setdefault(section, {}) if section else sections)[key] = value
         return sections
 
-    def entries(self):
-        """Each member as a portfolio lists it. A replay's orders are written to the workspace."""
+    def entries(self, bars):
+        """Each member as a portfolio lists it. The tables that they read are written to the workspace."""
         return [
-            {"strategy": member.name, "params": self._params(member, number)}
+            {"strategy": member.name, "params": self._params(member, number, bars)}
             for number, member in enumerate(self.members)
         ]
 
-    def arguments(self):
+    def arguments(self, bars):
         """The strategy and the keywords of `run`."""
-        entries = self.entries()
+        entries = self.entries(bars)
         if len(entries) > 1:
             return entries, self.sections()
         return entries[0]["strategy"], self.sections() | {"params": entries[0]["params"]}
 
-    def _params(self, member, number):
-        if member.kind != "replay":
-            return member.params
-        order_list(self.market, **member.params).to_csv(
-            path := Path(f"orders-{number}.csv").resolve(), index=False
-        )
-        return {"orders": str(path)}
+    def _params(self, member, number, bars):
+        path, params = Path(f"table-{number}.csv").resolve(), member.params
+        if member.kind == "replay":
+            order_list(self.market, **params).to_csv(path, index=False)
+            return {"orders": str(path)}
+        if member.kind != "predictions":
+            return params
+        length = LENGTHS[params["made_on"]]
+        tables = {
+            symbol: forecast_table(
+                bars[symbol], self.market.closings(symbol, bars[symbol]), length, params["share"]
+            )
+            for symbol in self.market.symbols
+        }
+        pd.concat(tables, names=["symbol", "time"]).to_csv(path)
+        rule = {"lots": params["lots"], "threshold": 0.01, "horizon": 2, "trained_until": "2000-01-01"}
+        return rule | {"file": str(path)} | ({"timeframe": params["made_on"]} if params["is_stated"] else {})
 
 
 def order_list(market, seed, count=12):
@@ -130,6 +150,13 @@ def order_list(market, seed, count=12):
             "lots": [SYMBOLS[symbol].lots for symbol in symbols],
         }
     )
+
+
+def forecast_table(bars, closings, length, share):
+    """For a `share` of the bars of that length on the UTC clock, the last move as it is known at their close."""
+    closes = bars["close"].groupby(closings.ceil(length) - length).last()
+    expected = closes.pct_change().dropna()
+    return expected[np.random.default_rng(0).random(len(expected)) < share].rename("expected")
 
 
 def generate(seed):
@@ -179,6 +206,13 @@ def _params(random, kind, market):
 
     if kind == "replay":
         return {"seed": random.randrange(1000)}
+    if kind in _BUILT_IN:
+        return _BUILT_IN[kind]
+    slower = [name for name in ("H1", "H4", "D1", "W1") if LENGTHS[name] >= LENGTHS[market.timeframe]]
+    lots = min(SYMBOLS[symbol].lots for symbol in market.symbols)
+    if kind == "predictions":
+        table = {"made_on": random.choice(slower[:3]), "share": random.choice([0.4, 1])}
+        return table | {"is_stated": random.random() < 0.7, "lots": lots}
     params = {"back": random.choice([1, 3, 6]), "partner": random.choice(market.symbols)}
     params |= {"learns": random.random() < 0.5} if kind.startswith("Fitted") else {}
     if kind.endswith("Weights"):
@@ -188,10 +222,10 @@ def _params(random, kind, market):
             "gross": random.choice([0.9, 1]),
             "rebalance": rebalance,
         }
-    slower = [name for name in ("H1", "H4", "D1", "W1") if LENGTHS[name] >= LENGTHS[market.timeframe]]
     params |= {"view": random.choice(VIEWS), "slower": random.choice(slower[:3])}
+    if kind == "Agent":
+        return params | {"lots": lots}
     if kind in MODELS:
-        lots = min(SYMBOLS[symbol].lots for symbol in market.symbols)
         rule = {"lots": lots, "threshold": random.choice([None, 0.01])} if kind != "Actor" else {}
         return params | rule | {"shared": random.random() < 0.3}
     if kind.endswith("Columns"):
@@ -207,7 +241,7 @@ def simpler(case):
         yield replace(case, market=replace(market, listings=fewer))
     yield from (replace(case, settings=fewer) for fewer in _without_one(case.settings))
     for number, member in enumerate(case.members):
-        for params in _plainer(member.params) if member.kind != "replay" else ():
+        for params in _plainer(member.params) if not member.is_built_in else ():
             yield replace(case, members=_with(case.members, number, replace(member, params=params)))
     for number, listing in enumerate(market.listings):
         for change in ({"holes": False}, {"listed": None}, {"delisted": None}):

@@ -5,12 +5,13 @@ import runpy
 import signal
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from random import Random
 from unittest.mock import patch
 
 import pandas as pd
 import yaml
 
-from backtest import InputError, load_run, run
+from backtest import InputError, load_run, run, walk_forward
 from tests.laws.markets import LENGTHS
 from tests.live.fake_terminal import FakeTerminal
 
@@ -26,18 +27,38 @@ def assume(condition, what):
 
 def call(function, case, bars=None, **changes):
     """`run`, or one of its like. The `changes` replace whole sections."""
-    strategy, sections = case.arguments()
-    return function(strategy, bars or case.market.bars(), **sections | changes)
+    strategy, sections = case.arguments(bars := bars or case.market.bars())
+    return function(strategy, bars, **sections | changes)
 
 
-def baseline(case, bars=None, function=run, **changes):
+def baseline(case, bars=None, **changes):
     """A plain run. Whatever it accepts, every other way of running must accept too."""
     bars = bars or case.market.bars()
     assume(all(len(own) > 10 for own in bars.values()), "a symbol has hardly any bars")
     try:
-        return call(function, case, bars, **changes)
+        return call(run, case, bars, **changes)
     except InputError as error:
         raise Inapplicable(f"refused: {error}") from None
+
+
+def calendar_folds(case):
+    """The sections of a walk-forward over the case's test, in about four folds."""
+    market = case.market
+    days, history = market.test_length.days, (market.history * LENGTHS[market.timeframe]).days
+    assume(days >= 4 and 4 <= history < 1000, "too short or too long for folds of days")
+    usual = "1M" if days > 50 else "1W" if days > 9 else "1D"
+    every = Random(case.seed).choice([f"{days // 4}D", usual])
+    return {"train": {}, "test": {}, "walk_forward": {"train": f"{history}D", "every": every}}
+
+
+def walked(case, bars, **changes):
+    """A fold may have too few bars to learn from, or bars on which `warm_up` is too short, where a run has not."""
+    try:
+        return call(walk_forward, case, bars, **calendar_folds(case) | changes)
+    except InputError as error:
+        if any(member.learns for member in case.members) or "warm_up" in case.sections():
+            raise Inapplicable(f"refused: {error}") from None
+        raise
 
 
 def command(*arguments):
@@ -56,19 +77,19 @@ def command(*arguments):
     return output.getvalue()
 
 
-def run_file(case, bars, write=lambda bars, stem: _parquet(bars, stem)):
+def _parquet(bars, stem):
+    bars.to_parquet(path := f"{stem}.parquet")
+    return path
+
+
+def run_file(case, bars, write=_parquet):
     """`write` saves a symbol's bars, and gives the file's name."""
-    strategy, sections = case.arguments()
+    strategy, sections = case.arguments(bars)
     paths = {symbol: write(own, Path(symbol).resolve()) for symbol, own in bars.items()}
     sections["data"] |= {"path": paths}
     named = {"strategies": strategy} if isinstance(strategy, list) else {"strategy": strategy}
     (file := Path("case.yaml")).write_text(yaml.safe_dump(named | sections))
     return file
-
-
-def _parquet(bars, stem):
-    bars.to_parquet(path := f"{stem}.parquet")
-    return path
 
 
 def replayed(case, bars):

@@ -4,11 +4,10 @@ from random import Random
 
 import pandas as pd
 
-from backtest import run, walk_forward
+from backtest import run
 from tests.laws.compare import same_rows
-from tests.laws.drivers import assume, baseline, call
+from tests.laws.drivers import assume, baseline, call, walked
 from tests.laws.markets import LENGTHS, another_future
-from tests.laws.one_result import calendar_folds
 
 _ORDER = ["time", "symbol", "kind", "limit", "stop", "tag"]
 _DEAL = ["time", "symbol", "action", "direction", "lots", "price", "reason", "profit", "commission", "swap"]
@@ -25,12 +24,9 @@ def in_a_walk_forward(case):
     assume(
         any(member.kind.startswith("Fitted") or member.learns for member in case.members), "nothing is fitted"
     )
-    bars, plan = case.market.bars(), calendar_folds(case)
-
-    def walk(changed):
-        return call(walk_forward, case, changed, **plan, check=False)
-
-    _try_other_futures(case, bars, baseline(case, bars, walk_forward, **plan), walk, count=1)
+    bars = case.market.bars()
+    baseline(case, bars)
+    _try_other_futures(case, bars, walked(case, bars), lambda changed: walked(case, changed, check=False), 1)
 
 
 def _try_other_futures(case, bars, result, run_on, count=3):

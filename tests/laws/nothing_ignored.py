@@ -9,9 +9,8 @@ from random import Random
 from backtest import InputError, challenge, run, sweep, walk_forward
 from tests.laws.cases import MODELS, Member, order_list
 from tests.laws.compare import same_figures, same_rows, same_trades
-from tests.laws.drivers import assume, baseline, call
+from tests.laws.drivers import assume, baseline, calendar_folds, call
 from tests.laws.markets import SYMBOLS
-from tests.laws.one_result import calendar_folds
 
 _HOOKS = ["signals", "on_bar", "weights", "prepare", "on_fill", "fit"]
 _MODEL_HOOKS = [
@@ -74,7 +73,7 @@ def _class_of(member):
 
 def _one_class(case):
     case = replace(case, members=case.members[:1])
-    assume(case.members[0].kind != "replay", "a replay has no hooks")
+    assume(not case.members[0].is_built_in, "a replay has no hooks")
     return case, _class_of(case.members[0])
 
 
@@ -103,7 +102,7 @@ def a_hook_is_called_or_refused(case):
     case, cls = _one_class(case)
     random, bars = Random(case.seed), case.market.bars()
     assume(len(baseline(case, bars).trades) > 3, "hardly any deals to be told of")
-    driver, sections = random.choice(_drivers(case)), case.arguments()[1]
+    driver, sections = random.choice(_drivers(case)), case.arguments(bars)[1]
     hooks = _HOOKS + _MODEL_HOOKS * (case.members[0].kind in MODELS)
 
     def hook(self, first=None, *rest):
@@ -131,7 +130,7 @@ def wrapping_a_hook_changes_nothing(case):
 
     chosen = Random(case.seed).sample(names, min(len(names), 2))
     wrapped = type("Wrapped", (cls,), {name: wrapper(name) for name in chosen})
-    got = run(wrapped, bars, **case.arguments()[1])
+    got = run(wrapped, bars, **case.arguments(bars)[1])
     same_trades(expected, got)
     same_figures(expected.metrics, dict.fromkeys(expected.metrics) | got.metrics)
     if is_model:
@@ -161,7 +160,10 @@ def a_key_has_an_effect_or_is_refused(case):
 def a_members_key_is_used_or_refused(case):
     """It means what it would in a run of that member alone."""
     case = replace(case, members=case.members[:1], settings=())
-    assume(case.members[0].kind not in ("replay", *MODELS), "a sweep would train too many models")
+    assume(
+        not case.members[0].is_built_in and case.members[0].kind not in MODELS,
+        "a sweep would train too many models",
+    )
     random, bars, plan = Random(case.seed), case.market.bars(), calendar_folds(case)
     baseline(case, bars)
     own = random.choice(
@@ -173,7 +175,7 @@ def a_members_key_is_used_or_refused(case):
     )
     plan = calendar_folds(case) if "walk_forward" not in own else plan
     with suppress(InputError):
-        member = walk_forward([case.entries()[0] | own], bars, **case.sections() | plan)
+        member = walk_forward([case.entries(bars)[0] | own], bars, **case.sections() | plan)
         same_trades(call(walk_forward, case, bars, **plan | own), member)
 
 

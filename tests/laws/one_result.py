@@ -5,11 +5,9 @@ from random import Random
 
 import pandas as pd
 
-from backtest import challenge, optimise, run, sweep, walk_forward
-from tests.laws.cases import MODELS
+from backtest import challenge, optimise, run, sweep
 from tests.laws.compare import TRADE, same_figures, same_rows, same_trades
-from tests.laws.drivers import assume, baseline, call, on_the_terminal, replayed
-from tests.laws.markets import LENGTHS
+from tests.laws.drivers import assume, baseline, call, on_the_terminal, replayed, run_file, walked
 
 _OF_TRADES = [
     "net_profit",
@@ -20,27 +18,45 @@ _OF_TRADES = [
     "max_drawdown",
     "rejected_orders",
 ]
+_AXES = [
+    ("costs", "commission", [0, 0.5]),
+    ("account", "mode", ["netting", "hedging"]),
+    (None, "fills", ["best", "worst"]),
+]
 # The bars that a terminal is asked for, at each timeframe.
 _TERMINAL_BARS = {"M1": "M1", "M5": "M1", "H1": "M5", "D1": "H1"}
+_LIVE_BARS = 60  # each is a step of the live loop
+
+
+def _with_back(case, back):
+    (member,) = case.members
+    return replace(case, members=(replace(member, params=member.params | {"back": back}),))
 
 
 def as_a_sweep_row(case):
-    assume(len(case.members) == 1 and case.members[0].kind != "replay", "nothing to sweep")
-    bars, (member,) = case.market.bars(), case.members
-    backs = [member.params.get("back", 3), 4]
-    singles = [baseline(case, bars, params=member.params | {"back": back}) for back in backs]
-    rows = call(sweep, case, bars, grid={"back": backs}, workers=Random(case.seed).choice([1, 2]))
+    assume(len(case.members) == 1, "a portfolio cannot be swept")
+    bars, (member,), random = case.market.bars(), case.members, Random(case.seed)
+    # A model's trials keep the threshold that was chosen on the run file's own terms.
+    if member.is_built_in or (random.random() < 0.3 and not member.learns):
+        section, key, values = (None, "seed", [0, 1]) if member.learns else random.choice(_AXES)
+        axis, variants = (
+            f"{section}.{key}" if section else key,
+            [case.with_settings((section, key, one)) for one in values],
+        )
+    else:
+        axis, values = "back", [member.params.get("back", 3), 4]
+        variants = [_with_back(case, back) for back in values]
+    singles = [baseline(variant, bars) for variant in variants]
+    rows = call(sweep, case, bars, grid={axis: values}, workers=random.choice([1, 2]))
     for single, (_, row) in zip(singles, rows.iterrows(), strict=True):
         same_figures(single.metrics, row, _OF_TRADES)
 
 
 def as_the_winner_of_a_sweep(case):
-    assume(len(case.members) == 1 and case.members[0].kind != "replay", "nothing to sweep")
+    assume(len(case.members) == 1 and not case.members[0].is_built_in, "nothing to sweep")
     assume(case.market.history >= 300, "too few bars to choose on")
-    bars, (member,) = case.market.bars(), case.members
-    assume(all(listing.listed is None for listing in case.market.listings), "a symbol is listed late")
-    plan = {"grid": {"back": [2, 4]}, "min_trades": 0, "objective": "net_profit"}
-    singles = {back: baseline(case, bars, params=member.params | {"back": back}) for back in (2, 4)}
+    bars, plan = case.market.bars(), {"grid": {"back": [2, 4]}, "min_trades": 0, "objective": "net_profit"}
+    singles = {back: baseline(_with_back(case, back), bars) for back in (2, 4)}
     winner = call(optimise, case, bars, sweep=plan, workers=1)
     same_trades(singles[winner.description["settings"]["params"]["back"]], winner)
 
@@ -48,23 +64,36 @@ def as_the_winner_of_a_sweep(case):
 def as_a_portfolio_of_one(case):
     case = replace(case, members=case.members[:1])
     bars = case.market.bars()
-    single, member = baseline(case, bars), run(case.entries(), bars, **case.sections())
+    single, member = baseline(case, bars), run(case.entries(bars), bars, **case.sections())
     same_trades(single, member)
     same_figures(single.metrics, member.metrics, _OF_TRADES)
 
 
+def as_a_member_among_others(case):
+    """If it does not read the account, and the account never runs short. The other has bars of its own."""
+    member = case.members[0]
+    assume(
+        member.kind in ("Columns", "replay", "Estimator") and member.params.get("size") != "risk",
+        "it reads it",
+    )
+    kept = tuple(one for one in case.settings if one[0] in ("costs", None) or one[1] == "mode")
+    case = replace(case, members=(member,), settings=(*kept, ("account", "deposit", 10**6)))
+    bars = case.market.bars()
+    single, data = baseline(case, bars), {"symbols": case.market.symbols[:1], "timeframe": "W1"}
+    other = {"strategy": "tests.laws.strategies:Columns", "name": "other", "data": data}
+    other["data"] = data if case.market.test_length.days > 14 else data | {"timeframe": case.market.timeframe}
+    trades = run([other, *case.entries(bars)], bars, **case.sections() | {"warm_up": None}).trades
+    same_rows(single.trades[TRADE], trades.loc[trades["strategy"] != "other", TRADE], "The trades")
+
+
 def as_the_start_of_a_challenge(case):
     case = case.with_settings(("rules", "profit_target", case.setting("rules", "profit_target") or "1%"))
-    bars = case.market.bars()
+    bars, days = case.market.bars(), case.market.test_length.days
     baseline(case, bars)
-    every = (
-        "1D"
-        if case.market.test_length < pd.Timedelta(days=15)
-        else "1W"
-        if case.market.length < 100
-        else "1M"
+    every = next(
+        period for most, period in ((15, "1D"), (70, "1W"), (200, "1M"), (days, "3M")) if days <= most
     )
-    table = call(challenge, case, bars, every="3M" if case.market.timeframe == "W1" else every).table
+    table = call(challenge, case, bars, every=every).table
     attempt = table.iloc[Random(case.seed).randrange(len(table))]
     single = baseline(case, bars, test={"start": max(attempt["start"], case.market.test_start)})
     if len(single.breaches):  # a run goes on after a daily limit, and an attempt does not
@@ -73,65 +102,48 @@ def as_the_start_of_a_challenge(case):
         same_figures(single.metrics, attempt.rename({"profit": "net_profit"}), ["net_profit", "trades"])
 
 
-def calendar_folds(case):
-    """The sections of a walk-forward over the case's test, in about four folds."""
-    market = case.market
-    days, history = market.test_length.days, (market.history * LENGTHS[market.timeframe]).days
-    assume(days >= 2 and 1 <= history < 1000, "too short or too long for folds of days")
-    every = Random(case.seed).choice(
-        [f"{max(days // 4, 1)}D", "1M" if days > 50 else "1W" if days > 9 else "1D"]
-    )
-    return {"train": {}, "test": {}, "walk_forward": {"train": f"{history}D", "every": every}}
-
-
 def as_a_walk_forward(case):
     assume(not any(member.learns for member in case.members), "it learns")
     is_fitted = any(member.kind.startswith("Fitted") for member in case.members)
-    assume(
-        not is_fitted or not any(one.listed for one in case.market.listings), "a later fold fits a new symbol"
-    )
-    bars, plan = case.market.bars(), calendar_folds(case)
+    is_partial = any(one.listed or one.delisted for one in case.market.listings)
+    assume(not (is_fitted and is_partial), "the folds are fitted to other symbols")
+    bars = case.market.bars()
     baseline(case, bars)
-    walked = call(walk_forward, case, bars, **plan)
-    start = pd.Timestamp(walked.description["test"]["first_bar"]).floor("D")
+    folded = walked(case, bars)
+    start = pd.Timestamp(folded.description["test"]["first_bar"]).floor("D")
     single = baseline(case, bars, train={"end": start}, test={"start": start})
-    same_trades(single, walked)
-    same_figures(single.metrics, walked.metrics, _OF_TRADES)
+    same_trades(single, folded)
+    same_figures(single.metrics, folded.metrics, _OF_TRADES)
+
+
+def as_its_run_folder(case):
+    bars = case.market.bars()
+    expected = baseline(case, bars)
+    run(run_file(case, bars)).save("out")
+    same_trades(expected, run("out"))
 
 
 def as_a_replay(case):
-    case = _shortened(case)
+    case = replace(case, market=replace(case.market, length=min(case.market.length, _LIVE_BARS)))
     bars = case.market.bars()
     same_trades(baseline(case, bars), replayed(case, bars))
 
 
 def on_a_terminal(case):
     """The fake quotes only a bar's open, so the bars do not move. A terminal lists every symbol from the start."""
-    market = _shortened(case).market
+    market = case.market
     assume(finest := _TERMINAL_BARS.get(market.timeframe), "the fake has no such timeframe")
     assume(
         len(case.members) == 1 or not case.setting("account", "mode"),
         "members cannot share a netted position",
     )
     listings = tuple(replace(one, finest=finest, listed=None, delisted=None) for one in market.listings)
-    case = replace(case, market=replace(market, listings=listings, one_price=True, hours_from_the_open=False))
+    market = replace(
+        market, listings=listings, length=min(market.length, _LIVE_BARS), hours_from_the_open=False
+    )
+    case = replace(case, market=replace(market, one_price=True))
     bars = case.market.bars()
-    assume(
-        all(case.market.test_start in own.index for own in bars.values()), "a market is closed at the start"
-    )
-    expected, got = (
-        one.trades.loc[one.trades["exit_reason"] != "end", TRADE]
-        for one in (baseline(case, bars), on_the_terminal(case, bars))
-    )
-    same_rows(expected, got, "The trades")
-
-
-def _shortened(case):
-    """Each bar is a step of the live loop. A network's rounding differs between one bar and a batch."""
-    assume(
-        not any(
-            member.kind in MODELS[1:] and member.params.get("threshold") is None for member in case.members
-        ),
-        "a tie",
-    )
-    return replace(case, market=replace(case.market, length=min(case.market.length, 60)))
+    expected, got = baseline(case, bars).trades, on_the_terminal(case, bars).trades
+    # A backtest closes a symbol at its last bar, and a terminal cannot know that it is the last.
+    end = min(own.index[-1] for own in bars.values())
+    same_rows(*(trades.loc[trades["exit_time"] < end, TRADE] for trades in (expected, got)), "The trades")

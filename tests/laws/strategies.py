@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import Ridge
 
-from backtest import EstimatorStrategy, Signals, Strategy
+from backtest import EstimatorStrategy, Labels, Signals, Strategy
 from tests.laws.markets import SYMBOLS
 
 VIEWS = ("cross", "long", "ever", "count", "other", "slower")
@@ -266,3 +266,15 @@ class Estimator(Forecasting, EstimatorStrategy):
 
     def estimator(self):
         return Ridge()
+
+
+class Labelled(Estimator):
+    """With labels in units of volatility, and a filter on the default rule."""
+
+    def labels(self, bars):
+        moves, end = super().labels(bars)
+        return Labels(moves / (bars.close.pct_change().rolling(10).std() + 1e-5), end)
+
+    def decide(self, outputs, bars):
+        calm = (bars.high - bars.low).diff().to_numpy() <= 0
+        return super().decide(np.where(calm[:, None], outputs, np.nan), bars)
