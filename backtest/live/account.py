@@ -211,7 +211,7 @@ class LiveAccount:
             self._keeper.leave(held, self._taken_as_real(question, deal), deal["reason"], 0)
         elif held and held.keep:
             held.keep, held.reason = max(held.keep - volume, 0), int(deal["reason"])
-            self._holdings.entered = held.serial = self._holdings.entered + 1
+            self._holdings.closings.append((label, held.keep, held.reason))
         elif entry := planned.get(label):
             entry.volume -= volume
             entry.cancelled = entry.volume <= 0

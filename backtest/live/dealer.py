@@ -95,7 +95,12 @@ class TerminalDealer:
 
     def act(self) -> None:
         self._account_for_orders()
-        for held in sorted(self._holdings.positions.values(), key=lambda held: held.serial):
+        while closings := self._holdings.closings:
+            label, keep, reason = closings.pop(0)
+            if held := self._holdings.positions.get(label):
+                held.reason = reason
+                self._close(held, keep)
+        for held in list(self._holdings.positions.values()):
             self._close(held)
             self._move_stops(held)
         for entry in list(self._holdings.entries):
@@ -257,12 +262,13 @@ class TerminalDealer:
             if held.legs == entry.legs:
                 held.keep = 0
 
-    def _close(self, held: Held) -> None:
+    def _close(self, held: Held, keep: int = 0) -> None:
+        """Down to the volume that is wanted, or for now only to `keep`."""
         if self._present.symbols[held.number] not in self._present.moment.quotes:  # its market is closed
             return
         for _ in range(_TRIES + len(held.parts)):
             there = {one: self._volume(held, one) for one in held.parts if one in self._positions}
-            position, excess = next(iter(there), 0), sum(there.values()) - held.keep
+            position, excess = next(iter(there), 0), sum(there.values()) - max(keep, held.keep)
             if excess <= 0 or not self._has_settled(held.close_after):
                 return
             price, volume = self._quote(held.number, -held.side), min(excess, there[position])

@@ -72,7 +72,6 @@ class Held:
     untaken: int = 0
     taken: int = 0
     reason: int = 0  # for the closing that is wanted
-    serial: int = 0  # of that, among all orders
     quote: int = 0  # when that was sent
     closing: int = 0  # the volume that was asked for, and has not been seen to close
     close_after: int = 0
@@ -133,6 +132,8 @@ class Holdings:
     positions: dict[int, Held] = field(default_factory=dict)  # by label, oldest first
     entries: list[Entry] = field(default_factory=list)
     waiting: list[Entry] = field(default_factory=list)  # instructions that cannot be planned yet
+    # The closings that are planned, in order: a position's label, the volume that it keeps, and the reason.
+    closings: list[tuple[int, int, int]] = field(default_factory=list)
     unheard: list[Deal] = field(default_factory=list)  # by `on_fill`
     issued: int = 0  # the last label
     entered: int = 0  # the last serial

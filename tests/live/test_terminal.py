@@ -285,3 +285,19 @@ def test_a_folder_belongs_to_one_run():
         connection.execute("PRAGMA user_version = 2")
     with pytest.raises(InputError, match="is in format 2"):
         trade(fake, Counting, data=DATA)
+
+
+def test_closings_that_fall_due_together_are_made_one_by_one_in_the_backtests_order():
+    class BothSides(Strategy):
+        def on_bar(self, ctx):
+            if ctx.index % 3 == 0:
+                ctx.sell(0.04, take=[(1, 0.5)])
+                ctx.buy(0.04, take=[(1, 0.5)])
+            else:
+                ctx.close_all()
+
+    costs = {"spread": 0, "slippage": 0}
+    live, backtest = trade(terminal(at_one_price(BARS), costs=costs), BothSides, 60, data=DATA, costs=costs)
+    columns = ["time", "lots", "reason", "profit"]
+    assert "tp" in backtest.deals["reason"].tolist()
+    pd.testing.assert_frame_equal(live.deals[columns][:20], backtest.deals[columns][:20])
