@@ -26,14 +26,14 @@ _LONGEST_COPIED = 100_000  # items of a list or a set
 _DATA_COPIED, _LEAST_CHARGE = 1 << 22, 1 << 16  # bytes of arrays and tables in all, and what each counts for
 _COLLECTIONS = (dict, defaultdict, OrderedDict, Counter, list, set, deque)
 _TABLES, _GENERATORS = (pd.Series, pd.DataFrame), (np.random.Generator, np.random.RandomState, random.Random)
-_PYTHONS_OWN = (
+_PYTHONS_OWN = {
     "__builtins__",
     "__warningregistry__",
     "__slotnames__",
     "__dict__",
     "__weakref__",
     "_abc_impl",
-)
+}
 _SHARED = (BaseException, tuple, *_COLLECTIONS)  # their subclasses are, since objects of them cross over
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 Contents = dict[Any, Any] | list[Any]
@@ -59,6 +59,7 @@ class Outside:
         self._originals: list[Any] = []  # held, so that their ids stay theirs
         self._holders: list[_Holder] = []
         self._data: list[tuple[Any, Any]] = []  # each array, table or generator, and a copy of it as it was
+        self._starts: list[tuple[Any, Contents]] = []  # each holder's copy, and what it starts with
         self._modules: dict[int, ModuleType] = {}  # by the id of the user's globals
         self._waiting, self._budget = deque[Any]([type(strategy)]), _DATA_COPIED
         for value in vars(strategy).values():  # such as a function, or a portfolio's members
@@ -75,9 +76,11 @@ class Outside:
 
     def rewind(self) -> None:
         """Fill the copy with what the user's held at first."""
-        self._copies |= {id(users): _copy_data(found) for users, found in self._data}
-        for holder in self._holders:
-            _write(holder.own, self._start_of(holder))
+        if self._data or not self._starts:
+            self._copies |= {id(users): _copy_data(found) for users, found in self._data}
+            self._starts = [(holder.own, self._start_of(holder)) for holder in self._holders]
+        for own, start in self._starts:
+            _write(own, start)
 
     def inside(self, strategy: Any) -> Any:
         """A deep copy of the strategy, whose code reads and writes the copy."""
@@ -87,7 +90,7 @@ class Outside:
 
     def give_up(self) -> None:
         """For code that works only as itself, such as a function that is pickled by its name."""
-        self._copies, self._holders, self._data = {}, [], []
+        self._copies, self._holders, self._data, self._starts = {}, [], [], []
 
     def release(self) -> None:
         """Caches keep the copied classes, which must not keep what the probes left."""
@@ -264,9 +267,9 @@ def _read(holder: Any) -> Contents:
         return {}
     if not isinstance(holder, dict | type):
         return list(holder)
-    contents = dict(vars(holder) if isinstance(holder, type) else holder)
-    for name in _PYTHONS_OWN:
-        contents.pop(name, None)
+    contents = vars(holder).copy() if isinstance(holder, type) else dict(holder)
+    for name in contents.keys() & _PYTHONS_OWN:
+        del contents[name]
     return contents
 
 

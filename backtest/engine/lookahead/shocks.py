@@ -67,7 +67,7 @@ def change_numbers(
     lowest, highest = _extremes(values)
     if not lowest <= highest or (lowest == highest and not np.isnan(values).any()):
         return
-    span, least = highest - lowest, _least_above_zero(values)
+    span, least = highest - lowest, lowest or _least_above_zero(values)
     are_codes = are_codes or (span <= _MOST_CODES and _are_whole(values))
     for number in range(len(cuts) - 1, -1, -1):
         last = values[max(cuts[number] - 1, 0)]
