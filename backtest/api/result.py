@@ -84,8 +84,10 @@ class Run:
     sources: dict[str, str] = field(default_factory=dict)  # digests of the user's files, as they ran
 
     def __post_init__(self) -> None:
-        for one in () if self.sources else (self.job, *self.job.strategies):
-            self.sources.update(sources_of(one.strategy))
+        for name in (
+            () if self.sources else (self.job.strategy, *(one.strategy for one in self.job.strategies))
+        ):
+            self.sources.update(sources_of(name))
 
     def as_fold(self) -> Split:
         """The part of `description` in which the folds of a walk-forward differ."""
