@@ -42,7 +42,8 @@ def uniform(*shape: int, fan_in: int) -> nn.Parameter:
 def top_shares(logits: Tensor, top: int) -> Tensor:
     """A softmax over the `top` logits of each row, and zero for the rest."""
     best, chosen = logits.topk(top, sorted=False)
-    return torch.zeros_like(logits).scatter(-1, chosen, best.softmax(-1))
+    shares = best.softmax(-1)  # which autocast may widen
+    return shares.new_zeros(logits.shape).scatter(-1, chosen, shares)
 
 
 def action_layer() -> nn.Linear:
@@ -84,7 +85,7 @@ class RunningNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
-            self._learn(x.detach().reshape(-1, *self.mean.shape))
+            self._learn(x.detach().reshape(-1, *self.mean.shape).to(self.mean.dtype))
         gain = self.scale * torch.rsqrt(self.variance + EPSILON)
         return (x - self.mean) * gain + self.shift
 
@@ -108,9 +109,8 @@ class Centre(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
             self.get_buffer("batches").add_(1)
-            self.mean.lerp_(
-                x.detach().flatten(0, -2).mean(0), (1 / self.get_buffer("batches")).clamp(min=0.02)
-            )
+            mean = x.detach().flatten(0, -2).to(self.mean.dtype).mean(0)  # autocast leaves `lerp_` alone
+            self.mean.lerp_(mean, (1 / self.get_buffer("batches")).clamp(min=0.02))
         return x - self.mean
 
 
