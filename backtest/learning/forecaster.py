@@ -75,6 +75,7 @@ class Forecaster(Strategy):
     model_only_features: ClassVar[
         tuple[str, ...]
     ] = ()  # read as they are by a given model, and not by the baseline
+    last_features: ClassVar[tuple[str, ...]] = ()  # the model needs them, and gets them last
 
     def features(self, bars: pd.DataFrame) -> Any:
         return candle_features(bars)

@@ -12,15 +12,16 @@ from backtest.engine.lookahead.check import Outputs, checked_call
 from backtest.engine.lookahead.snapshot import mark_random_numbers
 from backtest.engine.runtime import Progress
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import enter, has_own, own_copy
+from backtest.engine.strategy import enter, own_copy
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster, Predictions, TrainedModel
 from backtest.learning.labels import Labels, label_ends
-from backtest.learning.samples import Features, whole_runs
+from backtest.learning.model import Model
+from backtest.learning.samples import PRESENT, Features, whole_runs
 from backtest.metrics.forecasts import Forecast, forward_moves, score_forecasts
 
-_WINDOWS_TRIED = 64
+_WINDOWS_TRIED, _WINDOWS_KEPT = 64, 29  # a prime, so that it is seldom where a batch is sliced
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,13 @@ def features_of(strategy: Forecaster, stage: Stage, symbol: str, check: bool) ->
     bars = stage.bars[symbol]
     first = stage.first_row(symbol) or len(bars) // 4  # training bars have no warm-up, and none is traded
     columns = checked_call(enter(strategy, stage, symbol), compute, bars, "features", first, check)
+    for name in (*strategy.model_only_features, *strategy.last_features):  # its model finds them by place
+        if name not in columns:
+            raise InputError(
+                f"{type(strategy).__name__}.features lacks '{name}', which its model reads. "
+                "Add your columns to those of `super().features(bars)`."
+            )
+        columns[name] = columns.pop(name)
     values = np.column_stack(list(columns.values()))
     return Features(
         bars.index, list(columns), values, whole_runs(np.isfinite(values).all(1), strategy.window)
@@ -129,24 +137,32 @@ def predict_rows(
 
 def refuse_mixed_windows(strategy: Forecaster, trained: TrainedModel, predictions: Predictions) -> None:
     """A model gets many bars' windows at once, so one that mixes them sees later bars."""
-    hooks = [name for name in ("network", "estimator") if callable(getattr(type(strategy), name, None))]
-    if not hooks or not has_own(strategy, hooks[0]):
-        return
-    features, rows = predictions.inputs[0], predictions.inputs[1][:_WINDOWS_TRIED]
-    half, rewind = (len(rows) + 1) // 2, mark_random_numbers()
+    (features, rows), model = predictions.inputs, trained.model
+    codes = np.isin(predictions.features.names, [*strategy.unscaled_features, PRESENT])
+    # A batch of other windows may round otherwise, which can tip a tree's split, but not twice running.
+    batches = rows[:_WINDOWS_TRIED], rows[-_WINDOWS_TRIED:]
+    if all(_mixes(model, features, some, codes, strategy.window) for some in batches):
+        hook = next((name for name in ("network", "estimator") if hasattr(strategy, name)), "model")
+        raise InputError(
+            f"Look-ahead in {type(strategy).__name__}.{hook}: its output for one window changes with the "
+            "later windows of the batch. Look for a missing `batch_first=True`, or a mean, norm or softmax "
+            "over the first axis."
+        )
+
+
+def _mixes(model: Model, features: Array, rows: Array, codes: Array, window: int) -> bool:
+    first = rows[0] - window + 1
+    features, rows = features[first : rows[-1] + 1], rows - first
+    kept, rewind = min((len(rows) + 1) // 2, _WINDOWS_KEPT), mark_random_numbers()
+    deviation = ~codes * (np.nanstd(features, 0) if model.is_given else 1)
 
     def earlier_outputs(shock: float) -> Array:
-        shocked = features[: rows[-1] + 1].copy()
-        shocked[rows[half - 1] + 1 :] += shock * (np.nanstd(shocked, 0) if trained.model.is_given else 1)
-        outputs = trained.model.predict(shocked, rows, Progress())[:half]
+        shocked = features.copy()
+        shocked[rows[kept - 1] + 1 :] += shock * deviation
+        outputs = model.predict(shocked, rows, Progress())[:kept]
         rewind()
         return outputs
 
     real, again, *shocked = map(earlier_outputs, (0, 0, 3, -3))  # in standard deviations
     allowed = 1e-3 * real.std(0) + 1e-5 * np.abs(real).mean(0) + 10 * np.abs(again - real).max(0)
-    if (np.abs(shocked - real) > allowed).any():
-        raise InputError(
-            f"Look-ahead in {type(strategy).__name__}.{hooks[0]}: its output for one window changes with the "
-            "later windows of the batch. Look for a missing `batch_first=True`, or a mean, norm or softmax "
-            "over the first axis."
-        )
+    return bool((np.abs(shocked - real) > allowed).any())

@@ -190,7 +190,9 @@ def test_chronos_forecasts_as_its_own_pipeline_does_and_once_for_a_sweep(bolt, m
         lambda own, some, *a, **k: windows_read.append(len(some)) or predict(own, some, *a, **k),
     )
     assert len(sweep("chronos", market(4), grid={"hold": [3, 6], "costs.spread": [2, 20]}, **sections)) == 4
-    assert sum(windows_read) == len(result.predictions)
+    assert (
+        len(result.predictions) <= sum(windows_read) < 1.5 * len(result.predictions)
+    )  # the check reads a few
 
 
 @pytest.mark.filterwarnings("ignore")

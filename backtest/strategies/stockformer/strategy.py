@@ -37,6 +37,7 @@ class _Multitask(TorchForecaster):
     fast_block: Literal["dilated", "s3"] = "dilated"
 
     unscaled_features = ("slot", PRESENT)
+    last_features = ("slot",)
 
     def features(self, bars: pd.DataFrame) -> Any:
         """The return comes first and the time slot last."""
