@@ -27,18 +27,21 @@ from backtest.deploy.onnx_graphs import (
 from backtest.engine.drive import Decisions, drive
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import Strategy, has_own, params_of
+from backtest.engine.strategy import Strategy, params_of
 from backtest.errors import InputError
 from backtest.folders import check_writable, draft_folder, publish, safe_name
 from backtest.jit import Array
 from backtest.learning.ensemble import Ensemble
+from backtest.learning.features import candle_features
 from backtest.learning.forecaster import Predictions
 from backtest.learning.neural.model import TorchForecaster, TorchModel
 from backtest.learning.neural.stepping import StepRule
 from backtest.learning.onnx_runtime import graph_policy, open_graph
 from backtest.learning.pipeline import Pipeline
+from backtest.learning.signal_rule import SignalRule
 from backtest.learning.storage.fingerprint import as_stored
 from backtest.learning.trader import ModelTrader
+from backtest.metrics.forecasts import Forecast
 from backtest.version import __version__
 
 FORMAT = 1
@@ -88,11 +91,17 @@ def _export(
 ) -> dict[str, Any]:
     pipeline, whole = trader.pipeline, trader.trained.model
     members: list[Any] = [cast(TorchModel, member).portable() for member in whole.members]
+    constants = dict(trader.trained.metadata.constants)
+    scale = constants.pop("output_scale", 1.0)  # of a shared model. It becomes part of the graph
+    for member in members:
+        member.scale *= scale
     model, portable = members[0], whole.with_members(members) if isinstance(whole, Ensemble) else members[0]
     runtime.progress.note(f"Exporting {type(pipeline.strategy).__name__} for {pipeline.name}")
-    trader = ModelTrader(pipeline, replace(trader.trained, model=portable))
+    metadata = replace(trader.trained.metadata, constants=constants)
+    trader = ModelTrader(pipeline, replace(trader.trained, model=portable, metadata=metadata))
     predictions, rule = trader.predictions(stage, runtime), trader.rule
-    expected, features = drive([rule.decisions(predictions, runtime)], stage), predictions.features.values
+    decisions = rule.decisions(predictions, runtime)
+    expected, features = drive([decisions], stage), predictions.features.values
     graphs = {"model.onnx": model_graph(members, trader.trained.metadata.scaler, features.shape[1:])}
     session = open_graph(graphs["model.onnx"])
     windows = (features[None, row - model.window + 1 : row + 1] for row in predictions.rows)
@@ -111,10 +120,32 @@ def _export(
     for name, graph in graphs.items():
         (folder / name).write_bytes(graph)
     description = _describe(trader, model, stage, graphs) | {"context": context, "check": check}
+    if not type(pipeline.strategy).__module__.startswith("backtest."):
+        description["hooks"] = _python_needed(trader, predictions, decisions)
     (folder / "model.json").write_text(json.dumps(as_stored(description), indent=2), "utf-8")
     for name, table in _references(exported, pipeline, context, columns, found).items():
         write_csv(table.reset_index(), folder / f"reference_{name}.csv")
     return check
+
+
+def _python_needed(trader: ModelTrader, predictions: Predictions, decisions: Decisions) -> list[str]:
+    """The methods that give other results than `strategy: onnx` would by itself."""
+    strategy, rule, (stage, features, _, outputs, _) = trader.pipeline.strategy, trader.rule, predictions
+    candles = candle_features(stage.bars[stage.symbols[0]])
+    same = {
+        "features": features.names == list(candles)
+        and np.array_equal(features.values, candles, equal_nan=True)
+    }
+    if isinstance(rule, SignalRule):
+        scale = trader.trained.metadata.constants.get("return_scale", 1.0)
+        plain, own = (
+            trader.trained.calibration(Forecast(outputs[:, 0]).scaled(scale)),
+            strategy.forecast(outputs),
+        )
+        sized_by_chance = getattr(strategy, "full_confidence", None) is not None
+        same["forecast"] = not sized_by_chance and np.array_equal(own.expected, plain.expected)
+        same["decide"] = rule.is_default(predictions, decisions)
+    return [hook for hook in same if not same[hook]]
 
 
 def _references(
@@ -159,10 +190,6 @@ def _describe(
     trader: ModelTrader, model: TorchModel, stage: Stage, graphs: dict[str, bytes]
 ) -> dict[str, Any]:
     strategy, metadata, rule = trader.pipeline.strategy, trader.trained.metadata, trader.rule
-    names = ["features"] if isinstance(rule, StepRule) else ["features", "forecast", "decide"]
-    hooks = [
-        name for name in names if hasattr(strategy, name) and has_own(strategy, name)
-    ]  # Python that it lacks
     return {
         "format": FORMAT,
         "package": __version__,
@@ -184,6 +211,5 @@ def _describe(
             },
         },
         "outputs": model.outputs_are,
-        **({} if type(strategy).__module__.startswith("backtest.") else {"hooks": hooks}),
         **(rule.meanings() if isinstance(rule, StepRule) else {}),
     }

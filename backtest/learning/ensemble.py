@@ -28,7 +28,7 @@ class Ensemble(Model):
         ]
         first = self._members[0]
         self.device, self.takes_nan, self.is_given = first.device, first.takes_nan, first.is_given
-        self.seen_until = first.seen_until
+        self.seen_until, self.units, self.is_linear = first.seen_until, first.units, first.is_linear
 
     @property
     def members(self) -> Sequence[Model]:

@@ -11,17 +11,16 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from backtest.engine.runtime import Progress
-from backtest.engine.strategy import has_own
 from backtest.errors import InputError, blamed_on
 from backtest.jit import Array
-from backtest.learning.model import Fingerprint, Fit, Model, ModelSpec, TrainingSet, unshared
+from backtest.learning.model import Fingerprint, Fit, Model, ModelSpec, TrainingSet, Units, unshared
 from backtest.learning.samples import by_weight, in_batches
 from backtest.learning.signal_rule import SignalForecaster
 from backtest.metrics.forecasts import Forecast
 
 _OWN_FILE, _SKOPS_FILE = "estimator.json", "estimator.skops"
 _TRUSTED = ("sklearn.", "lightgbm.", "xgboost.", "scipy.", "numpy.", "collections.")
-_BATCH = 16_384
+_BATCH, _MOST_CLASSES = 16_384, 100
 
 
 class EstimatorStrategy(SignalForecaster):
@@ -75,6 +74,7 @@ class EstimatorModel(Model):
         self._classifies = (
             hasattr(estimator, "predict_proba") or _tag(estimator, "estimator_type") == "classifier"
         )
+        self.is_linear, self.units = (False, Units.RETURNS) if self._classifies else (True, Units.LABELS)
         self.takes_nan, params = _takes_nan(estimator), self._params()
         for name in [name for name in params if name.endswith("random_state")]:
             if params[name] is None or spec.member:  # one fixed seed would make an ensemble of twins
@@ -103,12 +103,19 @@ class EstimatorModel(Model):
         name, labels = type(self._strategy).__name__, data.labels
         if labels.shape[1] > 1:
             raise InputError(f"{name}.labels gives {labels.shape[1]} columns, and a classifier learns one.")
-        if not (own := has_own(self._strategy, "labels")):
+        if data.usual_labels:
             labels = np.where(labels == 0, np.nan, np.sign(labels))
         classes = np.unique(labels[data.split.train])
         if len(classes := classes[~np.isnan(classes)]) < 2:
-            what = f"every label is {classes[0]:g}" if own else "the price never moved both ways"
+            what = (
+                "the price never moved both ways" if data.usual_labels else f"every label is {classes[0]:g}"
+            )
             raise InputError(f"train: {what}, so the classifier of {name} has nothing to tell apart.")
+        if len(classes) > _MOST_CLASSES:
+            raise InputError(
+                f"{name}.labels has {len(classes):,} different values, and a classifier takes each for a class. "
+                "Give it their signs, or use a regressor."
+            )
         return np.where(np.isin(labels, classes), classes.searchsorted(labels), np.nan)
 
     def _rows(self, data: TrainingSet, targets: Array, rows: Array) -> Rows:

@@ -17,9 +17,10 @@ from backtest.engine.runtime import Progress, Runtime
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import Strategy
 from backtest.jit import Array
+from backtest.learning.calibration import Calibration
 from backtest.learning.features import candle_features
 from backtest.learning.labels import Labels, as_utc, forward_returns
-from backtest.learning.model import Model, ModelSpec
+from backtest.learning.model import Model, ModelSpec, UnreadClasses
 from backtest.learning.samples import Features
 from backtest.learning.storage.store import Metadata
 from backtest.metrics.forecasts import Forecast
@@ -40,6 +41,14 @@ class TrainedModel:
     metadata: Metadata
     folder: Path | None = None
     reused: bool = False
+
+    @property
+    def calibration(self) -> Calibration:
+        return Calibration(**self.metadata.constants.get("calibration", {}))
+
+    def forecast(self, outputs: Array) -> Forecast:
+        scale = self.metadata.constants.get("return_scale", 1.0)
+        return self.calibration(self.model.forecast(outputs).scaled(scale))
 
     def choosing(self, chosen: dict[str, Any]) -> Self:
         """With other settings for the rule."""
@@ -85,14 +94,24 @@ class Forecaster(Strategy):
 
     def forecast(self, outputs: Array) -> Forecast:
         """What the outputs, [bars, outputs], say about the return over the next `horizon` bars."""
-        trained = vars(self)["_trained"]
-        return trained.model.forecast(outputs).scaled(trained.metadata.constants.get("return_scale", 1.0))
+        return vars(self)["_trained"].forecast(outputs)
+
+    def idle_params(self) -> dict[str, str]:
+        """The parameters that its other settings leave without effect, and why."""
+        return {}
 
     def make_model(self, spec: ModelSpec) -> Model:
         raise NotImplementedError
 
     def make_rule(self, trained: TrainedModel) -> "Rule":
         raise NotImplementedError
+
+
+def forecast_of(strategy: Forecaster, outputs: Array) -> Forecast | None:
+    try:
+        return strategy.forecast(outputs)
+    except UnreadClasses:
+        return None
 
 
 class Tuned(NamedTuple):
@@ -118,6 +137,10 @@ class Rule(ABC):
     def settings(self) -> dict[str, Any]:
         """Those in force, whether they were chosen or given."""
         return {"threshold": None}
+
+    def reads(self, predictions: Predictions, name: str) -> bool:
+        """Whether its decisions use the strategy's `forecast`, or its `threshold`."""
+        return name == "forecast"
 
     def conviction(self, predictions: Predictions) -> Array:
         """For each row, the expected move in round trips, if that is known."""

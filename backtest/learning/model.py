@@ -4,11 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from backtest.engine.runtime import Progress
 from backtest.engine.stage import Stage
+from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.labels import Split
 from backtest.metrics.forecasts import Forecast
@@ -24,6 +28,10 @@ def unshared(earlier: _T, made: _T, parts: Callable[[_T], list[Any]]) -> _T:
     lent, own = {id(part): part for part in parts(earlier)}, parts(made)
     new = {id(part): part for part in own if id(part) not in lent}
     return made if lent.keys().isdisjoint(map(id, own)) else deepcopy(made, new)
+
+
+class UnreadClasses(InputError):
+    """Of a classifier from elsewhere, whose classes nobody has explained."""
 
 
 class ModelSpec(NamedTuple):
@@ -49,6 +57,7 @@ class TrainingSet:
     seed: int
     progress: Progress
     folder: Path | None  # where the model will be stored
+    usual_labels: bool = True  # they have the values that the default `labels` gives
 
 
 class Fit(NamedTuple):
@@ -65,9 +74,21 @@ class Fingerprint(NamedTuple):
     weights: Mapping[str, Any] | None = None  # if it has any before training
 
 
+class Units(Enum):
+    """Those of a model's forecast."""
+
+    FIXED = auto()  # it never reads the labels
+    LABELS = auto()
+    RETURNS = auto()  # whatever the labels are, as with a classifier
+    LOSS = auto()  # only the user's `loss` knows
+
+
 class Model(ABC):
     device: Any = "cpu"
     takes_nan = False  # among its features
+    units = Units.FIXED
+    label_forecast = 0  # the column of the labels that `forecast` is of
+    is_linear = False  # labels twice as large make every output twice as large
     is_given = False  # it was trained elsewhere, so it gets its features unscaled, and needs no training bars
     seen_until: str | None = None  # for a pretrained model, the day of its release, or "unknown"
 
@@ -96,6 +117,13 @@ class Model(ABC):
 
     def forecast(self, outputs: Array) -> Forecast:
         """What its outputs say, unless the strategy knows better."""
+        if self.is_given and outputs.shape[1] > 1:
+            known = outputs[~np.isnan(outputs).any(1)]
+            if len(known) and (known >= 0).all() and np.allclose(known.sum(1), 1, atol=1e-3):
+                raise UnreadClasses(
+                    f"The model's {outputs.shape[1]} outputs are probabilities of classes, and not an expected "
+                    "return. Say what they mean with a method `forecast(self, outputs)`."
+                )
         return Forecast(outputs[:, 0])
 
     def to_cpu(self) -> None:  # noqa: B027

@@ -2,13 +2,12 @@
 
 from copy import copy
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from backtest.data.clock import stamps
+from backtest.data.clock import micros, stamps
 from backtest.engine.drive import Decisions
 from backtest.engine.panel import Universe
 from backtest.engine.parameters import Positive
@@ -19,6 +18,7 @@ from backtest.engine.weights import weight_decisions
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster, OfRule, Predictions, Rule, TrainedModel
+from backtest.learning.hooks import changed_params, refuse_foreign_hooks
 from backtest.learning.labels import UNKNOWN
 from backtest.learning.pipeline import Pipeline, SharedPipeline, Targets, features_of, labels_of
 from backtest.learning.samples import PRESENT, Features
@@ -42,6 +42,9 @@ class PanelStrategy(Forecaster):
 
 def pipelines_of(strategy: Forecaster, symbols: list[str]) -> list[Pipeline]:
     """One for each model, with a copy of the strategy, so that a run leaves nothing behind for the next."""
+    refuse_foreign_hooks(strategy)
+    for name in changed_params(strategy, idle := strategy.idle_params()):
+        raise InputError(f"params.{name} would have no effect: {idle[name]}. Leave it out.")
     if isinstance(strategy, SignalForecaster) and strategy.shared and not comes_trained(strategy):
         return [SharedPipeline(own_copy(strategy), "shared", sorted(symbols))]
     if not isinstance(strategy, PanelStrategy):
@@ -58,7 +61,7 @@ def pipelines_of(strategy: Forecaster, symbols: list[str]) -> list[Pipeline]:
 
 
 class PanelPipeline(Pipeline):
-    """A row holds every symbol, on their common clock."""
+    """A row holds every symbol, as a `Universe` has them, and is known once all its bars have closed."""
 
     def shape(self, features: int) -> tuple[int, ...]:
         return len(self.symbols), features
@@ -76,14 +79,10 @@ class PanelPipeline(Pipeline):
             name: features_of(copy(self.strategy), stage, name, check and name == longest)
             for name in stage.bars
         }
-        values = _gather(
-            stage,
-            self.symbols,
-            {name: np.column_stack([one.values, one.usable]) for name, one in own.items()},
-        )
-        return Features(
-            _clock(stage), [*own[longest].names, PRESENT], values, (values[..., -1] == 1).sum(1) >= 2
-        )
+        parts = {name: np.column_stack([one.values, one.usable]) for name, one in own.items()}
+        values = _gather(universe := _universe(stage), self.symbols, parts)
+        names, usable = [*own[longest].names, PRESENT], (values[..., -1] == 1).sum(1) >= 2
+        return Features(stamps(universe.times), names, values, usable)
 
     def labels(self, stage: Stage, features: Features) -> Targets:
         own = {name: labels_of(copy(self.strategy), stage, name) for name in stage.bars}
@@ -91,15 +90,21 @@ class PanelPipeline(Pipeline):
             raise InputError(
                 "Labels.weight: a panel learns from all symbols of a bar at once, so it takes none."
             )
-        labels = _gather(stage, self.symbols, {name: one.labels for name, one in own.items()})
-        ends = _gather(stage, self.symbols, {name: one.ends for name, one in own.items()}, UNKNOWN)
+        universe = _universe(stage)
+        labels = _gather(universe, self.symbols, {name: one.labels for name, one in own.items()})
+        each = {name: _ends_in_rows(universe, name, one.ends) for name, one in own.items()}
+        ends = _gather(universe, self.symbols, each, UNKNOWN)
         known = features.present & (ends != UNKNOWN)
         labels[~known] = np.nan
-        return Targets(labels, np.where(known.any(1), np.where(known, ends, 0).max(1), UNKNOWN))
+        latest = np.where(known.any(1), np.where(known, ends, 0).max(1), UNKNOWN)
+        return Targets(labels, latest, usual=all(one.usual for one in own.values()))
+
+    def closings(self, stage: Stage) -> Array:
+        return _universe(stage).known
 
     def moves(self, stage: Stage) -> Array:
         own = {name: forward_moves(bars, self.strategy.horizon) for name, bars in stage.bars.items()}
-        return _gather(stage, self.symbols, own)
+        return _gather(_universe(stage), self.symbols, own)
 
     def score_of(self, forecast: Forecast) -> Array:
         return forecast.expected
@@ -117,17 +122,29 @@ class PanelPipeline(Pipeline):
         return score_across(scores, baseline, moves, self.strategy.horizon)
 
 
-def _clock(stage: Stage) -> pd.DatetimeIndex:
-    return reduce(pd.DatetimeIndex.union, (bars.index for bars in stage.bars.values()))
+def _universe(stage: Stage) -> Universe:
+    """Of its own bars, even if it is a fold of a longer account."""
+    alone = copy(stage)
+    alone.account = alone.end = None
+    return Universe(alone)
 
 
-def _gather(stage: Stage, symbols: list[str], parts: dict[str, Array], missing: Any = np.nan) -> Array:
-    """Each symbol's rows on the common clock: [rows, symbols, ...]."""
-    clock, example = _clock(stage), next(iter(parts.values()))
-    gathered = np.full((len(clock), len(symbols), *example.shape[1:]), missing, example.dtype)
-    for symbol, values in parts.items():
-        gathered[clock.get_indexer(stage.bars[symbol].index), symbols.index(symbol)] = values
+def _gather(universe: Universe, symbols: list[str], parts: dict[str, Array], missing: Any = np.nan) -> Array:
+    """[rows, symbols, ...]."""
+    example = next(iter(parts.values()))
+    gathered = np.full((len(universe.times), len(symbols), *example.shape[1:]), missing, example.dtype)
+    for symbol, rows in zip(universe.symbols, universe.rows, strict=True):
+        gathered[rows, symbols.index(symbol)] = parts[symbol]
     return gathered
+
+
+def _ends_in_rows(universe: Universe, symbol: str, ends: Array) -> Array:
+    """For the last bar that each label looks at, the time of the last row that opens before that bar closes."""
+    stage, times = universe.stage, universe.times
+    openings = micros(stage.bars[symbol].index)
+    bars = np.maximum(openings.searchsorted(ends, "right") - 1, 0)
+    rows = np.maximum(times.searchsorted(stage.closings(symbol, stage.timeframe)[bars]) - 1, 0)
+    return np.where(ends > openings[-1], UNKNOWN, times[rows])
 
 
 @dataclass
@@ -140,18 +157,32 @@ class TopKRule(Rule):
     def decisions(self, predictions: Predictions, runtime: Runtime) -> Decisions:
         strategy, (stage, features, rows, outputs, _) = self.strategy, predictions
         expected = np.full(features.present.shape, np.nan)
-        expected[rows] = np.where(features.present[rows], strategy.forecast(outputs).expected, np.nan)
+        expected[rows] = np.where(features.present[rows], self._expected(outputs, runtime.check), np.nan)
         quoted = {name: np.ones(len(bars), bool) for name, bars in stage.bars.items()}
-        free = _gather(stage, self.symbols, quoted, False)
+        free = _gather(own := _universe(stage), self.symbols, quoted, False)
         # The broker closes a symbol at its last bar, which frees its place.
         free |= ~np.logical_or.accumulate(free[::-1])[::-1]
         held = top_k_with_dropout(expected, free, strategy.top_k, strategy.drop)
+        # The account's rows may be others, so each takes the newest that is known by then.
+        universe = Universe(stage)
+        newest = own.known.searchsorted(universe.known[: len(universe.times)], "right") - 1
+        held = held[newest] & (newest >= 0)[:, None]
         changed = np.diff(held.astype(int), axis=0, prepend=0) != 0
-        changed[rows[:1]] = True  # which sells what an earlier fold left
+        changed[np.flatnonzero(newest >= rows[0])[:1]] = True  # which sells what an earlier fold left
         weights = np.where(changed, held * strategy.exposure / strategy.top_k, np.nan)
-        universe, frame = Universe(stage), pd.DataFrame(weights, features.index, self.symbols)
-        frame = frame.reindex(stamps(universe.times), columns=universe.symbols)
+        frame = pd.DataFrame(weights, columns=self.symbols).reindex(columns=universe.symbols)
         return weight_decisions(frame.to_numpy(), universe)
+
+    def _expected(self, outputs: Array, check: bool) -> Array:
+        expected, half = self.strategy.forecast(outputs).expected, len(outputs) // 2
+        if check and half:
+            earlier = self.strategy.forecast(outputs[:half]).expected
+            if not np.allclose(earlier, expected[:half], atol=1e-4 * np.nanstd(expected), equal_nan=True):
+                raise InputError(
+                    f"Look-ahead in {type(self.strategy).__name__}.forecast: what it gives for one bar changes "
+                    "with the outputs of later bars."
+                )
+        return expected
 
 
 def top_k_with_dropout(scores: Array, quoted: Array, k: int, drop: int) -> Array:

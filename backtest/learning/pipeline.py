@@ -12,10 +12,11 @@ from backtest.engine.lookahead.check import Outputs, checked_call
 from backtest.engine.lookahead.snapshot import mark_random_numbers
 from backtest.engine.runtime import Progress
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import enter, own_copy
+from backtest.engine.strategy import enter, has_own, own_copy
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster, Predictions, TrainedModel
+from backtest.learning.hooks import default_hook
 from backtest.learning.labels import Labels, label_ends
 from backtest.learning.model import Model
 from backtest.learning.samples import PRESENT, Features, whole_runs
@@ -54,6 +55,10 @@ class Pipeline:
     def parts(self) -> list["Pipeline"]:
         """Those whose rows it learns from, and which then trade with the model."""
         return [self]
+
+    def closings(self, stage: Stage) -> Array:
+        """When each row is known."""
+        return stage.closings(self.name, stage.timeframe)
 
     def moves(self, stage: Stage) -> Array:
         return forward_moves(stage.bars[self.name], self.strategy.horizon)
@@ -103,6 +108,7 @@ class Targets(NamedTuple):
     labels: Array
     ends: Array  # when each is known: never, where one of its values is missing or it has no weight
     weights: Array | None = None
+    usual: bool = True  # where they are known, they have the values that the default `labels` gives
 
 
 def labels_of(strategy: Forecaster, stage: Stage, symbol: str) -> Targets:
@@ -119,7 +125,19 @@ def labels_of(strategy: Forecaster, stage: Stage, symbol: str) -> Targets:
         if others or ((weights < 0) | np.isinf(weights))[known].any():
             raise InputError("Labels.weight should be one finite number for each bar, and none below zero.")
         known &= weights > 0
-    return Targets(values, label_ends(labelled.end, bars.index, known), weights)
+    usual = not has_own(strategy, "labels") or _are_usual(values, strategy, bars)
+    return Targets(values, label_ends(labelled.end, bars.index, known), weights, usual)
+
+
+def _are_usual(values: Array, strategy: Forecaster, bars: pd.DataFrame) -> bool:
+    """Further columns may follow, for further outputs."""
+    labelled = default_hook(strategy, "labels")(bars.copy(deep=False))
+    usual = np.column_stack(list(as_columns(labelled.values, bars, "labels").values()))
+    if values.shape[1] < usual.shape[1]:
+        return False
+    own = values[:, : usual.shape[1]]
+    known = np.isfinite(own) & np.isfinite(usual)
+    return bool(np.allclose(own[known], usual[known], rtol=1e-6, atol=1e-12))
 
 
 def predict_rows(
@@ -132,7 +150,8 @@ def predict_rows(
     skipped = max(rows[0] - window + 1, 0)
     values = features.values[skipped:]
     inputs = values if trained.model.is_given else trained.metadata.scaler(values), rows - skipped
-    return Predictions(stage, features, rows, trained.model.predict(*inputs, progress), inputs)
+    outputs, scale = trained.model.predict(*inputs, progress), trained.metadata.constants.get("output_scale")
+    return Predictions(stage, features, rows, outputs * scale if scale else outputs, inputs)
 
 
 def refuse_mixed_windows(strategy: Forecaster, trained: TrainedModel, predictions: Predictions) -> None:

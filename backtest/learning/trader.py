@@ -9,16 +9,17 @@ import pandas as pd
 
 from backtest.data.clock import micros
 from backtest.engine.drive import Decisions, drive
-from backtest.engine.runtime import Runtime
+from backtest.engine.runtime import Progress, Runtime
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import enter, has_own, with_state
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.baseline import baseline_scores
-from backtest.learning.forecaster import Predictions, Rule, TrainedModel
+from backtest.learning.forecaster import Predictions, Rule, TrainedModel, forecast_of
+from backtest.learning.model import UnreadClasses
 from backtest.learning.pipeline import Pipeline, predict_rows, refuse_mixed_windows
 from backtest.learning.samples import Features, Scaler
-from backtest.metrics.forecasts import Forecast, headlines
+from backtest.metrics.forecasts import Forecast, headlines, same_forecast
 from backtest.metrics.trading import Metrics, measure
 
 
@@ -87,17 +88,25 @@ class ModelTrader:
             raise InputError(
                 f"The model has no forecast for any bar of {self.pipeline.name} from {first} to {last}."
             )
-        if self._are_unread_classes(predictions.outputs) and not self._has_own("decide", "act"):
-            raise InputError(
-                f"The model's {predictions.outputs.shape[1]} outputs are probabilities of classes, and not an "
-                "expected return. Say what they mean with a method `forecast(self, outputs)`."
-            )
         return self.rule.decisions(predictions, runtime)
+
+    def wants_threshold(self, stage: Stage, features: Features | None = None) -> bool:
+        """Whether one is left to choose, and its rule would use it. The newest bar is enough to tell."""
+        strategy, untuned = self.pipeline.strategy, replace(self.trained.metadata, learned={})
+        if not (rule := strategy.make_rule(replace(self.trained, metadata=untuned))).needs_tuning:
+            return False
+        features = features or self.features(stage, check=False)
+        if not len(rows := np.flatnonzero(features.usable)[-1:]):
+            return True
+        return rule.reads(
+            predict_rows(self.trained, strategy.window, stage, features, rows, Progress()), "threshold"
+        )
 
     def tune(self, held_out: Stage, runtime: Runtime) -> dict[str, Any]:
         """What trading the held-out bars chooses for the rule, and their metrics."""
-        if self.trained.model.is_given and not self.rule.needs_tuning:  # it may have seen these bars anyway
-            return {"validation": held_out.first_and_last() | {"rules_tried": 0}}
+        if self.trained.model.is_given and not self.wants_threshold(held_out):  # it may have seen these bars
+            unused = {"threshold": None} if getattr(self.pipeline.strategy, "threshold", 1) is None else {}
+            return unused | {"validation": held_out.first_and_last() | {"rules_tried": 0}}
         runtime = replace(runtime, check=False)
         predictions = self.predictions(held_out, runtime)
 
@@ -115,15 +124,19 @@ class ModelTrader:
 
     def forecast(self, outputs: Array) -> Forecast | None:
         """None if the outputs could mean anything."""
-        known = (self._of_returns() or not self._has_own("decide")) and not self._are_unread_classes(outputs)
-        return self.pipeline.strategy.forecast(outputs) if known else None
+        known = (self.trained.calibration.of_direction and self._in_returns(outputs)) or self._explains(
+            outputs
+        )
+        if known or (self.latest and self.rule.reads(self.latest, "forecast")):
+            return forecast_of(self.pipeline.strategy, outputs)
+        return None
 
     def scores(self, predictions: Predictions) -> dict[str, Any]:
         if (forecast := self.forecast(predictions.outputs)) is None:
             return {"forecasts": {}}
-        sized = self._of_returns() and forecast.expected is not None
+        sized = self._in_returns(predictions.outputs) and forecast.expected is not None
         scores = self.pipeline.scores(predictions, forecast, self._baseline(predictions), sized)
-        if self._of_returns() and not np.isnan(conviction := self.rule.conviction(predictions)).all():
+        if (conviction := self._conviction(predictions)) is not None:
             scores["forecasts"]["beat_cost"] = float(np.mean(conviction > 1))
         return scores
 
@@ -151,9 +164,9 @@ class ModelTrader:
         }
         columns = {"time": features.index[rows[bars]], "symbol": np.array(self.pipeline.symbols)[symbols]}
         columns |= {name: np.reshape(column, present.shape)[present] for name, column in values.items()}
-        if forecast is not None and forecast.expected is not None and self._of_returns():
+        if forecast is not None and forecast.expected is not None and self._in_returns(predictions.outputs):
             columns["expected_move"] = np.reshape(forecast.expected, present.shape)[present]
-        if self._of_returns() and not np.isnan(conviction := self.rule.conviction(predictions)).all():
+        if forecast is not None and (conviction := self._conviction(predictions)) is not None:
             columns["conviction"] = conviction
         rule = self.rule.settings()
         if (threshold := rule.get("rule", rule).get("threshold")) is not None:
@@ -161,18 +174,24 @@ class ModelTrader:
         raw = outputs.reshape(*present.shape, -1)[present]
         return pd.DataFrame(columns | {f"output_{number}": column for number, column in enumerate(raw.T)})
 
-    def _of_returns(self) -> bool:
-        return not self._has_own("labels") or self._has_own("forecast")
+    def _conviction(self, predictions: Predictions) -> Array | None:
+        conviction = self.rule.conviction(predictions)
+        return (
+            conviction if self._in_returns(predictions.outputs) and not np.isnan(conviction).all() else None
+        )
 
-    def _are_unread_classes(self, outputs: Array) -> bool:
-        """Of a classifier from elsewhere, whose classes nobody has explained."""
-        if not self.trained.model.is_given or self._has_own("forecast") or outputs.shape[1] < 2:
-            return False
-        return bool((outputs >= 0).all() and np.allclose(outputs.sum(1), 1, atol=1e-3))
+    def _in_returns(self, outputs: Array) -> bool:
+        """Before format 4, a model was stored without the units of the user's labels."""
+        is_old = self.trained.metadata.format < 4 and has_own(self.pipeline.strategy, "labels")
+        return not is_old or self._explains(outputs)
 
-    def _has_own(self, *hooks: str) -> bool:
+    def _explains(self, outputs: Array) -> bool:
+        """Whether the user's `forecast` says anything that the default does not."""
         strategy = self.pipeline.strategy
-        return any(hasattr(strategy, hook) and has_own(strategy, hook) for hook in hooks)
+        try:
+            return not same_forecast(strategy.forecast(outputs), self.trained.forecast(outputs))
+        except UnreadClasses:
+            return forecast_of(strategy, outputs) is not None
 
     def _baseline(self, predictions: Predictions) -> Array:
         metadata, values = self.trained.metadata, predictions.features.values[predictions.rows]

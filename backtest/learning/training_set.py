@@ -8,22 +8,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.engine.runtime import Progress
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import has_own
 from backtest.errors import InputError
 from backtest.jit import Array
+from backtest.learning.calibration import Calibration, line_through, tell_direction
 from backtest.learning.forecaster import Forecaster
 from backtest.learning.labels import Split, TooShort, held_out_from, purged_split, too_short
+from backtest.learning.model import Model, Units
 from backtest.learning.pipeline import Pipeline, SharedPipeline, Targets
-from backtest.learning.samples import Features, Scaler
+from backtest.learning.samples import Features, Scaler, evenly_spaced
 
-_READ_LABELS_OR_OUTPUTS = ("labels", "loss", "forecast", "decide", "act")
+_CALIBRATED_ON = 20_000  # rows, where the model has to be run for it
 
 
 class Observed(NamedTuple):
     features: Features
     targets: Targets
     moves: Array
+    closings: Array
 
 
 class Samples(NamedTuple):
@@ -34,6 +37,7 @@ class Samples(NamedTuple):
     split: Split
     scaler: Scaler
     constants: dict[str, Any]  # for a shared model, how each symbol is scaled
+    rows: dict[str, Array]  # and each one's training rows
 
 
 def is_short(symbol: str, training: Stage) -> bool:
@@ -61,7 +65,9 @@ def _observe(pipeline: Pipeline, stage: Stage, check: bool) -> Observed:
         raise InputError(
             f"The feature '{features.names[known.argmin()]}' is NaN or infinite on every training bar."
         )
-    return Observed(features, pipeline.labels(stage, features), pipeline.moves(stage))
+    return Observed(
+        features, pipeline.labels(stage, features), pipeline.moves(stage), pipeline.closings(stage)
+    )
 
 
 def validation_start(strategy: Forecaster, observed: dict[str, Observed]) -> pd.Timestamp:
@@ -70,8 +76,8 @@ def validation_start(strategy: Forecaster, observed: dict[str, Observed]) -> pd.
     return held_out_from(times, strategy.validation)
 
 
-def make_samples(pipeline: Pipeline, observed: dict[str, Observed], takes_nan: bool) -> Samples:
-    since = validation_start(strategy := pipeline.strategy, observed)
+def make_samples(pipeline: Pipeline, observed: dict[str, Observed], model: Model) -> Samples:
+    since, takes_nan = validation_start(strategy := pipeline.strategy, observed), model.takes_nan
     if not isinstance(pipeline, SharedPipeline):
         return _samples(strategy, next(iter(observed.values())), since, takes_nan, alone=True)
     if len({tuple(one.features.names) for one in observed.values()}) > 1:
@@ -79,16 +85,63 @@ def make_samples(pipeline: Pipeline, observed: dict[str, Observed], takes_nan: b
     own = {}
     for name, one in observed.items():
         with suppress(TooShort):  # it was listed late, and is not traded
-            own[name] = _samples(strategy, one, since, takes_nan, alone=False)
+            own[name] = _samples(strategy, one, _bar_open_at(since, one), takes_nan, alone=False)
     if not any(len(one.split.validation) for one in own.values()):
         raise too_short(max(len(one.features.index) for one in observed.values()))
-    return _pooled(strategy, _told_apart(own, observed))
+    is_scaled = has_usual_labels(observed) and model.units is not Units.LOSS
+    scales = _return_scales(own) if is_scaled else dict.fromkeys(own, 1.0)
+    # Outputs are scaled back where they can be, since the user's hooks read them. Otherwise the forecast is.
+    kept_as = "output_scale" if model.is_linear else "return_scale"
+    return _pooled(strategy, _told_apart(own, observed), scales, kept_as)
+
+
+def has_usual_labels(observed: dict[str, Observed]) -> bool:
+    return all(one.targets.usual for one in observed.values())
+
+
+def refuse_unread_labels(strategy: Forecaster, targets: Targets, model: Model) -> None:
+    name, learns_none = type(strategy).__name__, model.units is Units.FIXED
+    if learns_none and not targets.usual:
+        raise InputError(
+            f"{name}.labels would have no effect, since its model learns from none. Remove it. To say what the "
+            "outputs mean, define `forecast`."
+        )
+    if (learns_none or model.is_given) and targets.weights is not None:
+        raise InputError(
+            f"Labels.weight would have no effect, since the model of {name} learns from no labels."
+        )
+
+
+def _bar_open_at(time: pd.Timestamp, observed: Observed) -> pd.Timestamp:
+    """On another calendar, a bar that has opened by `time` may not have closed."""
+    times, closed = observed.features.index, observed.closings.searchsorted(time.value // 1000, "right")
+    return min(time, times[closed]) if closed < len(times) else time
+
+
+def calibrated(samples: Samples, model: Model, progress: Progress) -> dict[str, Any]:
+    """Its constants, with what turns the trained model's forecast into a return, by the training rows alone."""
+    if not (by_symbol := samples.constants.get("by_symbol")):
+        return {"calibration": _calibration(samples, samples.split.train, model, progress)._asdict()}
+    own = {name: _calibration(samples, samples.rows[name], model, progress) for name in by_symbol}
+    return {"by_symbol": {name: by_symbol[name] | {"calibration": own[name]._asdict()} for name in own}}
+
+
+def _calibration(samples: Samples, rows: Array, model: Model, progress: Progress) -> Calibration:
+    labels, moves = samples.labels[rows, ..., model.members[0].label_forecast], samples.moves[rows]
+    of_direction = tell_direction(labels, moves)
+    if model.units is Units.RETURNS:
+        return Calibration(of_direction=of_direction)
+    if model.units is Units.LABELS:  # they are far surer than outputs, which hold a weak signal at best
+        return Calibration(*line_through(labels, moves), of_direction)
+    rows = evenly_spaced(rows, _CALIBRATED_ON)
+    expected = model.forecast(model.predict(samples.features, rows, progress)).expected
+    return Calibration(*line_through(expected, samples.moves[rows]), of_direction)
 
 
 def _samples(
     strategy: Forecaster, observed: Observed, since: pd.Timestamp, takes_nan: bool, alone: bool
 ) -> Samples:
-    features, (labels, ends, weights), moves = observed
+    features, (labels, ends, weights, _), moves, _ = observed
     features = features.with_gaps(strategy.window) if takes_nan else features
     split = purged_split(features.index, ends, features.usable, since, alone)
     scaler = Scaler.fit(
@@ -101,7 +154,7 @@ def _samples(
     if weights is not None:
         used = weights[np.append(split.train, split.validation)]
         weights = np.nan_to_num(weights / weights[split.train].mean()) if np.ptp(used) else None
-    return Samples(scaler(features.values), labels, weights, moves, split, scaler, {})
+    return Samples(scaler(features.values), labels, weights, moves, split, scaler, {}, {})
 
 
 def _told_apart(own: dict[str, Samples], observed: dict[str, Observed]) -> dict[str, Samples]:
@@ -116,9 +169,8 @@ def _told_apart(own: dict[str, Samples], observed: dict[str, Observed]) -> dict[
     return own
 
 
-def _pooled(strategy: Forecaster, own: dict[str, Samples]) -> Samples:
+def _pooled(strategy: Forecaster, own: dict[str, Samples], scales: dict[str, float], kept_as: str) -> Samples:
     """Every symbol's training rows, and then every symbol's held-out rows behind the window that leads up to them."""
-    scales = _return_scales(strategy, own)
     pieces = [(name, slice(0, one.split.boundary), one.split.train) for name, one in own.items()]
     for name, one in own.items():
         first = max(one.split.boundary - strategy.window + 1, 0)
@@ -135,7 +187,7 @@ def _pooled(strategy: Forecaster, own: dict[str, Samples]) -> Samples:
     by_symbol = {
         name: {
             "scaler": asdict(one.scaler),
-            "return_scale": scales[name],
+            kept_as: scales[name],
             "held_out": len(one.split.validation),
         }
         for name, one in own.items()
@@ -148,17 +200,12 @@ def _pooled(strategy: Forecaster, own: dict[str, Samples]) -> Samples:
         Split(np.concatenate(rows[: len(own)]), np.concatenate(rows[len(own) :]), int(starts[len(own)])),
         next(iter(own.values())).scaler,
         {"by_symbol": by_symbol},
+        dict(zip(own, rows, strict=False)),
     )
 
 
-def _return_scales(strategy: Forecaster, own: dict[str, Samples]) -> dict[str, float]:
-    """How large each symbol's returns are beside the others', or gold would drown out the euro.
-
-    A user's hook that reads labels or outputs gets them as they are.
-    """
-    hooks = [name for name in _READ_LABELS_OR_OUTPUTS if callable(getattr(type(strategy), name, None))]
-    if any(has_own(strategy, name) for name in hooks):
-        return dict.fromkeys(own, 1.0)
+def _return_scales(own: dict[str, Samples]) -> dict[str, float]:
+    """How large each symbol's returns are beside the others', or gold would drown out the euro."""
     sizes = {
         name: float(np.sqrt(np.mean(one.labels[one.split.train] ** 2))) or 1.0 for name, one in own.items()
     }

@@ -39,6 +39,13 @@ class Forecast(NamedTuple):
         return self.expected if self.probability is None else 2 * self.probability - 1
 
 
+def same_forecast(one: Forecast, other: Forecast) -> bool:
+    return isinstance(one, Forecast) and all(
+        ours is theirs if ours is None or theirs is None else np.array_equal(ours, theirs, equal_nan=True)
+        for ours, theirs in zip(one, other, strict=True)
+    )
+
+
 def forward_moves(bars: pd.DataFrame, horizon: int) -> Array:
     return (bars["close"].shift(-horizon) / bars["close"] - 1).to_numpy()
 

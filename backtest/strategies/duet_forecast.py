@@ -46,6 +46,7 @@ class DuetForecast(NeuralStrategy, PaperSizes):
 
 class PathModel(NetworkModel):
     outputs_are = "The return to each of the next `horizon` bars."
+    label_forecast = -1
 
     def forward(self, windows: Tensor) -> Tensor:
         """The first channel is the price, from its last close. RevIN would add the window's drift to returns."""

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -13,21 +14,25 @@ import numpy as np
 import pandas as pd
 
 from backtest.data.clock import timeframe_length
+from backtest.data.synth import simulate_bars
+from backtest.engine.columns import as_columns
 from backtest.engine.runtime import Progress
-from backtest.engine.strategy import enter, has_own, scope_of
+from backtest.engine.strategy import enter, has_own, own_copy, scope_of
 from backtest.errors import InputError, require_extra
 from backtest.folders import safe_name
 from backtest.jit import Array
+from backtest.learning.calibration import Calibration
 from backtest.learning.forecaster import Forecaster, Rule, TrainedModel
+from backtest.learning.hooks import changed_params
 from backtest.learning.labels import as_utc
 from backtest.learning.model import GivenModel, Model, ModelSpec
+from backtest.learning.pipeline import features_of
 from backtest.learning.samples import in_batches
-from backtest.learning.signal_rule import TRADED_WITH, GivenForecaster
+from backtest.learning.signal_rule import OF_DEFAULT_RULE, TRADED_WITH, GivenForecaster
 from backtest.metrics.forecasts import Forecast
 from backtest.strategies import BUILT_IN, built_in
 
 _TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
-_CANDLE_FEATURES = 4
 
 
 class OnnxStrategy(GivenForecaster):
@@ -54,24 +59,27 @@ class OnnxStrategy(GivenForecaster):
                 case _, int(window), _:
                     self.adopt({"window": window}, params)
                 case _, int(size):
-                    window = 1 if has_own(self, "features") else max(size // _CANDLE_FEATURES, 1)
-                    self.adopt({"window": window}, params)
+                    self.adopt({"window": max(size // (self._feature_count() or size), 1)}, params)
+
+    def _feature_count(self) -> int | None:
+        """None if its features cannot be made from plain bars of one symbol."""
+        bars = simulate_bars(end="2024-01-02")
+        with suppress(Exception):
+            return len(as_columns(own_copy(self).features(bars), bars, "features"))
+        return None
 
     def features(self, bars: pd.DataFrame) -> Any:
-        scope, origin = scope_of(self), _built_in_origin(self._export())
-        return (
-            enter(origin, scope.stage, scope.symbol, scope.probe).features(bars)
-            if origin
-            else super().features(bars)
-        )
+        if not (origin := _built_in_origin(_description(_graph_file(self.file, None)))):
+            return super().features(bars)
+        scope = scope_of(self)
+        return enter(origin, scope.stage, scope.symbol, scope.probe).features(bars)
 
     def make_model(self, spec: ModelSpec) -> Model:
         export, scope = self._export(), scope_of(self)
         lacking = [hook for hook in export.get("hooks", ()) if not has_own(self, hook)]
-        if export and not has_own(self, "features"):  # exports of release 0.1.0 list no hooks
-            lacking += ["features"] * (
-                list(self.features(scope.stage.bars[scope.symbol].head(100))) != export["features"]
-            )
+        if export and not lacking:  # exports of release 0.1.0 list no hooks
+            names = features_of(own_copy(self), scope.stage, scope.symbol, check=False).names
+            lacking += ["features"] * (names != export["features"])
         if lacking:
             raise InputError(
                 f"{export['strategy']} had its own `{lacking[0]}`, which an export does not hold. "
@@ -87,11 +95,15 @@ class OnnxStrategy(GivenForecaster):
         if "step.onnx" in (export := self._export()).get("graphs", ()):
             from backtest.strategies.onnx_steps import OnnxStepRule  # it needs torch
 
+            idle = ["`decide`"] * has_own(self, "decide")
+            idle += [f"params.{name}" for name in changed_params(self, set(OF_DEFAULT_RULE) - {"lots"})]
+            if idle:
+                raise InputError(f"{min(idle)} would have no effect, since {self.file} holds its own rule.")
             return OnnxStepRule(
                 self, trained, _graph_file(self.file, self.symbol).with_name("step.onnx"), export
             )
         if self.threshold is None and export:
-            self.threshold = export["rule"].get("threshold")
+            self.adopt_threshold(export["rule"].get("threshold"))
         return super().make_rule(trained)
 
     def _export(self) -> dict[str, Any]:
@@ -198,4 +210,5 @@ class OnnxModel(GivenModel):
 
     def forecast(self, outputs: Array) -> Forecast:
         forecast = self._reader.forecast(outputs) if self._reader else super().forecast(outputs)
-        return forecast.scaled(self._rule.get("return_scale", 1.0))
+        scaled = forecast.scaled(self._rule.get("return_scale", 1.0))
+        return Calibration(**self._rule.get("calibration", {}))(scaled)

@@ -25,11 +25,12 @@ def test_a_repeat_reuses_the_model_and_gives_the_same_trades():
     assert [path.name for path in sorted(folder.parent.rglob("*"))] == [
         folder.name,
         "model.json",
+        "sample.parquet",
         "weights.safetensors",
     ]
     metadata = json.loads((folder / "model.json").read_text())
     assert (metadata["format"], metadata["features"][0], metadata["settings"]["train"]["first_bar"][:10]) == (
-        3,
+        4,
         "return",
         "2024-03-04",
     )
@@ -78,7 +79,7 @@ def swap_for_another(folder):
         (lambda folder: (folder / "weights.safetensors").unlink(), "weights.safetensors cannot be read"),
         (lambda folder: (folder / "model.json").write_text("{"), "model.json is damaged"),
         (lambda folder: edit(folder / "model.json", '"return"', '"other"'), "was edited"),
-        (lambda folder: edit(folder / "model.json", '"format": 3', '"format": 4'), "format 4"),
+        (lambda folder: edit(folder / "model.json", '"format": 4', '"format": 5'), "format 5"),
         (swap_for_another, "trained with other seed"),
     ],
 )

@@ -238,7 +238,10 @@ def test_estimators_are_stored_without_pickle(make):
     folder = Path(train(strategy, market(4), **sections)["SYNTH"]["folder"])
     result = run(strategy, market(4), **sections)
     assert result.description["models"]["SYNTH"]["reused"] and result.metrics["rank_ic"] > 0.1
-    assert set(json.loads((folder / "model.json").read_text())["files"]) == {"estimator.skops"}
+    assert set(json.loads((folder / "model.json").read_text())["files"]) == {
+        "estimator.skops",
+        "sample.parquet",
+    }
     past = trending(4).loc[:"2024-03-07 09:59"]
     answer = Live(strategy, {"SYNTH": past.iloc[:-1]}, **sections).feed(past.iloc[-1])
     assert answer["outputs"][0] == pytest.approx(

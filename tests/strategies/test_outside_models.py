@@ -126,7 +126,7 @@ def test_a_runs_own_predictions_trade_as_it_did(strategy, params):
     bars = {"GBPUSD": trending(4).iloc[100:], "EURUSD": trending(4)}
     original = run(strategy, bars, params=params, **TEST)
     given = {"file": original.save("saved"), "trained_until": "2024-03-07"}
-    again = run("predictions", bars, params=given, shared=True, **TEST)  # which changes nothing here
+    again = run("predictions", bars, params=given, **TEST)
     assert len(original.trades) > 5 and again.trades.equals(original.trades)
     assert again.metrics["rank_ic"] == pytest.approx(original.metrics["rank_ic"], abs=1e-4)
     with pytest.raises(InputError, match="forecasts M1 bars"):
@@ -205,7 +205,7 @@ def test_a_folder_of_unknown_age_gets_no_verdict_until_it_is_dated(bolt):
     )
     dated = run("chronos", market(4), params=params | {"trained_until": "2024-01-01"}, **TEST)
     assert "seen_until" not in dated.description["models"]["SYNTH"]
-    params |= {"model": "amazon/chronos-bolt-tiny", "trained_until": "2024-01-01", "ensemble": 2}
+    params |= {"model": "amazon/chronos-bolt-tiny", "trained_until": "2024-01-01"}
     released = run("chronos", market(4), params=params, test={"start": "2024-03-07 23:00"})
     assert released.description["models"]["SYNTH"]["seen_until"] == "2024-11-26"
 

@@ -113,15 +113,14 @@ def probabilities(logits: Tensor) -> Tensor:
 
 def tune_rule(
     rule: ConvictionRule,
-    metrics: Metrics,
     conviction: Array,
     attempt: Callable[[OrderRule], Metrics],
     progress: Progress,
-) -> tuple[ConvictionRule, Metrics, int]:
-    """Vary one setting at a time for the best profit. Returns the best rule, its metrics, and how many were tried."""
+) -> tuple[ConvictionRule, int]:
+    """Vary one setting at a time for the best profit. Returns the best rule, and how many were tried."""
     thresholds = thresholds_among(conviction)[1:]  # the first is the untuned rule's
     choices: dict[str, Any] = {"threshold": thresholds, "exit": (0.5, 1.0), "floor": (4.0, 16.0)}
-    tried = {rule: metrics}
+    tried = {rule: attempt(rule)}
     with progress.task("Choosing the order rule", sum(map(len, choices.values()))) as advance:
         for name, values in choices.items():
             for value in values:
@@ -129,4 +128,4 @@ def tune_rule(
                 tried[candidate] = attempt(candidate)
                 advance(1)
             rule = most_profitable(tried)
-    return rule, tried[rule], len(tried)
+    return rule, len(tried)

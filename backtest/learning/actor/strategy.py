@@ -1,5 +1,6 @@
 """A strategy whose network sees its own account, and learns from a hindsight teacher, and then from rewards."""
 
+from copy import copy
 from dataclasses import asdict, replace
 from typing import Annotated, Any, Literal, cast
 
@@ -10,8 +11,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from backtest.data.clock import micros
+from backtest.engine.drive import drive
 from backtest.engine.parameters import Positive
-from backtest.engine.runtime import Progress
+from backtest.engine.runtime import Progress, Runtime
 from backtest.engine.stage import Stage
 from backtest.engine.strategy import scope_of
 from backtest.errors import InputError
@@ -32,13 +34,15 @@ from backtest.learning.actor.teacher import teacher_labels
 from backtest.learning.features import average_true_range, indicator_features
 from backtest.learning.forecaster import Attempt, OfRule, Predictions, Rule, TrainedModel, Tuned
 from backtest.learning.labels import Labels, too_short
-from backtest.learning.model import Fit, Model, ModelSpec, TrainingSet
+from backtest.learning.model import Fit, Model, ModelSpec, TrainingSet, Units
 from backtest.learning.neural.device import seeded
 from backtest.learning.neural.model import TorchForecaster, TorchModel, schedule_of
 from backtest.learning.neural.stepping import StepRule
 from backtest.learning.neural.trainer import History
 from backtest.learning.neural.windows import Windows, infer
+from backtest.learning.thresholds import on_standard_account
 from backtest.metrics.forecasts import Forecast
+from backtest.metrics.trading import Metrics, measure
 
 Training = Literal["imitation", "reward"]
 _EPOCHS_OF_BARS = 4  # the encoder reads this many epochs' worth of bars, and each epoch trades some of them
@@ -90,6 +94,10 @@ class ActorStrategy(TorchForecaster):
             raise too_short(len(bars))
         return teacher_labels(bars, self.horizon, self.point, _max_points(self, bars))
 
+    def idle_params(self) -> dict[str, str]:
+        of_rewards = () if self.training == "reward" else ("episode", "reward_epochs", "reward_epoch_size")
+        return dict.fromkeys(of_rewards, "it is for `training: reward`")
+
     def make_model(self, spec: ModelSpec) -> Model:
         return ActorModel(self, spec)
 
@@ -138,6 +146,7 @@ def _rewarded(actor: Actor, constants: dict[str, Any]) -> RewardActor:
 
 class ActorModel(TorchModel):
     outputs_are = "The logits of (buy, sell), and then what step.onnx needs."
+    units = Units.RETURNS
 
     def __init__(self, strategy: ActorStrategy, spec: ModelSpec) -> None:
         self.strategy = strategy
@@ -231,12 +240,25 @@ class ActorRule(StepRule):
 
     def tune(self, held_out: Predictions, attempt: Attempt, progress: Progress) -> Tuned:
         rule = _untuned_rule(self.strategy, self._constants, self.strategy.lots)
-        metrics, tried = attempt({"rule": asdict(rule)}), 1
+        tried = 1
         if isinstance(rule, ConvictionRule):
-            rule, metrics, tried = tune_rule(
-                rule, metrics, self.conviction(held_out), lambda one: attempt({"rule": asdict(one)}), progress
-            )
-        return Tuned({"rule": asdict(rule)}, metrics, tried)
+            rule, tried = self._best(rule, held_out, progress)
+        return Tuned(chosen := {"rule": asdict(rule)}, attempt(chosen), tried)
+
+    def _best(self, rule: ConvictionRule, held_out: Predictions, progress: Progress) -> tuple[OrderRule, int]:
+        """At the size that it was trained at, whatever `lots` and the deposit are."""
+        lots, symbol = self._constants["lots"], scope_of(self.strategy).symbol
+        stage = on_standard_account(held_out.stage, symbol, lots, cover=1)
+        deposit, standard = stage.terms.account.deposit, copy(self)
+        unit = self.actor.money_unit * (self._constants["deposit"] / deposit)
+
+        def attempt(one: OrderRule) -> Metrics:
+            standard.act = Actor(self.actor.network, one, unit, deposit).act
+            decisions = standard.decisions(held_out._replace(stage=stage), Runtime(progress=progress))
+            return measure(drive([decisions], stage, False), stage)
+
+        best, tried = tune_rule(replace(rule, max_lots=lots), self.conviction(held_out), attempt, progress)
+        return replace(best, max_lots=rule.max_lots), tried
 
     def conviction(self, predictions: Predictions) -> Array:
         if not isinstance(rule := self.actor.rule, ConvictionRule):

@@ -17,7 +17,8 @@ from backtest.engine.strategy import has_own
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster
-from backtest.learning.model import Fingerprint, Fit, Model, ModelSpec, TrainingSet
+from backtest.learning.hooks import refuse_unread, watched
+from backtest.learning.model import Fingerprint, Fit, Model, ModelSpec, TrainingSet, Units
 from backtest.learning.neural.checkpoint import load_weights, tensor_bytes
 from backtest.learning.neural.device import choose_device, in_mixed_precision, seeded, upload
 from backtest.learning.neural.trainer import History, Schedule, train_on_rows
@@ -38,10 +39,11 @@ class TorchForecaster(Forecaster):
 
     def optimiser(self, parameters: list[nn.Parameter]) -> Any:
         """Define this to return a torch optimiser, or one with its scheduler, in place of Adam and our schedule."""
+        return NotImplemented
 
 
 def schedule_of(strategy: TorchForecaster, data: TrainingSet) -> Schedule:
-    own = strategy.optimiser if has_own(strategy, "optimiser") else None
+    own = partial(_optimiser_of, strategy) if has_own(strategy, "optimiser") else None
     if not own and inspect.isfunction(getattr(type(strategy), "optimizer", None)):
         raise InputError(f"{type(strategy).__name__}.optimizer would never be called. Name it `optimiser`.")
     schedule = partial(Schedule, optimiser=own, seed=data.seed, folder=data.folder, progress=data.progress)
@@ -49,10 +51,19 @@ def schedule_of(strategy: TorchForecaster, data: TrainingSet) -> Schedule:
     return schedule("Training", strategy.epochs, strategy.learning_rate, strategy.patience, *sizes)
 
 
+def _optimiser_of(strategy: TorchForecaster, parameters: list[nn.Parameter]) -> Any:
+    own, read = watched(strategy)
+    if (made := own.optimiser(parameters)) is not NotImplemented:
+        refuse_unread(strategy, ["learning_rate"], read, "optimiser")
+    vars(strategy).update(vars(own))
+    return made
+
+
 class TorchModel(Model):
     """A subclass gives `fit`, and `forward` unless the network itself takes windows to outputs."""
 
     outputs_are = "The network's. With the default labels, the return over `horizon` bars."
+    units = Units.LABELS
     scale = 1.0  # the labels were divided by it, so the outputs are multiplied
 
     def __init__(self, make_network: Callable[[], nn.Module], window: int, spec: ModelSpec) -> None:

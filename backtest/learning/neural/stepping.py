@@ -1,6 +1,7 @@
 """The rule of a network that sees its account: `act`, in torch, as a policy that the engine can step."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -18,7 +19,8 @@ from backtest.engine.strategy import scope_of
 from backtest.errors import InputError
 from backtest.jit import Array
 from backtest.learning.forecaster import Forecaster, Predictions, Rule, TrainedModel
-from backtest.learning.signal_rule import in_round_trips
+from backtest.learning.hooks import changed_params, refuse_unread, watched
+from backtest.learning.signal_rule import OF_DEFAULT_RULE, in_round_trips
 
 
 class Statement(NamedTuple):
@@ -60,10 +62,14 @@ def _step_on_arrays(act: Act, *arrays: Array) -> tuple[Array, Array]:
     return decision.numpy(), state.numpy()
 
 
+def _examples(input_size: int, state_size: int) -> list[Tensor]:
+    """Any plausible values will do, but not zeros, which would hide errors from the recording's check."""
+    return [torch.linspace(0.5, 1, size) for size in (input_size, len(Line), state_size)]
+
+
 def as_policy(act: Act, input_size: int, state_size: int, progress: Progress | None) -> Policy:
     """Recorded on a tape, if it can be and there is a `progress` to say why not. Played or called, it decides alike."""
-    # Any plausible values will do, but not zeros, which would hide errors from the recording's check.
-    examples = [torch.linspace(0.5, 1, size) for size in (input_size, len(Line), state_size)]
+    examples = _examples(input_size, state_size)
     with torch.no_grad():
         decision_size = len(step_in_torch(act, *examples)[0])
     if progress:
@@ -125,3 +131,16 @@ class StepRule(Rule):
             "state": "Zeros at first, and then the last step's next_state.",
             "decision": "The wanted signed lots (NaN for no change), and the stop and target in points.",
         }
+
+
+class ActRule(StepRule):
+    """The user's `act`."""
+
+    def policy(self, input_size: int, progress: Progress | None) -> Policy:
+        policy = super().policy(input_size, progress)
+        if changed_params(self.strategy, OF_DEFAULT_RULE):
+            own, read = watched(self.strategy)
+            with suppress(Unrecordable):  # one that branches may read them on another path
+                record(partial(step_in_torch, cast(Any, own).act), *_examples(input_size, self.state_size))
+                refuse_unread(self.strategy, OF_DEFAULT_RULE, read, "act")
+        return policy

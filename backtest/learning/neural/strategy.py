@@ -1,5 +1,6 @@
 """A strategy around any torch network: windows, scaling, training, batching and storage are supplied."""
 
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,11 +10,14 @@ from torch import Tensor, nn
 from backtest.engine.strategy import has_own
 from backtest.errors import InputError, blamed_on
 from backtest.learning.forecaster import Rule, TrainedModel, TrainedUntil
-from backtest.learning.model import Fit, Model, ModelSpec, TrainingSet, unshared
+from backtest.learning.hooks import default_hook
+from backtest.learning.model import Fit, Model, ModelSpec, TrainingSet, Units, unshared
 from backtest.learning.neural.device import seeded
 from backtest.learning.neural.model import TorchForecaster, TorchModel, schedule_of
-from backtest.learning.neural.stepping import Statement, StepRule
+from backtest.learning.neural.stepping import ActRule, Statement
 from backtest.learning.signal_rule import SignalForecaster
+
+_OF_TRAINING = ("epoch_size", "validation_size", "batch_size", "learning_rate", "patience")
 
 
 class NeuralStrategy(TorchForecaster, SignalForecaster):
@@ -50,15 +54,17 @@ class NeuralStrategy(TorchForecaster, SignalForecaster):
         """
         raise NotImplementedError
 
+    def idle_params(self) -> dict[str, str]:
+        frozen = dict.fromkeys(() if self.epochs else _OF_TRAINING, "`epochs: 0` freezes the network")
+        return super().idle_params() | frozen
+
     def make_model(self, spec: ModelSpec) -> Model:
         return NetworkModel(self, spec)
 
     def make_rule(self, trained: TrainedModel) -> Rule:
-        return (
-            StepRule(self, trained, self.state_size, self.act)
-            if has_own(self, "act")
-            else super().make_rule(trained)
-        )
+        if has_own(self, "act"):
+            return ActRule(self, trained, self.state_size, self.act)
+        return super().make_rule(trained)
 
 
 class NetworkModel(TorchModel):
@@ -80,6 +86,26 @@ class NetworkModel(TorchModel):
 
         may_be_lent = not self.is_given and has_own(strategy, "network")
         super().__init__(make_own_network if may_be_lent else make_network, strategy.window, spec)
+        self.is_linear = not has_own(strategy, "loss") or self._has_default_loss(spec)
+        self.units = Units.LABELS if self.is_linear else Units.LOSS
+        if self.is_given and not (self.is_linear and self._has_default_optimiser()):
+            raise InputError(
+                f"{self._name}.{'optimiser' if self.is_linear else 'loss'} would never be called, since "
+                "`epochs: 0` freezes the network. Remove it, or give some `epochs`."
+            )
+
+    def _has_default_loss(self, spec: ModelSpec) -> bool:
+        """Whether it gives what the default gives, on numbers of any size."""
+        losses = default_hook(self._strategy, "loss"), self._strategy.loss
+        with seeded(0), torch.no_grad(), suppress(Exception):  # made-up labels may not suit another loss
+            outputs = self.forward(torch.randn(16, self.window, *spec.shape, device=self.device))
+            batches = [size * torch.randn(2, *outputs.shape) for size in (1e-4, 1e-2, 1, 100)]
+            usual, own = (torch.stack([loss(*one).reshape(()) for one in batches]) for loss in losses)
+            return torch.allclose(own, usual, rtol=1e-5, atol=0)
+        return False
+
+    def _has_default_optimiser(self) -> bool:
+        return self._strategy.optimiser(list(self.network.parameters())) is NotImplemented
 
     def forward(self, windows: Tensor) -> Tensor:
         with blamed_on(f"The network of {self._name} fails on windows of {list(windows.shape)}"):
@@ -95,7 +121,7 @@ class NetworkModel(TorchModel):
     def fit(self, data: TrainingSet) -> Fit:
         if self.is_given:
             return Fit({}, {})
-        if not has_own(self._strategy, "loss"):
+        if self.is_linear:
             self.scale = float(np.sqrt(np.mean(data.labels[data.split.train] ** 2)))
         history = self.train_on(
             data, data.labels / (self.scale or 1.0), self._loss, schedule_of(self._strategy, data)

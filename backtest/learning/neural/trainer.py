@@ -59,8 +59,8 @@ def train(
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     if not parameters:
         raise InputError("The network has no parameters to train.")
-    if schedule.optimiser:
-        optimiser, rates = own_optimiser(schedule.optimiser(parameters), network)
+    if schedule.optimiser and (theirs := schedule.optimiser(parameters)) is not NotImplemented:
+        optimiser, rates = own_optimiser(theirs, network)
     else:
         optimiser = torch.optim.Adam(parameters, schedule.learning_rate, schedule.betas, fused=True)
         rates = OurRates(optimiser, schedule.learning_rate, schedule.epochs)

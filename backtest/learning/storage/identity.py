@@ -12,25 +12,20 @@ from backtest.engine.stage import Stage
 from backtest.engine.strategy import params_of
 from backtest.learning.ensemble import Ensemble
 from backtest.learning.forecaster import INFERENCE, RULE, Forecaster, TrainedModel
+from backtest.learning.hooks import names_used
 from backtest.learning.model import Fit, Model, ModelSpec
 from backtest.learning.pipeline import Pipeline
 from backtest.learning.signal_rule import SignalForecaster
 from backtest.learning.storage import store
 from backtest.learning.storage.fingerprint import as_stored, describe_libraries, describe_terms, given_weights
 from backtest.learning.storage.opened_files import OpenedFiles
+from backtest.learning.storage.reference import SAMPLE
 from backtest.learning.storage.user_code import UserCode
 
 
 def rule_params_of(strategy: Forecaster) -> set[str]:
     """The parameters that a trained model can be given other values of: those that training never reads."""
-    cls: type = type(strategy)
-    hooks = {name for base in our_classes(cls) for name in vars(base)} - {"decide", "act"}
-    used = UserCode(strategy).names_used_by(name for name in hooks if callable(getattr(cls, name, None)))
-    return {*strategy.rule_params, *marked(cls, RULE)} - used
-
-
-def our_classes(cls: type) -> list[type]:
-    return [base for base in cls.__mro__ if base.__module__.startswith("backtest.")]
+    return {*strategy.rule_params, *marked(type(strategy), RULE)} - names_used(strategy, ("decide", "act"))
 
 
 @dataclass(frozen=True)
@@ -96,6 +91,7 @@ class WantedModel:
 def restored(model: Model, folder: Path, rule: dict[str, Any], reused: bool = True) -> TrainedModel:
     """With what the held-out bars chose for `rule`, if they were ever traded with it."""
     metadata, files = store.load_model(folder)
+    files.pop(SAMPLE, None)
     try:
         model.restore(files, Fit(metadata.learned, metadata.constants))
     except ValueError as error:

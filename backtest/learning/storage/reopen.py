@@ -9,9 +9,10 @@ from backtest.engine.stage import Stage
 from backtest.engine.strategy import enter
 from backtest.errors import InputError
 from backtest.learning.forecaster import INFERENCE, TrainedModel
+from backtest.learning.hooks import our_classes
 from backtest.learning.storage import store
 from backtest.learning.storage.fingerprint import differences
-from backtest.learning.storage.identity import WantedModel, our_classes, restored
+from backtest.learning.storage.identity import WantedModel, restored
 from backtest.learning.storage.opened_files import OpenedFiles
 from backtest.learning.storage.store import Metadata
 from backtest.learning.storage.user_code import UserCode

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from backtest.engine.runtime import Progress
 from backtest.engine.stage import Stage
 from backtest.errors import InputError
-from backtest.jit import source_digest
+from backtest.jit import Array, source_digest
 from backtest.learning.baseline import fit_baseline
 from backtest.learning.forecaster import TrainedModel
 from backtest.learning.model import Model, TrainingSet
@@ -20,10 +21,19 @@ from backtest.learning.storage import store
 from backtest.learning.storage.fingerprint import as_stored, describe_training
 from backtest.learning.storage.identity import WantedModel, restored
 from backtest.learning.storage.opened_files import OpenedFiles
+from backtest.learning.storage.reference import make_reference
 from backtest.learning.storage.store import Metadata
 from backtest.learning.storage.user_code import UserCode
-from backtest.learning.trader import traders_of
-from backtest.learning.training_set import Observed, make_samples, observe, validation_start
+from backtest.learning.trader import ModelTrader, traders_of
+from backtest.learning.training_set import (
+    Observed,
+    calibrated,
+    has_usual_labels,
+    make_samples,
+    observe,
+    refuse_unread_labels,
+    validation_start,
+)
 
 
 def train_or_reuse(wanted: WantedModel, stage: Stage) -> TrainedModel:
@@ -34,7 +44,7 @@ def train_or_reuse(wanted: WantedModel, stage: Stage) -> TrainedModel:
             opened.add_named(code.texts)
             observed = observe(pipeline, stage, wanted.runtime.check)
             names = next(iter(observed.values())).features.names
-            arrays = [array for one in observed.values() for array in (one.features.values, *one.targets)]
+            arrays = [array for one in observed.values() for array in (one.features.values, *one.targets[:3])]
             settings |= describe_training(stage, pipeline.traded(stage), [np.array(names), *arrays])
             model, built = wanted.build_and_describe(len(names), code, opened)
             settings = as_stored(settings | built | {"code": code.parts, "pipeline": source_digest(__name__)})
@@ -58,10 +68,18 @@ def train_or_reuse(wanted: WantedModel, stage: Stage) -> TrainedModel:
 
 def as_given(wanted: WantedModel, stage: Stage) -> TrainedModel:
     """A model from elsewhere, when there are no earlier bars on which to tune its rule and fit a baseline."""
-    for part in wanted.pipeline.parts():
-        names = part.features(stage, check=False).names
-    scaler = Scaler([0.0] * len(names), [1.0] * len(names))
-    return TrainedModel(wanted.build(len(names)), Metadata(wanted.settings(stage), names, scaler, {}, {}))
+    pipeline = wanted.pipeline
+    features = pipeline.features(stage, check=False)
+    if not (targets := pipeline.labels(stage, features)).usual:
+        raise InputError(
+            f"{type(pipeline.strategy).__name__}.labels would have no effect without bars before the test. Give "
+            "some, or remove it. To say what the outputs mean, define `forecast`."
+        )
+    refuse_unread_labels(pipeline.strategy, targets, model := wanted.build(len(features.names)))
+    scaler = Scaler([0.0] * len(features.names), [1.0] * len(features.names))
+    trained = TrainedModel(model, Metadata(wanted.settings(stage), features.names, scaler, {}, {}))
+    trader = ModelTrader(pipeline, trained)
+    return trained if trader.wants_threshold(stage, features) else trained.choosing({"threshold": None})
 
 
 def _find(
@@ -97,7 +115,10 @@ def _train(
         wanted.runtime,
         store.model_folder(wanted.runtime.models, settings),
     )
-    values, labels, weights, moves, split, scaler, scaling = make_samples(pipeline, observed, model.takes_nan)
+    for one in observed.values():
+        refuse_unread_labels(pipeline.strategy, one.targets, model)
+    samples, usual = make_samples(pipeline, observed, model), has_usual_labels(observed)
+    values, labels, weights, moves, split, scaler, scaling, _ = samples
     doing = "Tuning the rule of" if model.is_given else "Training"
     runtime.progress.note(f"{doing} {store.with_files(place, opened.digests)} on {model.device}")
     for name, (features, *_) in observed.items():
@@ -105,10 +126,15 @@ def _train(
             runtime.progress.note(f"Training on {name}: {gaps}.")
     opened.on_new = _guard_checkpoints(place, opened)
     rows = values, labels, weights, moves, split
-    data = TrainingSet(stage, pipeline.traded(stage), *rows, runtime.seed, runtime.progress, place)
+    data = TrainingSet(stage, pipeline.traded(stage), *rows, runtime.seed, runtime.progress, place, usual)
     learned, constants = model.fit(data)
+    scaling = scaling if usual else calibrated(samples, model, runtime.progress)
     learned = learned | {"baseline": fit_baseline(data.features[split.train], data.moves[split.train])}
     metadata = Metadata(settings, features.names, scaler, constants | scaling, learned, rule=wanted.rule)
+    if _are_twins(model, values, split.validation):
+        runtime.progress.note(
+            "The members of the ensemble came out the same, since they draw no random numbers."
+        )
     trained = TrainedModel(model, metadata)
     trained = trained.choosing(_tune(wanted, trained, stage, observed))
     opened.on_new = None
@@ -117,8 +143,9 @@ def _train(
         runtime.progress.note("This model cannot be stored without pickling, so each run trains it.")
         return trained
     folder = store.with_files(place, read := code.cached_files | opened.digests)
+    reference, sample = make_reference(pipeline, trained, stage, observed) if code.parts else ({}, {})
     try:
-        store.save_model(folder, replace(trained.metadata, opened=read), files)
+        store.save_model(folder, replace(trained.metadata, opened=read, reference=reference), files | sample)
     except InputError as error:
         runtime.progress.note(f"{error} The model is used, but not stored.")
         return trained
@@ -126,6 +153,13 @@ def _train(
     return restored(
         model, folder, wanted.rule, reused=False
     )  # so that a first run and its repeats cannot differ
+
+
+def _are_twins(model: Model, features: Array, rows: Array) -> bool:
+    if len(model.members) < 2:
+        return False
+    first, second = (member.predict(features, rows[:64], Progress()) for member in model.members[:2])
+    return np.array_equal(first, second)
 
 
 def _tune(

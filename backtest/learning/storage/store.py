@@ -16,7 +16,8 @@ from backtest.learning.samples import Scaler
 
 # 1 has no baseline and no record of the user's code, and its actors clear their memories by the clock.
 # 2 has no shared models or ensembles, and no scaler that keeps NaN.
-FORMAT = 3
+# 3 has no calibration of the user's labels, and nothing to check the user's features against.
+FORMAT = 4
 _METADATA = "model.json"
 
 
@@ -34,6 +35,7 @@ class Metadata:
     rule: dict[str, Any] = field(default_factory=dict)  # the rule's parameters, for which `learned` chose
     # For other such parameters, the `rule` and what it changes in `learned`. Each is a file beside the metadata.
     choices: list[dict[str, Any]] = field(default_factory=list)
+    reference: dict[str, Any] = field(default_factory=dict)  # what the user's code gave on known bars
 
     def for_rule(self, rule: dict[str, Any]) -> "Metadata | None":
         """With what the held-out bars chose for these parameters, if they were ever traded with them."""

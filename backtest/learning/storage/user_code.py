@@ -53,7 +53,7 @@ class UserCode:
 
     def __init__(self, strategy: Strategy, without: Iterable[str] = ()) -> None:
         """`without` are parameters to leave out."""
-        params, skipped = params_of(strategy), {*without, "_trained"}
+        params, skipped = params_of(strategy), {*without, "_trained", "_adopted"}
         self._class, self._params = type(strategy), params
         self._attributes = {
             name: value for name, value in sorted(own_attributes(strategy).items()) if name not in skipped

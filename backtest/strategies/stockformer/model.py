@@ -81,7 +81,8 @@ class SymbolModel(TorchModel):
     def fit(self, data: TrainingSet) -> Fit:
         horizon, low_band = self._strategy.horizon, sym2_bands(STEPS)[0, 0].to(self.device)
         moves = pd.concat([data.stage.bars[symbol]["close"].pct_change(horizon) for symbol in data.symbols])
-        self.unit = float(np.nan_to_num(moves.abs().mean())) or 1.0
+        sizes = moves.abs() if data.usual_labels else pd.Series(np.abs(data.labels[data.split.train]).ravel())
+        self.unit = float(np.nan_to_num(sizes.mean())) or 1.0
         self._build_graphs(data.features[data.split.train[0] : data.split.boundary])
         columns = np.moveaxis(np.concatenate([data.labels, np.sign(data.labels)], -1), -1, 0)
         labels = np.stack([smoothed(data.features, column, data.split.train) for column in columns], -1)
