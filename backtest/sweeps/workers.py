@@ -3,6 +3,7 @@
 import pickle
 import threading
 import time
+import timeit
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Numbered = Iterator[tuple[int, Plan]]
-_SHARE_OF_CONFIRMING = 0.02  # of the time, at most
+_SHARE_OF_CONFIRMING, _WORTH_DELAYING = 0.02, 1e-3  # of the time, at most, once it takes these seconds
 _WORTH_PROCESSES = 5.0  # seconds of work; starting them takes about two
 _BATCH_A_WORKER, _BATCH_OF_A_CLUSTER = 250, 20_000
 _QUEUED_A_THREAD, _MOST_WORKERS = 4, 1024
@@ -99,6 +100,8 @@ class Workers:
                 yield task
 
         with runner.isolation.together() as untouched:
+            cost = min(timeit.repeat(untouched, number=1, repeat=3))  # high if the user's globals hold much
+            pause = cost / _SHARE_OF_CONFIRMING if cost > _WORTH_DELAYING else 0
             if self._count > 1:
                 ended = _in_threads([runner.measure_beside_others] * self._count, plans())
             else:
@@ -111,7 +114,7 @@ class Workers:
                 if (now := time.perf_counter()) < due and number >= 0:
                     continue
                 stop |= not (confirmed := untouched())
-                due = now + (time.perf_counter() - now) / _SHARE_OF_CONFIRMING
+                due = now + pause
                 for number, outcome in unconfirmed if confirmed else ():
                     del started[number]
                     yield number, outcome
