@@ -171,7 +171,7 @@ def _model(wanted: WantedModel, training: Stage | None, stage: Stage) -> Trained
                 part.prepare(training)
             elif part.name in stage.symbols:
                 enter(part.strategy, stage, part.name)
-        return open_version(wanted, stage.timeframe)
+        return open_version(wanted, training or stage)
     try:
         return train_or_reuse(wanted, training) if training else as_given(wanted, stage)
     except TooShort:

@@ -250,7 +250,7 @@ def _stored_model(strategy: Forecaster, stages: Stages, stage: Stage) -> ModelTr
     job, (wanted,) = stages.job, wanted_models(strategy, stage.symbols, stages.runtime)
     if job.version:
         enter(wanted.pipeline.parts()[0].strategy, stage, stage.symbols[0])
-        return traders_of(wanted.pipeline, open_version(wanted, stages.timeframe))[0]
+        return traders_of(wanted.pipeline, open_version(wanted, stage))[0]
     try:
         return traders_of(wanted.pipeline, open_latest(wanted, stage, span_of(job.train), job.params))[0]
     except InputError:

@@ -40,6 +40,8 @@ class Decisions(NamedTuple):
     notes: Sequence[Callable[[], pd.DataFrame]] = ()  # each makes some rows of the ledger's `log`
     # For an account that starts at a later time, each gives what takes up the positions that are wanted then.
     openers: Sequence[Callable[[int], Array]] = ()
+    # Or, where later instructions depend on when it started, this gives all of its own between two times.
+    anew: Callable[[int, int], Array] | None = None
 
 
 class Trader(Protocol):

@@ -72,6 +72,15 @@ class Universe:
             known[rows] = np.maximum(known[rows], self._whole.closings(symbol, length))
         return np.maximum.accumulate(known)
 
+    @cached_property
+    def openings(self) -> Array:
+        """When the first bar of each row opens, of those that the account trades."""
+        openings = np.where(np.arange(len(self._all_times)) < self.opened, 0, np.iinfo(np.int64).max)
+        for symbol, rows in zip(self.symbols, self.rows, strict=True):
+            first = self._whole.first_row(symbol)
+            np.minimum.at(openings, rows[first:], micros(self._whole.bars[symbol].index)[first:])
+        return np.minimum.accumulate(openings[::-1])[::-1]
+
     def panel(self, probe: Probe | None = None, since: int = 0) -> Panel:
         """Of the rows from `since`."""
 

@@ -1,6 +1,7 @@
 """A portfolio's wanted shares of equity, and the instructions that they amount to."""
 
 import re
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -92,7 +93,7 @@ def weight_decisions(weights: Array, universe: Universe, rebalance: Any = None) 
     """`weights` is [times, symbols] of the universe: signed shares of equity, NaN meaning no change."""
     plan = Rebalance.parse(rebalance)
     instructions = _instructions(weights, universe, plan.rows(universe), plan.band)
-    return Decisions(instructions, openers=[partial(_opening, weights, universe)])
+    return Decisions(instructions, anew=partial(_anew, weights, universe, plan))
 
 
 def first_needed_row(universe: Universe, rebalance: Any, warm_up: int) -> int:
@@ -103,9 +104,11 @@ def first_needed_row(universe: Universe, rebalance: Any, warm_up: int) -> int:
     return max(min(int(filled[-1]), universe.first) - warm_up, 0) if len(filled) else 0
 
 
-def _opening(weights: Array, universe: Universe, time: int) -> Array:
-    rows = np.minimum(universe.times.searchsorted([time]), len(weights) - 1)
-    return _instructions(weights, universe, rows, 0.0)
+def _anew(weights: Array, universe: Universe, plan: Rebalance, start: int, end: int) -> Array:
+    later = copy(universe)
+    later.opened = int(universe.openings.searchsorted(start))
+    rows = plan.rows(later)
+    return _instructions(weights, universe, rows[universe.openings[rows] < end], plan.band)
 
 
 def _instructions(weights: Array, universe: Universe, rows: Array, band: float) -> Array:

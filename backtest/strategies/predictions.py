@@ -69,7 +69,7 @@ class Predictions(GivenForecaster):
                 raise InputError(
                     f"The folds in {self.file} had thresholds of their own. Set `params.threshold`."
                 )
-            self.threshold = float(thresholds[0])
+            self.adopt_threshold(float(thresholds[0]))
         return super().make_rule(trained)
 
     def _own_rows(self) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 import json
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -25,7 +26,7 @@ from backtest.broker.advance import advance
 from backtest.broker.book import open_book, send
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import Market, openings_of
-from backtest.broker.records import Limit, Reason, in_order
+from backtest.broker.records import Limit, Reason, in_order, new_instructions
 from backtest.data.clock import DAY, WEEK, bar_length
 from backtest.data.sources import Dataset
 from backtest.engine.drive import drive
@@ -57,6 +58,7 @@ _OUTPUTS = {
     _TABLE: Output("challenge's table", r"\Astart,end,days,outcome,passed,profit,trades\r?\n"),
     _FIGURES: Output("challenge's figures", r'\A{\s*"format": \d+,\s*"pass_rate"'),
 }
+Trade = Callable[[Span], tuple[Ledger, Stage]]
 _RANDOM_COPIES, _MOST_DAYS = 20, 36_500
 _NO_LIMITS = {
     "daily_loss": None,
@@ -142,7 +144,7 @@ def attempt_challenge(
     isolation = Isolation(strategy, can_copy=not any(isinstance(one, Forecaster) for one in members))
     stage, fitted = backtest.testing, backtest.fit(strategy)
     universe, end = Universe(stage), int(stage.market.time[-1]) + bar_length(stage.market.time)
-    starts = universe.times[period.starts(universe, universe.first)].tolist()
+    starts = np.unique(universe.openings[period.starts(universe, universe.first)]).tolist()
     spans = [Span(start, end if days is None else min(start + round(days * DAY), end)) for start in starts]
     # One run without limits checks for look-ahead, and has the positions that random entries copy.
     free = copy(stage)
@@ -151,22 +153,38 @@ def attempt_challenge(
     with isolation.first():
         decisions = fitted.fresh().decide(free, runtime)
         unlimited = drive(decisions, free, whole_curve=False)
-    if any(one.deciders for one in decisions):
-        trade = _Stepping(backtest, fitted, replace(runtime, check=False), strategy, isolation).trade
+    trade: Trade
+    # An order list goes by the clock, and its instructions only say on which bar they fill.
+    if any(one.deciders or one.report_late for one in decisions):
+        stepping = _Stepping(backtest, fitted, replace(runtime, check=False), strategy, isolation)
+        trade = _Growing(stepping.trade, backtest.timeframe).trade
     else:
-        openers = [opener for one in decisions for opener in one.openers]
-        trade = partial(_trade, stage, in_order([one.instructions for one in decisions]), openers)
-    rows = []
+        kept, anew = [one for one in decisions if not one.anew], [one.anew for one in decisions if one.anew]
+        openers = [opener for one in kept for opener in one.openers]
+        instructions = in_order([new_instructions(0), *(one.instructions for one in kept)])
+        trade = partial(_trade, stage, instructions, openers, anew)
+        trade = _Growing(trade, backtest.timeframe).trade if anew else trade
+    rows = {}
     with runtime.progress.task("Starts", len(spans)) as report:
         for span in spans:
-            rows.append(_row(*trade(span), span, end))
+            with suppress(_LacksSymbol):
+                rows[span] = _row(*trade(span), span, end)
             report(1)
-    at_random = partial(
-        _at_random, unlimited, stage, spans, end, job.seed, any(one.openers for one in decisions)
-    )
+    if not rows:
+        raise InputError(
+            "The strategy needs a symbol that has no bars within any attempt. Allow more `days`."
+        )
+    if left_out := len(spans) - len(rows):
+        runtime.progress.note(
+            f"{left_out} of the starts are left out: a symbol that is needed has no bars then."
+        )
+    holds = any(one.openers or one.anew for one in decisions)
+    at_random = partial(_at_random, unlimited, stage, list(rows), end, job.seed, holds)
     data = job.data.model_copy(update={"symbols": stage.symbols})
     job = job.model_copy(update={"params": params_of(strategy), "data": data})
-    return Challenge(attempts_table(rows), job, at_random, partial(_suspect, job, unlimited, free))
+    return Challenge(
+        attempts_table(list(rows.values())), job, at_random, partial(_suspect, job, unlimited, free)
+    )
 
 
 def _suspect(job: Job, unlimited: Ledger, stage: Stage) -> str | None:
@@ -176,12 +194,17 @@ def _suspect(job: Job, unlimited: Ledger, stage: Stage) -> str | None:
 
 
 def _trade(
-    stage: Stage, instructions: Array, openers: Sequence[Callable[[int], Array]], span: Span
+    stage: Stage,
+    instructions: Array,
+    openers: Sequence[Callable[[int], Array]],
+    anew: Sequence[Callable[[int, int], Array]],
+    span: Span,
 ) -> tuple[Ledger, Stage]:
     """Decisions that do not depend on the account serve every start."""
     first, last = stage.market.time.searchsorted(span).tolist()
     book = open_book(stage.market, stage.terms, first, max(last, first + 1), False, ends_at_limit=True)
     opening = [opener(span.start) for opener in openers]
+    opening += [own[own["bar"] < last] for own in (make(*span) for make in anew)]
     resumes = _resumes(stage.market, first)
     opened = max([int(resumes.max()), *(int(own["bar"][-1]) for own in opening if len(own))])
     start, later = (bisect_right(instructions["bar"], bar) for bar in (first, opened))
@@ -203,32 +226,65 @@ def _resumes(market: Market, first: int) -> Array:
     return bars
 
 
+class _LacksSymbol(Exception):
+    """The strategy failed on a span in which one of its symbols has no bars."""
+
+
+def _is_settled(ledger: Ledger) -> bool:
+    """By a limit, with nothing closed for want of bars that would have stayed open on more of them."""
+    reached, deals = ledger.logs.reached, ledger.logs.deals
+    if not len(reached):
+        return False
+    last = reached["bar"][0] - (reached["limit"][0] != Limit.PROFIT_TARGET)
+    return not (deals["bar"][deals["reason"] == Reason.END] <= last).any()
+
+
+@dataclass
+class _Growing:
+    """What must be decided anew for each start is decided on as few bars as may settle it."""
+
+    on_span: Trade
+    timeframe: int
+    length: int = WEEK
+
+    def trade(self, span: Span) -> tuple[Ledger, Stage]:
+        while True:
+            if (end := span.start + max(self.length, 8 * self.timeframe)) >= span.end:
+                return self._settling(span, *self.on_span(span))
+            with suppress(_LacksSymbol):
+                ledger, stage = self.on_span(Span(span.start, end))
+                if _is_settled(ledger):
+                    return self._settling(span, ledger, stage)
+            self.length = 3 * (end - span.start)
+
+    def _settling(self, span: Span, ledger: Ledger, stage: Stage) -> tuple[Ledger, Stage]:
+        """The next start will take about as long."""
+        for bar in ledger.logs.reached["bar"][:1]:
+            self.length = round(1.25 * (stage.market.time[bar] - span.start)) + WEEK
+        return ledger, stage
+
+
 @dataclass
 class _Stepping:
-    """A strategy that reads its account decides anew for each start, on as few bars as may settle it."""
+    """For a strategy that reads its account."""
 
     backtest: Backtest
     fitted: Fitted
     runtime: Runtime
     strategy: Strategy
     isolation: Isolation
-    length: int = WEEK
 
     def trade(self, span: Span) -> tuple[Ledger, Stage]:
-        while True:
-            end = min(span.start + max(self.length, 8 * self.backtest.timeframe), span.end)
-            stage = self.backtest.stage(Span(span.start, end).with_warm_up(), span.start)
+        stage = self.backtest.stage(span.with_warm_up(), span.start)
+        try:
             ledger = self.isolation.alone(
                 partial(self._trade, stage), {}, lambda own: own.logs.deals.tolist()
             )
-            reached, deals = ledger.logs.reached["bar"], ledger.logs.deals
-            # What is closed for want of bars might have stayed open on more of them.
-            if len(reached) and not (deals["bar"][deals["reason"] == Reason.END] <= reached[0]).any():
-                self.length = round(1.25 * (stage.market.time[reached[0]] - span.start)) + WEEK
-                return ledger, stage
-            if end == span.end:
-                return ledger, stage
-            self.length *= 3
+        except Exception as error:
+            if len(stage.listed) < len(self.backtest.testing.listed):
+                raise _LacksSymbol from error
+            raise
+        return ledger, stage
 
     def _trade(self, stage: Stage, strategy: Strategy, _: object) -> Ledger:
         fitted = self.fitted.fresh() if strategy is self.strategy else self.backtest.fit(strategy)
@@ -258,5 +314,5 @@ def _at_random(
     stage.terms = replace(stage.terms, account=stage.terms.account.model_copy(update={"mode": "hedging"}))
     for span, own in zip(spans, cycle(copies)):
         openers = [partial(still_held, own, stage.market)] if holds else []
-        rows.append(_row(*_trade(stage, own, openers, span), span, end))
+        rows.append(_row(*_trade(stage, own, openers, (), span), span, end))
     return Attempts(attempts_table(rows))

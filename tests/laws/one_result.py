@@ -133,8 +133,10 @@ def on_a_terminal(case):
     """The fake quotes only a bar's open, so the bars do not move. A terminal lists every symbol from the start."""
     market = case.market
     assume(finest := _TERMINAL_BARS.get(market.timeframe), "the fake has no such timeframe")
+    if any(member.kind.endswith("Weights") for member in case.members):  # a hedging account splits additions
+        case = case.with_settings(("account", "mode", "netting"))
     assume(
-        len(case.members) == 1 or not case.setting("account", "mode"),
+        len(case.members) == 1 or case.setting("account", "mode") != "netting",
         "members cannot share a netted position",
     )
     listings = tuple(replace(one, finest=finest, listed=None, delisted=None) for one in market.listings)
@@ -143,7 +145,12 @@ def on_a_terminal(case):
     )
     case = replace(case, market=replace(market, one_price=True))
     bars = case.market.bars()
-    expected, got = baseline(case, bars).trades, on_the_terminal(case, bars).trades
-    # A backtest closes a symbol at its last bar, and a terminal cannot know that it is the last.
+    expected, live = baseline(case, bars).trades, on_the_terminal(case, bars)
+    # A real server hits a stop-loss at once, before the next order and before it is moved to fit a gap.
+    is_stop, got = live.deals["reason"] == "sl", live.trades
+    filled = live.deals["direction"].eq("in").groupby([live.deals["time"], live.deals["ticket"]]).cummax()
+    assume(not (is_stop & filled).any(), "a stop-loss was hit as its order filled")
+    # The terminal's last bar never closes, and a backtest closes a symbol at its last.
     end = min(own.index[-1] for own in bars.values())
-    same_rows(*(trades.loc[trades["exit_time"] < end, TRADE] for trades in (expected, got)), "The trades")
+    closed = (one[(one["exit_time"] < end) & (one["exit_reason"] != "end")] for one in (expected, got))
+    same_rows(*(trades[TRADE] for trades in closed), "The trades")

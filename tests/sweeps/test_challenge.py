@@ -155,3 +155,28 @@ def test_a_start_knows_nothing_of_what_earlier_ones_kept_in_the_class(hours):
     for start in challenge(counting(), hours, "1M", rules=RULES).table.itertuples():
         alone = run(counting(), hours, rules=RULES, test={"start": start.start})
         assert (start.outcome, start.profit) == settled(alone)
+
+
+@pytest.mark.parametrize("rebalance", [None, 7, "1M", "5%"])
+def test_a_start_rebalances_as_a_run_from_that_date_does(rebalance):
+    class Sparse(Strategy):
+        rebalance: str | int | None = None
+
+        def weights(self, panel):
+            moves = panel.close.pct_change(5)
+            return (0.03 + 0.1 * (moves > 0)).where(moves.abs() > moves.abs().shift())
+
+    bars, sections = walks(), {"rules": RULES, "instruments": WHOLE, "costs": {"slippage": 5}}
+    for row in challenge(Sparse(rebalance=rebalance), bars, "13W", **sections).table.itertuples():
+        alone = run(Sparse(rebalance=rebalance), bars, test={"start": row.start}, check=False, **sections)
+        assert (row.outcome, row.profit) == settled(alone)
+
+
+def test_a_start_after_the_last_bar_of_a_symbol_that_is_needed_is_left_out(hours, capsys):
+    class Partner(Strategy):
+        def on_bar(self, ctx):
+            if ctx.symbol == "EURUSD" and ctx.index % 100 == 0:
+                ctx.buy(0.01, symbol="GBPUSD", max_bars=5)
+
+    table = challenge(Partner, hours | {"GBPUSD": hours["EURUSD"][:"2024-02-20"]}, "1M", rules=RULES).table
+    assert table["start"].dt.day.tolist() == [1, 31, 31] and "1 of the starts" in capsys.readouterr().err

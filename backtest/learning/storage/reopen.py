@@ -1,21 +1,29 @@
 """Open a stored model without its training bars: by name, or the latest that fits."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from backtest.engine.parameters import marked
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import enter
+from backtest.engine.strategy import enter, own_copy
 from backtest.errors import InputError
 from backtest.learning.forecaster import INFERENCE, TrainedModel
 from backtest.learning.hooks import our_classes
+from backtest.learning.labels import TooShort
+from backtest.learning.pipeline import Pipeline
 from backtest.learning.storage import store
-from backtest.learning.storage.fingerprint import differences
+from backtest.learning.storage.fingerprint import describe_training, differences
 from backtest.learning.storage.identity import WantedModel, restored
 from backtest.learning.storage.opened_files import OpenedFiles
+from backtest.learning.storage.reference import changed_since
 from backtest.learning.storage.store import Metadata
 from backtest.learning.storage.user_code import UserCode
+from backtest.learning.training_set import make_samples, observe
 
 # Their defaults are no longer those that models of format 1 had, and a trained model does not read them.
 _ONLY_FOR_TRAINING = (
@@ -34,13 +42,68 @@ def period_of_version(wanted: WantedModel) -> tuple[str, str]:
     return period["first_bar"], period["last_bar"]
 
 
-def open_version(wanted: WantedModel, timeframe: int) -> TrainedModel:
+def open_version(wanted: WantedModel, stage: Stage) -> TrainedModel:
+    """`stage` is the model's training period if those bars are at hand, and else any."""
     folder = store.find_version(wanted.versions, str(wanted.runtime.version))
     metadata = store.load_model(folder)[0]
     ignored = _only_for_training(wanted) if metadata.format == 1 else ()
-    if differing := differences(metadata.settings, wanted.identity(timeframe), ignored):
+    if differing := differences(metadata.settings, wanted.identity(stage.timeframe), ignored):
         raise InputError(f"The model in {folder} was trained with {differing[0]}.")
-    return _open(wanted, folder, metadata, wanted.rule)
+    _refuse_edits(wanted, trained := _open(wanted, folder, metadata, wanted.rule), stage)
+    return trained
+
+
+def _refuse_edits(wanted: WantedModel, trained: TrainedModel, stage: Stage) -> None:
+    pipeline, folder = wanted.pipeline, cast(Path, trained.folder)
+    if trained.metadata.reference:
+        changed = changed_since(pipeline, trained, store.load_model(folder)[1], stage)
+    else:
+        changed = _changed_without_reference(wanted, trained, stage)
+    if changed:
+        raise InputError(
+            f"The model in {folder} was trained before {changed[0]} changed. Undo the edit, or train a new "
+            "model: run the run file without `version`."
+        )
+
+
+def _changed_without_reference(wanted: WantedModel, trained: TrainedModel, stage: Stage) -> list[str]:
+    """Formats 1 to 3 have each feature's mean and deviation, and formats 2 and 3 a digest of each method."""
+    pipeline, metadata = wanted.pipeline, trained.metadata
+    then, now = metadata.settings.get("code", {}), UserCode(pipeline.strategy, wanted.rule).parts
+    # While a file is the same, other digests of its methods mean only another version of Python.
+    files = {name for name in then.keys() | now.keys() if name.endswith(".py")}
+    edited = _differing(then, now)
+    if not (edited & files if files else edited):
+        return []
+    symbols = pipeline.traded(stage)
+    if symbols and describe_training(stage, symbols, [])["train"] == metadata.settings.get("train"):
+        with suppress(TooShort):
+            return _scaled_otherwise(pipeline, trained, stage)
+    if then and any(name.endswith(".features") for name in edited & then.keys()):
+        return ["the method `features`"]
+    if then:
+        wanted.runtime.progress.note(
+            f"Your code was edited after {trained.folder} was trained. Without its training bars, its features "
+            "could not be checked."
+        )
+    return []
+
+
+def _scaled_otherwise(pipeline: Pipeline, trained: TrainedModel, stage: Stage) -> list[str]:
+    metadata, strategy = trained.metadata, own_copy(pipeline.strategy)
+    strategy.validation = metadata.settings["params"].get("validation", strategy.validation)
+    pipeline = replace(pipeline, strategy=strategy)
+    observed = observe(pipeline, stage, check=False)
+    if next(iter(observed.values())).features.names != metadata.features:
+        return []  # which is refused in its own words
+    then, now = (
+        np.array([scaler.mean, scaler.deviation])
+        for scaler in (metadata.scaler, make_samples(pipeline, observed, trained.model).scaler)
+    )
+    # Format 1 cannot tell an edit from bars that were corrected a little.
+    allowed = (1e-3 if metadata.format == 1 else 1e-7) * then[1] + 1e-12 * np.abs(then[0])
+    differ = (np.abs(now - then) > allowed).any(0)
+    return [f"the feature '{name}'" for name in np.array(metadata.features)[differ]]
 
 
 def open_latest(
