@@ -136,7 +136,7 @@ class Stages:
         symbols = [symbol for symbol, bars in self.traded.items() if trading.holds_any(bars)]
         context = {symbol: bars for symbol, bars in self.dataset.bars.items() if symbol not in self.traded}
         finest = span.cut(self.traded) | span.with_warm_up().cut(context)
-        return Stage(finest, symbols, start, self.timeframe, terms)
+        return Stage(finest, symbols, start, self.timeframe, terms, named=list(self.traded))
 
     def fit(self, strategy: Strategy) -> Fitted:
         if isinstance(strategy, Portfolio):

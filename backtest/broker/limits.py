@@ -30,7 +30,7 @@ def start_day(book: Book) -> None:
     if not book.halted_for_good:
         book.levels[DAILY] = opening - book.amounts[DAILY]
         book.halted *= is_cashing_in(book)
-        _set_floor(book)
+        set_floor(book)
     for start in book.market.day_starts:
         if start > book.bar:
             book.next_day = start
@@ -38,7 +38,7 @@ def start_day(book: Book) -> None:
 
 
 @lean_kernel
-def _set_floor(book: Book) -> None:
+def set_floor(book: Book) -> None:
     book.floor = max(book.levels[DAILY], book.levels[TOTAL], book.levels[TRAILING]) + 1e-6
 
 
@@ -61,7 +61,7 @@ def _note_breaches(book: Book, worth: float) -> None:
     for limit in range(TRAILING, -1, -1):
         if worth <= book.levels[limit] + 1e-6:
             _reach(book, limit, worth)
-    _set_floor(book)
+    set_floor(book)
 
 
 @lean_kernel
@@ -114,7 +114,7 @@ def enforce_limits(book: Book) -> None:
     worth = equity(book)
     if worth - book.amounts[TRAILING] > book.levels[TRAILING]:
         book.levels[TRAILING] = worth - book.amounts[TRAILING]
-        _set_floor(book)
+        set_floor(book)
     if worth <= book.floor:
         _note_breaches(book, worth)
     if book.halted:

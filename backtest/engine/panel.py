@@ -44,8 +44,11 @@ class Universe:
 
     def __init__(self, stage: Stage) -> None:
         self.stage, self._whole, self._tables = stage, stage.account or stage, dict[str, Array]()
-        self.symbols, length = self._whole.symbols, stage.timeframe
-        own = [micros(self._whole.bars[symbol].index) for symbol in self.symbols]
+        self.symbols, length, traded = self._whole.named, stage.timeframe, self._whole.bars
+        self._bars = [
+            traded[one] if one in traded else self._whole.bars_of(one, length) for one in self.symbols
+        ]
+        own = [micros(bars.index) for bars in self._bars]
         times = _union(own)
         stated = self._whole.on_one_grid
         self.on_one_grid = len(own) == 1 or not _overlap(times, length) if stated is None else stated
@@ -54,10 +57,8 @@ class Universe:
         self._all_times = times
         self.rows = [times.searchsorted(one) for one in own]  # for each symbol, the row of each of its bars
         self.times = times if stage.end is None else times[: self.known.searchsorted(stage.end, "right")]
-        self.opened = min(  # the account's first row
-            int(rows[self._whole.first_row(symbol)])
-            for symbol, rows in zip(self.symbols, self.rows, strict=True)
-        )
+        # The account's first row.
+        self.opened = min(int(rows[self._whole.first_row(symbol)]) for _, symbol, rows in self._traded())
         self.first = self.opened
         if stage.account:
             self.first = min(max(int(times.searchsorted(stage.start)), self.opened), len(self.times) - 1)
@@ -76,7 +77,7 @@ class Universe:
     def openings(self) -> Array:
         """When the first bar of each row opens, of those that the account trades."""
         openings = np.where(np.arange(len(self._all_times)) < self.opened, 0, np.iinfo(np.int64).max)
-        for symbol, rows in zip(self.symbols, self.rows, strict=True):
+        for _, symbol, rows in self._traded():
             first = self._whole.first_row(symbol)
             np.minimum.at(openings, rows[first:], micros(self._whole.bars[symbol].index)[first:])
         return np.minimum.accumulate(openings[::-1])[::-1]
@@ -98,8 +99,8 @@ class Universe:
     def fill_bars(self, rows: Array) -> Array:
         """[rows, symbols]: the market bar of each symbol's first open once the row is known, NO_BAR or EARLIER."""
         known, traded = self.known[rows], self.stage.own_bars()
-        bars = np.empty((len(rows), len(self.symbols)), np.int32)
-        for column, (symbol, own) in enumerate(zip(self.symbols, self.rows, strict=True)):
+        bars = np.full((len(rows), len(self.symbols)), NO_BAR, np.int32)
+        for column, symbol, own in self._traded():
             opens = self._whole.bars_from(symbol, known)
             bars[:, column] = np.where(opens < traded.start, EARLIER, opens)
             bars[(rows < own[0]) | (opens >= traded.stop), column] = NO_BAR
@@ -114,9 +115,14 @@ class Universe:
         ends = day_ends(self._whole.calendar, self._all_times, 3).ends
         return (ends[ends.searchsorted(inside, "right")] - DAY // 2) // DAY
 
+    def _traded(self) -> list[tuple[int, str, Array]]:
+        """The column, name and rows of each symbol that has bars in the account's period."""
+        every = zip(range(len(self.symbols)), self.symbols, self.rows, strict=True)
+        return [(column, symbol, rows) for column, symbol, rows in every if symbol in self._whole.bars]
+
     def _table(self, name: str) -> Array:
         if name not in self._tables:
-            frames = [self._whole.bars[symbol] for symbol in self.symbols]
+            frames = self._bars
             if not any(name in bars for bars in frames):
                 raise InputError(f"The bars have no column {name!r}. {suggest(name, frames[0].columns)}")
             table = np.full((len(frames), len(self._all_times)), np.nan)
@@ -141,7 +147,8 @@ class Universe:
             markets[terms.calendar, terms.currency if terms.calendar == "stocks" else ""].append(number)
         found = []
         for members in markets.values() if len(markets) > 1 else ():
-            own = _union([self.rows[number] for number in members])
+            if not len(own := _union([self.rows[number] for number in members])):
+                continue
             closed = np.setdiff1d(np.arange(own[0], len(times)), own, assume_unique=True)
             last_open = own[own.searchsorted(closed) - 1]
             recent = times[closed] - times[last_open] <= WEEK + self.stage.timeframe

@@ -22,7 +22,7 @@ class SharedStage(Stage):
         self.start, self.timeframe = min(one.start for one in stages), min(one.timeframe for one in stages)
         self.extent = self.start, self.timeframe, tuple(alone), tuple(map(len, self.finest.values()))
         listings = [one for owner, stage in enumerate(stages) for one in stage._listings(owner)]
-        self.symbols = list(dict.fromkeys(one.symbol for one in listings))
+        self.named = self.symbols = list(dict.fromkeys(one.symbol for one in listings))
         self.calendar = main_calendar(self.instruments[symbol] for symbol in self.symbols)
         self._trade_on(build_market(self.finest, listings, self.terms), listings, 0)
         self.members = {name: _Member(stage, self) for name, stage in alone.items()}

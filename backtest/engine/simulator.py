@@ -191,8 +191,10 @@ class SimulatedVenue:
 
     def _route(self, symbol: str) -> tuple[int, int]:
         stage, bar = self.stage, self.bar
-        if symbol not in stage.symbols:
-            raise InputError(f"{symbol} is not among `data.symbols`. {suggest(symbol, stage.symbols)}")
+        if symbol not in stage.named:
+            raise InputError(f"{symbol} is not among `data.symbols`. {suggest(symbol, stage.named)}")
+        if symbol not in stage.numbers:  # it has no open in this period, so the order lapses
+            return len(stage.market.time), self._number
         if bar < len(stage.market.time):
             bar = int(stage.bars_from(symbol, stage.market.time[bar : bar + 1])[0])
         return bar, stage.numbers[symbol]

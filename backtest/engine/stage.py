@@ -55,15 +55,17 @@ class Stage:
         timeframe: int,
         terms: Terms,
         resampled: dict[tuple[str, int], pd.DataFrame] | None = None,
+        named: list[str] | None = None,
     ) -> None:
         """`finest` is the bars as given, with warm-up and context. `symbols` trade from the time `start`.
 
         `resampled` has bars that are already made, by symbol and length, and gains those that are made here.
+        `named` are all the run's symbols, of which some may have no bars in this period.
         """
         self.finest, self.start, self.timeframe = finest, start, timeframe
-        self.terms, self.instruments = terms, terms.instruments
+        self.terms, self.instruments, self.named = terms, terms.instruments, named or symbols
         self._resampled = {} if resampled is None else resampled
-        bars = {symbol: self._bars_of(symbol, timeframe) for symbol in symbols}
+        bars = {symbol: self.bars_of(symbol, timeframe) for symbol in symbols}
         rows = {symbol: int(micros(own.index).searchsorted(start)) for symbol, own in bars.items()}
         self._first_rows = {symbol: row for symbol, row in rows.items() if row < len(bars[symbol])}
         if not self._first_rows:
@@ -109,7 +111,9 @@ class Stage:
     def part(self, symbols: list[str], start: pd.Timestamp) -> "Stage":
         """The same bars, with those of `symbols` that have any from `start` trading from then."""
         trading = [symbol for symbol in symbols if self.finest[symbol].index[-1] >= start]
-        return Stage(self.finest, trading, start.value // 1000, self.timeframe, self.terms, self._resampled)
+        return Stage(
+            self.finest, trading, start.value // 1000, self.timeframe, self.terms, self._resampled, self.named
+        )
 
     def without(self, symbols: Collection[str]) -> "Stage":
         """The same market, for a strategy that leaves `symbols` alone."""
@@ -170,7 +174,7 @@ class Stage:
         """Another symbol's or timeframe's bars, and how many have closed when the bars of `own` at `times` do."""
         length, openings = self._length_of(symbol, timeframe), micros(self.bars[own].index)
         closed = _closed_by(frozen(times, np.int64), openings, self.timeframe, self.closings(symbol, length))
-        return self._bars_of(symbol, length), closed
+        return self.bars_of(symbol, length), closed
 
     def stale(self, own: str, times: Array, symbol: str, timeframe: str | None) -> Array | None:
         """For the bars of `own` at `times`, whether the other symbol's next is a week overdue. None if it never is."""
@@ -182,6 +186,23 @@ class Stage:
             return None
         closed = self.closed_bars(own, times, symbol, timeframe)[1]
         return (closed > 0) & (times - closings[closed - 1] > patience)
+
+    def bars_of(self, symbol: str, length: int) -> pd.DataFrame:
+        if (symbol, length) in self._resampled:
+            return self._resampled[symbol, length]
+        bars = self.finest[symbol]
+        given = 1 if holds_ticks(bars) else bar_length(micros(bars.index))
+        if length % given:  # a quiet market has minutes without a bar
+            given = int(np.diff(micros(bars.index)).min(initial=given))
+        if length == given or len(bars) < 2 or (given > length and are_few(bars, self._most_bars)):
+            return bars
+        if length % given:
+            wanted, had = timeframe_name(length), timeframe_name(given)
+            raise InputError(
+                f"{wanted} bars cannot be made from the {had} bars of {symbol}. Choose another timeframe."
+            )
+        self._resampled[symbol, length] = resample(bars, length, self.instruments[symbol].calendar)
+        return self._resampled[symbol, length]
 
     def closings(self, symbol: str, length: int) -> Array:
         """The moment at which each of the symbol's bars of that length is known."""
@@ -199,7 +220,7 @@ class Stage:
         return max(self.timeframe, own_timeframe(self.finest[symbol]))
 
     def _closings(self, symbol: str, length: int) -> Array:
-        bars, finest = self._bars_of(symbol, length), self.finest[symbol]
+        bars, finest = self.bars_of(symbol, length), self.finest[symbol]
         openings, finer = micros(bars.index), micros(finest.index)
         if bars is finest:
             closings = openings + length
@@ -248,23 +269,6 @@ class Stage:
     @cached_property
     def _most_bars(self) -> int:
         return max(map(len, self.finest.values()))
-
-    def _bars_of(self, symbol: str, length: int) -> pd.DataFrame:
-        if (symbol, length) in self._resampled:
-            return self._resampled[symbol, length]
-        bars = self.finest[symbol]
-        given = 1 if holds_ticks(bars) else bar_length(micros(bars.index))
-        if length % given:  # a quiet market has minutes without a bar
-            given = int(np.diff(micros(bars.index)).min(initial=given))
-        if length == given or len(bars) < 2 or (given > length and are_few(bars, self._most_bars)):
-            return bars
-        if length % given:
-            wanted, had = timeframe_name(length), timeframe_name(given)
-            raise InputError(
-                f"{wanted} bars cannot be made from the {had} bars of {symbol}. Choose another timeframe."
-            )
-        self._resampled[symbol, length] = resample(bars, length, self.instruments[symbol].calendar)
-        return self._resampled[symbol, length]
 
 
 @kernel

@@ -41,12 +41,12 @@ class Stretch(Stage):
     def _length_of(self, symbol: str, timeframe: str | None) -> int:
         return self._whole._length_of(symbol, timeframe)
 
-    def _bars_of(self, symbol: str, length: int) -> pd.DataFrame:
-        return self._cut(self._whole._bars_of(symbol, length), self._closed)
+    def bars_of(self, symbol: str, length: int) -> pd.DataFrame:
+        return self._cut(self._whole.bars_of(symbol, length), self._closed)
 
     def _closings(self, symbol: str, length: int) -> Array:
         return self._whole.closings(symbol, length)[
-            self._rows(self._whole._bars_of(symbol, length), self._closed)
+            self._rows(self._whole.bars_of(symbol, length), self._closed)
         ]
 
     def _cut(self, bars: pd.DataFrame, end: int) -> pd.DataFrame:

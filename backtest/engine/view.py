@@ -22,15 +22,15 @@ class View(Stage):
         self.shown: dict[tuple[str, int], pd.DataFrame] = {}  # all that has been asked for
         start = whole.start if start is None else start
         super().__init__(whole.finest, symbols or whole.symbols, start, whole.timeframe, whole.terms)
-        self.on_one_grid = whole.on_one_grid
+        self.named, self.on_one_grid = whole.named, whole.on_one_grid
 
-    def _bars_of(self, symbol: str, length: int) -> pd.DataFrame:
+    def bars_of(self, symbol: str, length: int) -> pd.DataFrame:
         if (symbol, length) not in self.shown:
-            self.shown[symbol, length] = self._change(symbol, length, self._whole._bars_of(symbol, length))
+            self.shown[symbol, length] = self._change(symbol, length, self._whole.bars_of(symbol, length))
         return self.shown[symbol, length]
 
     def _closings(self, symbol: str, length: int) -> Array:
-        ours, theirs = (micros(one._bars_of(symbol, length).index) for one in (self, self._whole))
+        ours, theirs = (micros(one.bars_of(symbol, length).index) for one in (self, self._whole))
         if not len(ours):
             return ours
         added, dropped = int(ours.searchsorted(theirs[0])), int(theirs.searchsorted(ours[0]))

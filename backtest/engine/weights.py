@@ -113,7 +113,10 @@ def _anew(weights: Array, universe: Universe, plan: Rebalance, start: int, end: 
 
 def _instructions(weights: Array, universe: Universe, rows: Array, band: float) -> Array:
     stage, bars = universe.stage, universe.fill_bars(rows)
-    numbers = np.array([(stage.account or stage).numbers[symbol] for symbol in universe.symbols])
+    traded = (stage.account or stage).numbers
+    numbers = np.array(
+        [traded.get(symbol, 0) for symbol in universe.symbols]
+    )  # the others have no bar to fill
     leverages = stage.market.contracts["leverage"][numbers]
     maybe_held = stage.account is not None
     wanted, gross, needed = _wanted(np.asfortranarray(weights).T, rows, bars, leverages, maybe_held)

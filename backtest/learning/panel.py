@@ -125,7 +125,7 @@ class PanelPipeline(Pipeline):
 def _universe(stage: Stage) -> Universe:
     """Of its own bars, even if it is a fold of a longer account."""
     alone = copy(stage)
-    alone.account = alone.end = None
+    alone.account, alone.end, alone.named = None, None, stage.symbols
     return Universe(alone)
 
 

@@ -202,7 +202,7 @@ class Chart:
             else:
                 self._last[key] = resample(finest[symbol], key[1], self._terms.instruments[symbol].calendar)
         return self.seen.older.shown_on(
-            Stage(finest, symbols, start, self.timeframe, self._terms, self._last)
+            Stage(finest, symbols, start, self.timeframe, self._terms, self._last, self._model.named)
         )
 
     def _much_later(self, symbol: str, now: int) -> int:

@@ -63,7 +63,7 @@ def _check_warm_up(fitted: Fitted, stage: Stage, runtime: Runtime, older: OlderB
         for symbol, length in longer.shown:
             if (
                 older.is_cut_short(symbol, length)
-                and (first := stage._bars_of(symbol, length).index[0]) > needed
+                and (first := stage.bars_of(symbol, length).index[0]) > needed
             ):
                 raise InputError(
                     f"warm_up: a decision needs the bars from {needed:%Y-%m-%d %H:%M}, and the terminal's "

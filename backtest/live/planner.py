@@ -8,7 +8,7 @@ import numpy as np
 from backtest.broker.advance import advance
 from backtest.broker.book import Book, open_book, reserve, send
 from backtest.broker.filling import stop_levels
-from backtest.broker.limits import _set_floor, start_day
+from backtest.broker.limits import set_floor, start_day
 from backtest.broker.managing import log_order, start_managing
 from backtest.broker.market import CLOSE, SPREAD, Market
 from backtest.broker.names import number_of
@@ -138,7 +138,7 @@ def _load(
             book.levels[limit], book.amounts[limit] = limits[limit], limits[4 + limit]
         book.days_left, book.halted = int(limits[9]), int(limits[10])
         book.entered, book.halted_for_good = limits[ENTERED] > 0, limits[12] > 0
-    _set_floor(book)  # a backtest does so as its first day starts, and only a daily limit has days
+    set_floor(book)  # a backtest does so as its first day starts, and only a daily limit has days
     book.rows_each += len(logged)
     for row in logged:
         reserve(book, 1)

@@ -34,7 +34,7 @@ class Replay(ScriptedStrategy):
             bars = micros(stage.finest[symbol].index)
             times = order_times(micros(pd.DatetimeIndex(own["time"])), bars, stage.instruments[symbol])
             own, times = own[times >= stage.start], times[times >= stage.start]
-            if len(own):
+            if len(own) and (symbol in stage.symbols or symbol not in stage.named):  # else it has no bars now
                 self._check(own, stage, symbol)
                 rows = np.where(times < bars[0], _BEFORE_FIRST_BAR, stage.bars_from(symbol, times))
                 parts.append(_instructions(own, rows, stage, symbol))
@@ -45,7 +45,7 @@ class Replay(ScriptedStrategy):
 
     def _symbols(self, named: pd.Series, stage: Stage) -> pd.Series:
         known = {name: meant_symbol(name, stage.finest) for name in named.unique()}
-        matched = named.map(known | {"": stage.symbols[0] if len(stage.symbols) == 1 else None})
+        matched = named.map(known | {"": stage.symbols[0] if len(stage.named) == 1 else None})
         if matched.isna().any():
             raise self._not_traded(line := matched.isna().idxmax(), named[line], stage)
         return matched

@@ -3,7 +3,6 @@
 import json
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -164,27 +163,16 @@ def attempt_challenge(
         instructions = in_order([new_instructions(0), *(one.instructions for one in kept)])
         trade = partial(_trade, stage, instructions, openers, anew)
         trade = _Growing(trade, backtest.timeframe).trade if anew else trade
-    rows = {}
+    rows = []
     with runtime.progress.task("Starts", len(spans)) as report:
         for span in spans:
-            with suppress(_LacksSymbol):
-                rows[span] = _row(*trade(span), span, end)
+            rows.append(_row(*trade(span), span, end))
             report(1)
-    if not rows:
-        raise InputError(
-            "The strategy needs a symbol that has no bars within any attempt. Allow more `days`."
-        )
-    if left_out := len(spans) - len(rows):
-        runtime.progress.note(
-            f"{left_out} of the starts are left out: a symbol that is needed has no bars then."
-        )
     holds = any(one.openers or one.anew for one in decisions)
-    at_random = partial(_at_random, unlimited, stage, list(rows), end, job.seed, holds)
+    at_random = partial(_at_random, unlimited, stage, spans, end, job.seed, holds)
     data = job.data.model_copy(update={"symbols": stage.symbols})
     job = job.model_copy(update={"params": params_of(strategy), "data": data})
-    return Challenge(
-        attempts_table(list(rows.values())), job, at_random, partial(_suspect, job, unlimited, free)
-    )
+    return Challenge(attempts_table(rows), job, at_random, partial(_suspect, job, unlimited, free))
 
 
 def _suspect(job: Job, unlimited: Ledger, stage: Stage) -> str | None:
@@ -226,10 +214,6 @@ def _resumes(market: Market, first: int) -> Array:
     return bars
 
 
-class _LacksSymbol(Exception):
-    """The strategy failed on a span in which one of its symbols has no bars."""
-
-
 def _is_settled(ledger: Ledger) -> bool:
     """By a limit, with nothing closed for want of bars that would have stayed open on more of them."""
     reached, deals = ledger.logs.reached, ledger.logs.deals
@@ -251,10 +235,9 @@ class _Growing:
         while True:
             if (end := span.start + max(self.length, 8 * self.timeframe)) >= span.end:
                 return self._settling(span, *self.on_span(span))
-            with suppress(_LacksSymbol):
-                ledger, stage = self.on_span(Span(span.start, end))
-                if _is_settled(ledger):
-                    return self._settling(span, ledger, stage)
+            ledger, stage = self.on_span(Span(span.start, end))
+            if _is_settled(ledger):
+                return self._settling(span, ledger, stage)
             self.length = 3 * (end - span.start)
 
     def _settling(self, span: Span, ledger: Ledger, stage: Stage) -> tuple[Ledger, Stage]:
@@ -276,14 +259,7 @@ class _Stepping:
 
     def trade(self, span: Span) -> tuple[Ledger, Stage]:
         stage = self.backtest.stage(span.with_warm_up(), span.start)
-        try:
-            ledger = self.isolation.alone(
-                partial(self._trade, stage), {}, lambda own: own.logs.deals.tolist()
-            )
-        except Exception as error:
-            if len(stage.listed) < len(self.backtest.testing.listed):
-                raise _LacksSymbol from error
-            raise
+        ledger = self.isolation.alone(partial(self._trade, stage), {}, lambda own: own.logs.deals.tolist())
         return ledger, stage
 
     def _trade(self, stage: Stage, strategy: Strategy, _: object) -> Ledger:

@@ -125,3 +125,14 @@ def test_a_period_that_is_unclear_or_absurd_is_refused(rebalance):
 
     with pytest.raises(InputError, match="rebalance: should be up to 999 days"):
         run(Given(rebalance=rebalance), pair_and_coin())
+
+
+def test_a_symbol_that_has_ended_or_is_yet_to_be_listed_keeps_its_column():
+    bars = {
+        "MSFT": rising(DATES[:10], 300, 1),
+        "AAPL": rising(DATES, 100, 1),
+        "XOM": rising(DATES[30:], 100, 1),
+    }
+    closes = seen_panel(bars, test={"start": DATES[15], "end": DATES[25]}).close
+    assert closes.count().to_dict() == {"MSFT": 10, "AAPL": 25, "XOM": 0}
+    assert list(closes) == list(bars)

@@ -172,11 +172,12 @@ def test_a_start_rebalances_as_a_run_from_that_date_does(rebalance):
         assert (row.outcome, row.profit) == settled(alone)
 
 
-def test_a_start_after_the_last_bar_of_a_symbol_that_is_needed_is_left_out(hours, capsys):
+def test_an_order_for_a_symbol_whose_bars_have_ended_lapses(hours):
     class Partner(Strategy):
         def on_bar(self, ctx):
             if ctx.symbol == "EURUSD" and ctx.index % 100 == 0:
                 ctx.buy(0.01, symbol="GBPUSD", max_bars=5)
 
     table = challenge(Partner, hours | {"GBPUSD": hours["EURUSD"][:"2024-02-20"]}, "1M", rules=RULES).table
-    assert table["start"].dt.day.tolist() == [1, 31, 31] and "1 of the starts" in capsys.readouterr().err
+    assert table["start"].dt.day.tolist() == [1, 31, 29, 31]
+    assert (table["trades"] > 0).tolist() == [True, True, False, False]

@@ -148,7 +148,14 @@ def _part(stage: Stage, start: int | None, end: int) -> Stage:
         if (high := times.searchsorted(end)) > low:
             finest[symbol] = bars.iloc[low:high]
     symbols = [symbol for symbol in stage.symbols if symbol in finest]
-    return Stage(finest, symbols, max(stage.start, start or stage.start), stage.timeframe, stage.terms)
+    return Stage(
+        finest,
+        symbols,
+        max(stage.start, start or stage.start),
+        stage.timeframe,
+        stage.terms,
+        named=stage.named,
+    )
 
 
 def _order_columns(sent: Sent, stage: Stage, lead: str) -> dict[str, Array]:
