@@ -49,9 +49,10 @@ def check_network(
     Saving and loading changes nothing. No tensor is made on the wrong device.
     """
     instance, job = make_job(strategy, sections | {"device": "cpu"})
-    instance = with_params(
-        instance, {name: size for name, size in _BRIEFLY.items() if name in params_of(instance)}
+    used = params_of(instance).keys() - (
+        instance.idle_params() if isinstance(instance, TorchForecaster) else ()
     )
+    instance = with_params(instance, {name: size for name, size in _BRIEFLY.items() if name in used})
     backtest = Backtest(job, instance, load_job_bars(job, bars or {SYMBOL: simulate_bars(end="2024-01-04")}))
     assert isinstance(instance, TorchForecaster) and backtest.training, (
         "The strategy should extend NeuralStrategy."

@@ -1,13 +1,17 @@
 """A forecast is a return, whatever the units of the labels."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from torch.nn import functional as F
 
 from backtest import Labels, Signals, run, simulate_bars
+from backtest.api.run import load_job_bars, make_job
+from backtest.deploy.export import export_models
 from tests.learning.small import market
-from tests.learning.test_hooks import Linear, Small, calm_and_wild
+from tests.learning.test_hooks import HOOKS, Linear, Small, calm_and_wild, wrapped
 
 UNITS = {
     "volatility": lambda move, bars: move / bars.close.pct_change().rolling(200).std(),
@@ -78,3 +82,14 @@ def test_labels_of_no_direction_give_no_score():
             return Signals(entries=outputs[:, 0] > 0, lots=0.1, max_bars=12)
 
     assert run(Sizes, market(4)).predictions["score"].isna().all()
+
+
+@pytest.mark.parametrize("strategy", [Small, wrapped(labelled(Small, "basis points"), HOOKS)])
+def test_an_export_of_a_shared_model_forecasts_the_same_returns(strategy):
+    bars, sections = calm_and_wild(), {"test": {"start": "2024-01-04 18:00"}}
+    original = run(strategy(shared=True), bars, **sections)
+    instance, job = make_job(strategy(shared=True), sections)
+    export_models(job, instance, load_job_bars(job, bars), Path("out"))
+    exported = run("onnx", bars, params={"file": "out"}, **sections)
+    for name in "expected_move", "threshold":
+        assert np.allclose(exported.predictions[name], original.predictions[name], rtol=1e-3, atol=1e-8)

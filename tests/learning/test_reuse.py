@@ -101,7 +101,11 @@ def test_after_an_edit_live_refuses_and_a_run_retrains_and_after_undoing_it_both
     cause |= {"own/deeper.py": "inner.A", "own/named.py": "named.A"}
     with pytest.raises(InputError, match=f"was trained with .*{cause.get(file, Path(file).name)}"):
         live_model()
-    assert live_model(version=Path(first["folder"]).name) == first["folder"]
+    if file == "own/own.py":  # the one edit that changes a feature
+        with pytest.raises(InputError, match="trained before the feature 'return' changed"):
+            live_model(version=Path(first["folder"]).name)
+    else:
+        assert live_model(version=Path(first["folder"]).name) == first["folder"]
 
     second = trained()
     assert not second["reused"]
