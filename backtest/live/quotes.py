@@ -15,12 +15,13 @@ from backtest.broker.market import (
     Listing,
     Market,
     build_market,
+    conversion_rates,
 )
 from backtest.broker.records import NEVER
 from backtest.broker.statement import position_profits
 from backtest.broker.terms import Terms
 from backtest.jit import Array
-from backtest.live.bars import Moment, SeenBars
+from backtest.live.bars import Moment, SeenBars, frame_of
 from backtest.live.holdings import Held
 from backtest.live.planner import position_records
 
@@ -64,7 +65,7 @@ class Present:
                 now[:SPREAD], now[SPREAD] = bids.get(number, bid), ask - bid
             else:
                 now[EVENTS] |= CLOSED
-        return self.closed._replace(bars=bars)
+        return self.closed._replace(bars=bars, rates=self._quoted_rates())
 
     def walked(self) -> Market:
         """For trading the closed bars once more, whose openings have been seen to."""
@@ -97,6 +98,22 @@ class Present:
 
     def lots(self, number: int, volume: int) -> float:
         return round(volume * self.instruments[number].lot_step, 8)
+
+    def _quoted_rates(self) -> Array:
+        """Profits convert at the newest quote, as a backtest's do at the open."""
+        market, quotes, now = self.closed, self.moment.quotes, np.array([self.moment.time])
+        if not len(rates := market.rates.copy()):
+            return rates
+        bids = {
+            symbol: np.array([quotes[symbol].bid]) if symbol in quotes else bars["close"][-1:]
+            for symbol, bars in self._seen.finest.items()
+            if self._terms.instruments[symbol].base
+        }
+        pairs = {symbol: frame_of({"time": now, "open": bid, "close": bid}) for symbol, bid in bids.items()}
+        for row, symbol in dict(zip(market.contracts["conversion"], self.symbols, strict=True)).items():
+            if row >= 0:
+                rates[row, -1:] = conversion_rates(symbol, self._terms, pairs, now, now)
+        return rates
 
     def _build(self) -> Market:
         now = np.array([self.moment.time])

@@ -163,3 +163,14 @@ def test_a_journal_keeps_the_order_of_symbols_that_it_began_with(monkeypatch):
     live, backtest = trade(fake, Counting, data=DATA)
     assert len(closed(backtest)) > 5
     pd.testing.assert_frame_equal(closed(live), closed(backtest))
+
+
+def test_a_size_is_converted_at_the_newest_quote():
+    class Risking(Strategy):
+        def on_bar(self, ctx):
+            ctx.buy(risk=0.01, sl_points=500, max_bars=1)
+
+    market, account = {"EURGBP": MINUTES, "GBPUSD": MINUTES}, {"deposit": 10**6}
+    fake, data = FakeTerminal(market, MINUTES.index[80], account=account), DATA | {"symbols": ["EURGBP"]}
+    live, backtest = trade(fake, Risking, data=data, guards=Guards(MAGIC, max_lots=100), account=account)
+    pd.testing.assert_frame_equal(closed(live), closed(backtest))
