@@ -62,7 +62,7 @@ class Bookkeeper:
         self.holdings.entries = [one for one in self.holdings.entries if one is not entry or entry.volume > 0]
 
     def leave(self, held: Held, trade: Trade, reason: int, quote: int) -> None:
-        carried = _cents(held.commission * trade.volume / held.volume)
+        carried = _cents(trade.volume / held.volume * held.commission)
         held.commission, held.swap = held.commission - carried, held.swap - trade.swap
         held.parts[trade.position] -= trade.volume
         held.parts = {position: volume for position, volume in held.parts.items() if volume > 0}

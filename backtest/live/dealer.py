@@ -166,9 +166,11 @@ class TerminalDealer:
         if reason := _REASONS.get(deal.reason):
             self._keeper.leave(held, trade, reason, 0)
         elif deal.magic == self._guards.magic:
+            # On a netting account, a pending order may close what nobody asked to.
+            why = (held.reason, held.quote) if held.closing > 0 else (Reason.SIGNAL, 0)
             held.closing -= trade.volume
             held.close_after *= held.closing > 0
-            self._keeper.leave(held, trade, held.reason, held.quote)
+            self._keeper.leave(held, trade, *why)
         else:
             self._keeper.journal.note(
                 "notice", text=f"Position {held.label} of {deal.symbol} was closed by hand."

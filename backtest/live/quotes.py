@@ -20,11 +20,13 @@ from backtest.broker.market import (
 from backtest.broker.records import NEVER
 from backtest.broker.statement import position_profits
 from backtest.broker.terms import Terms
+from backtest.data.clock import WEEK
 from backtest.jit import Array
 from backtest.live.bars import Moment, SeenBars, frame_of
 from backtest.live.holdings import Held
 from backtest.live.planner import position_records
 
+_WEEKS = 3
 _RECENT = 34  # bars, from which the broker judges how far a stop overshoots
 
 
@@ -124,7 +126,15 @@ class Present:
         listings = [Listing(owner, symbol, recent[symbol], now) for owner, symbol in self.listed]
         market = build_market(frames, listings, self._terms)
         market.contracts["last_bar"] = NEVER
-        # A window that starts inside this bar bars it, as in a backtest.
-        if self._terms.rules.flat and self._terms.rules.barred(now[0] + np.array([0, self.step - 1]))[0]:
-            market.bars[:, EVENTS, -1] |= BARRED
+        for number, symbol in enumerate(self.symbols if self._terms.rules.flat else ()):
+            # As in a backtest, the last bar to open before a window is barred.
+            if self._terms.rules.barred(np.append(now, self._next_opening(symbol) - 1))[0]:
+                market.bars[number, EVENTS, -1] |= BARRED
         return market._replace(day_starts=np.full(2, NEVER))
+
+    def _next_opening(self, symbol: str) -> int:
+        """A terminal does not tell when a market closes, so it is the soonest that the last weeks have had."""
+        times, then = self._seen.finest[symbol]["time"], self.moment.time - WEEK * np.arange(1, _WEEKS + 1)
+        then = then[(then >= times[0]) & (then < times[-1])]
+        waits = times[times.searchsorted(then, "right")] - then
+        return self.moment.time + max(int(waits.min()) if len(waits) else 0, self.step)

@@ -174,3 +174,15 @@ def test_a_size_is_converted_at_the_newest_quote():
     fake, data = FakeTerminal(market, MINUTES.index[80], account=account), DATA | {"symbols": ["EURGBP"]}
     live, backtest = trade(fake, Risking, data=data, guards=Guards(MAGIC, max_lots=100), account=account)
     pd.testing.assert_frame_equal(closed(live), closed(backtest))
+
+
+def test_a_market_that_closes_before_a_flat_window_is_left_flat():
+    class Long(Strategy):
+        def on_bar(self, ctx):
+            ctx.target(1)
+
+    bars = {"AAPL": hourly(2, 180, "stock", "2024-02-01", "2024-02-21")}
+    sections = {"data": {"symbols": ["AAPL"], "timeframe": "D1"}, "rules": {"flat": "Fri 23:00 - Sun 23:00"}}
+    live, backtest = trade(FakeTerminal(bars, bars["AAPL"].index[-42], pace=3600), Long, **sections)
+    assert closed(live)["exit_reason"].tolist() == ["rule"]
+    pd.testing.assert_frame_equal(closed(live), closed(backtest))
