@@ -21,6 +21,7 @@ from backtest.api.portfolio import Portfolio
 from backtest.api.run import AnyStrategy, Backtest, Bars, load_job_bars, make_job
 from backtest.api.run_file import refuse_unused
 from backtest.api.run_folder import CHALLENGE_PAGE
+from backtest.api.warm_up import check_warm_up
 from backtest.broker.advance import advance
 from backtest.broker.book import open_book, send
 from backtest.broker.ledger import Ledger
@@ -142,6 +143,8 @@ def attempt_challenge(
     members = strategy.members.values() if isinstance(strategy, Portfolio) else [strategy]
     isolation = Isolation(strategy, can_copy=not any(isinstance(one, Forecaster) for one in members))
     stage, fitted = backtest.testing, backtest.fit(strategy)
+    if job.warm_up:
+        check_warm_up(fitted.fresh(), stage, backtest.runtime, job.warm_up)
     universe, end = Universe(stage), int(stage.market.time[-1]) + bar_length(stage.market.time)
     starts = np.unique(universe.openings[period.starts(universe, universe.first)]).tolist()
     spans = [Span(start, end if days is None else min(start + round(days * DAY), end)) for start in starts]

@@ -16,6 +16,7 @@ from backtest.api.fitting import Fitted, learns
 from backtest.api.job import Job
 from backtest.api.periods import Period, choose_periods
 from backtest.api.run import Backtest, Stages, check_symbols
+from backtest.api.warm_up import check_warm_up
 from backtest.broker.ledger import Ledger
 from backtest.data.identify import identify
 from backtest.data.instruments import Draft, checked_entry
@@ -243,6 +244,8 @@ class TrialRunner:
         forecasts = self.networks[plan.network][1] if plan.network else {}
         assert isinstance(forecasts, dict)
         stage = self._stage(plan.sections, fitted)
+        if check and self.job.warm_up:
+            check_warm_up(fitted.fresh(), stage, replace(runtime, indicators=None), self.job.warm_up)
         ledger, metrics, _ = fitted.trade(stage, runtime)
         return ledger, metrics | forecasts, stage
 

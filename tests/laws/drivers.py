@@ -52,11 +52,11 @@ def calendar_folds(case):
 
 
 def walked(case, bars, **changes):
-    """A fold may have too few bars to learn from, or bars on which `warm_up` is too short, where a run has not."""
+    """A fold may have too few bars to learn from, where a run has not."""
     try:
         return call(walk_forward, case, bars, **calendar_folds(case) | changes)
     except InputError as error:
-        if any(member.learns for member in case.members) or "warm_up" in case.sections():
+        if any(member.learns for member in case.members):
             raise Inapplicable(f"refused: {error}") from None
         raise
 

@@ -140,6 +140,10 @@ def on_a_terminal(case):
         "members cannot share a netted position",
     )
     listings = tuple(replace(one, finest=finest, listed=None, delisted=None) for one in market.listings)
+    is_flat = case.setting("rules", "flat")
+    assume(
+        not (is_flat and any(one.holes for one in listings)), "nobody can foresee a hole before a flat window"
+    )
     market = replace(
         market, listings=listings, length=min(market.length, _LIVE_BARS), hours_from_the_open=False
     )

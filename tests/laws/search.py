@@ -4,6 +4,7 @@ import tempfile
 from contextlib import chdir, redirect_stderr
 from io import StringIO
 
+from backtest import InputError
 from tests.laws import any_form, books, known_early, nothing_ignored, one_result
 from tests.laws.cases import simpler
 from tests.laws.drivers import Inapplicable
@@ -49,7 +50,9 @@ def attempt(name, case):
         try:
             LAWS[name](case)
         except Exception as error:
-            return error
+            # Each way of running checks `warm_up` on bars of its own, so one may refuse what another took.
+            is_too_short = isinstance(error, InputError) and "warm_up: " in str(error)
+            return Inapplicable(error) if is_too_short else error
     return None
 
 
