@@ -161,5 +161,5 @@ class LiveFolder:
             own.runtime = replace(own.runtime, version=member.version)
         backtest.testing = self.older.shown_on(backtest.testing)
         for own in backtest.members.values():
-            own.testing = self.older.shown_on(own.testing)
+            own.testing = own.testing and self.older.shown_on(own.testing)
         return backtest
