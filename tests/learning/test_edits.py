@@ -84,6 +84,12 @@ def test_a_comment_a_decide_or_corrected_bars_are_no_edit(folder):
         pd.testing.assert_frame_equal(run(NAME, bars, version="v1", **TEST).trades, before)
 
 
+def test_it_is_checked_on_an_account_in_another_currency(folder):
+    bars = later_bars() | {"USDCHF": later_bars()["SYNTH"]}
+    sections = {"data": {"symbols": ["SYNTH"], "context": ["USDCHF"]}, "account": {"currency": "CHF"}} | TEST
+    assert len(run(NAME, bars, version="v1", **sections).trades)
+
+
 def as_format_3(folder):
     record = json.loads((folder / "model.json").read_text())
     del record["reference"], record["files"]["sample.parquet"], record["sha256"]

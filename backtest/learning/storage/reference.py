@@ -102,7 +102,10 @@ def _stage_of(content: bytes, types: dict[str, Any], pipeline: Pipeline, like: S
     }
     symbols = [symbol for symbol in pipeline.symbols if symbol in frames]
     start = min(int(micros(frames[symbol].index)[0]) for symbol in symbols)
-    return Stage(frames, symbols, start, like.timeframe, like.terms)
+    # Nothing is traded here, and the sample need not hold the pairs that would convert a profit.
+    at_home = {"currency": like.terms.account.currency, "base": None}
+    instruments = {name: like.instruments[name].model_copy(update=at_home) for name in frames}
+    return Stage(frames, symbols, start, like.timeframe, replace(like.terms, instruments=instruments))
 
 
 def _on_sample(pipeline: Pipeline, trained: TrainedModel, stage: Stage) -> dict[str, dict[str, Any]]:
