@@ -5,9 +5,10 @@ from random import Random
 
 import pandas as pd
 
-from backtest import challenge, optimise, run, sweep
+from backtest import InputError, challenge, optimise, run, sweep
 from tests.laws.compare import TRADE, same_figures, same_rows, same_trades
 from tests.laws.drivers import assume, baseline, call, on_the_terminal, replayed, run_file, walked
+from tests.laws.markets import SYMBOLS
 
 _OF_TRADES = [
     "net_profit",
@@ -149,7 +150,21 @@ def on_a_terminal(case):
     )
     case = replace(case, market=replace(market, one_price=True))
     bars = case.market.bars()
-    expected, live = baseline(case, bars).trades, on_the_terminal(case, bars)
+    has_gaps = any(one.holes or SYMBOLS[one.symbol].kind == "stock" for one in listings)
+    assume(
+        not (has_gaps and case.setting("rules", "flat")), "only a backtest knows the last bar before a window"
+    )
+    single = baseline(case, bars)
+    try:
+        expected, live = single.trades, on_the_terminal(case, bars)
+    except InputError as error:  # it checks `warm_up` on the history, and wants that much of it
+        assume("warm_up" not in case.sections(), f"refused: {error}")
+        raise
+    expired, deals = single.orders.query("status == 'expired'"), live.deals.query("reason == 'signal'")
+    lapses = set(zip(expired["settled"], expired["symbol"], strict=True))
+    assume(
+        lapses.isdisjoint(zip(deals["time"], deals["symbol"], strict=True)), "its last tick may fill an order"
+    )
     # A real server hits a stop-loss at once, before the next order and before it is moved to fit a gap.
     is_stop, got = live.deals["reason"] == "sl", live.trades
     filled = live.deals["direction"].eq("in").groupby([live.deals["time"], live.deals["ticket"]]).cummax()
@@ -157,4 +172,5 @@ def on_a_terminal(case):
     # The terminal's last bar never closes, and a backtest closes a symbol at its last.
     end = min(own.index[-1] for own in bars.values())
     closed = (one[(one["exit_time"] < end) & (one["exit_reason"] != "end")] for one in (expected, got))
-    same_rows(*(trades[TRADE] for trades in closed), "The trades")
+    # Swap is the fake's own, whose clock also has the bars of the pairs that convert.
+    same_rows(*(one[TRADE].assign(profit=one["profit"] - one["swap"]) for one in closed), "The trades")

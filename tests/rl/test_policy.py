@@ -44,7 +44,7 @@ def test_an_agent_is_stored_without_pickle_and_used_like_any_model():
     first, again = (run(Momentum, market(4), **TEST) for _ in range(2))
     assert first.metrics["net_profit"] > 100 and first.metrics["rank_ic"] > 0.1
     assert again.description["models"]["SYNTH"]["reused"] and again.trades.equals(first.trades)
-    assert {file.name for file in Path("nets").rglob("*.*")} == {"agent.onnx", "model.json"}
+    assert {file.name for file in Path("nets").rglob("*.*")} == {"agent.onnx", "model.json", "sample.parquet"}
     assert "Forecasts on the test period" in (first.save("saved") / "report.html").read_text("utf-8")
     table = sweep(Momentum, market(4), grid={"costs.commission": [0, 5]}, **TEST)
     assert table["net_profit"].max() == first.metrics["net_profit"] > table["net_profit"].min()
