@@ -136,7 +136,9 @@ class Stages:
         symbols = [symbol for symbol, bars in self.traded.items() if trading.holds_any(bars)]
         context = {symbol: bars for symbol, bars in self.dataset.bars.items() if symbol not in self.traded}
         finest = span.cut(self.traded) | span.with_warm_up().cut(context)
-        return Stage(finest, symbols, start, self.timeframe, terms, named=list(self.traded))
+        pairs = {symbol: bars for symbol, bars in self.traded.items() if terms.instruments[symbol].base}
+        converters = span.with_warm_up().cut(pairs) if len(finest) > 1 and span != span.with_warm_up() else {}
+        return Stage(finest, symbols, start, self.timeframe, terms, None, list(self.traded), converters)
 
     def fit(self, strategy: Strategy) -> Fitted:
         if isinstance(strategy, Portfolio):

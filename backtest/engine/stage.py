@@ -56,11 +56,13 @@ class Stage:
         terms: Terms,
         resampled: dict[tuple[str, int], pd.DataFrame] | None = None,
         named: list[str] | None = None,
+        converters: Mapping[str, pd.DataFrame] = {},
     ) -> None:
         """`finest` is the bars as given, with warm-up and context. `symbols` trade from the time `start`.
 
         `resampled` has bars that are already made, by symbol and length, and gains those that are made here.
-        `named` are all the run's symbols, of which some may have no bars in this period.
+        `named` are all the run's symbols, of which some may have no bars in this period. `converters` are longer
+        bars of pairs, for the broker alone, since a rate is needed from the very start.
         """
         self.finest, self.start, self.timeframe = finest, start, timeframe
         self.terms, self.instruments, self.named = terms, terms.instruments, named or symbols
@@ -76,7 +78,9 @@ class Stage:
         self.bars = {symbol: bars[symbol] for symbol in self.symbols}  # what a strategy sees
         self.extent = start, timeframe, tuple(symbols), tuple(map(len, finest.values()))  # within one dataset
         self.calendar = main_calendar(terms.instruments[symbol] for symbol in self.symbols)
-        self._trade_on(build_market(finest, listings := self._listings(0), terms), listings, 0)
+        self._trade_on(
+            build_market({**finest, **converters}, listings := self._listings(0), terms), listings, 0
+        )
 
     def _listings(self, owner: int) -> list[Listing]:
         """In order of name, as symbols are served, so that the order in which they were given does not matter."""

@@ -136,3 +136,17 @@ def test_a_symbol_that_has_ended_or_is_yet_to_be_listed_keeps_its_column():
     closes = seen_panel(bars, test={"start": DATES[15], "end": DATES[25]}).close
     assert closes.count().to_dict() == {"MSFT": 10, "AAPL": 25, "XOM": 0}
     assert list(closes) == list(bars)
+
+
+def test_a_traded_pair_converts_from_the_first_day_of_training():
+    class Fitted(Strategy):
+        def fit(self, panel):
+            self.first = panel.index[0]
+
+        def weights(self, panel):
+            assert self.first == DATES[5].tz_localize("UTC")
+            return panel.close * 0 + 0.2
+
+    days = DATES.tz_localize("UTC") - pd.Timedelta(hours=3)
+    bars = {"SAP.DE": rising(DATES, 100, 1), "EURUSD": rising(days, 1.1, 0.001)}
+    assert len(run(Fitted, bars, train={"start": DATES[5], "end": DATES[20]}).positions) == 2

@@ -25,7 +25,8 @@ def symbols_in_another_order(case):
 def dates_written_another_way(case):
     bars, random = case.market.bars(), Random(case.seed)
     written = {symbol: _rewritten(case.market, symbol, own, random) for symbol, own in bars.items()}
-    _same(baseline(case, bars), call(run, case, written))
+    strategy, sections = case.arguments(bars)
+    _same(baseline(case, bars), run(strategy, written, **sections))
 
 
 def files_in_place_of_frames(case):

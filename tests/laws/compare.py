@@ -36,4 +36,6 @@ def same_figures(expected, got, names=None):
 def _plain(table):
     """As it would be read from a file."""
     table = table.assign(**{name: table[name].fillna("").astype(str) for name in {"tag"} & set(table)})
-    return table.round(8).sort_values(list(table.columns), ignore_index=True)
+    return table.round(dict.fromkeys(table.select_dtypes("float"), 8)).sort_values(
+        list(table.columns), ignore_index=True
+    )
