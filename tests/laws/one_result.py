@@ -176,5 +176,9 @@ def on_a_terminal(case):
     # The terminal's last bar never closes, and a backtest closes a symbol at its last.
     end = min(own.index[-1] for own in bars.values())
     closed = (one[(one["exit_time"] < end) & (one["exit_reason"] != "end")] for one in (expected, got))
+    # If a limit is reached while a market is closed and `max_bars` is up as it opens, either is the reason.
+    closed = (
+        one.assign(exit_reason=one["exit_reason"].astype(str).replace("rule", "signal")) for one in closed
+    )
     # Swap is the fake's own, whose clock also has the bars of the pairs that convert.
     same_rows(*(one[TRADE].assign(profit=one["profit"] - one["swap"]) for one in closed), "The trades")
