@@ -19,7 +19,7 @@ from backtest.broker.costs import (
 from backtest.broker.records import CONTRACT, FARTHEST, NEVER, Conversion
 from backtest.broker.terms import Terms
 from backtest.data.check import PRICES, holds_ticks
-from backtest.data.clock import DAY, HOUR, MINUTE, MONTH, bar_length, distinct, micros, stamps
+from backtest.data.clock import DAY, HOUR, MINUTE, bar_length, closings_of, distinct, micros
 from backtest.data.instruments import Instrument
 from backtest.data.symbols import currency_of
 from backtest.errors import InputError
@@ -204,7 +204,7 @@ def _covers(time: Array, clocks: list[Array], frames: list[pd.DataFrame]) -> Seq
         all(len(one) == len(time) for one in clocks) or np.diff(time).min() >= lengths[0]
     ):
         return [None] * len(clocks)
-    closings = [_closings(clock, length) for clock, length in zip(clocks, lengths, strict=True)]
+    closings = [closings_of(clock, length) for clock, length in zip(clocks, lengths, strict=True)]
     moments, covers, is_staggered = distinct(*closings), [], False
     over = moments.searchsorted(time, "right")
     for clock, own in zip(clocks, closings, strict=True):
@@ -213,12 +213,6 @@ def _covers(time: Array, clocks: list[Array], frames: list[pd.DataFrame]) -> Seq
         covers.append(_Cover(lasts, turns))
         is_staggered |= bool(turns.any() or (time[lasts] > clock).any())
     return covers if is_staggered else [None] * len(clocks)
-
-
-def _closings(times: Array, length: int) -> Array:
-    lengths = stamps(times + MONTH // 2).days_in_month.to_numpy(np.int64) * DAY if length == MONTH else length
-    due, following = times + lengths, np.append(times[1:], np.iinfo(np.int64).max)
-    return np.where(following <= due + HOUR * (length > HOUR), following, due)  # the clocks may have changed
 
 
 def _held(time: Array, bars: Array) -> Array:

@@ -82,6 +82,15 @@ def bar_length(times: Array) -> int:
     return WEEK if 6 * DAY <= step <= 8 * DAY else MONTH if 27 * DAY <= step <= 35 * DAY else step
 
 
+def closings_of(openings: Array, length: int) -> Array:
+    """When bars that were given at that length close. A change of the clocks moves a long bar's by an hour."""
+    due = openings + length
+    if length == MONTH:
+        due = openings + stamps(openings + MONTH // 2).days_in_month.to_numpy(np.int64) * DAY
+    following = np.append(openings[1:], np.iinfo(np.int64).max)[: len(openings)]
+    return np.where(following <= due + HOUR * (length > HOUR), following, due)
+
+
 def nearest_openings(times: Array, length: int) -> Array:
     """Of the bars of `length` on the UTC clock, whose weeks start on Monday. A tie goes to the earlier."""
     middles = times + (length // 2 - 1)

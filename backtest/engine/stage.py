@@ -16,12 +16,12 @@ from backtest.data.check import holds_ticks
 from backtest.data.clock import (
     DAY,
     DAYS_A_YEAR,
-    HOUR,
     MINUTE,
     MONTH,
     WEEK,
     Calendar,
     bar_length,
+    closings_of,
     day_ends,
     micros,
     stamp,
@@ -227,10 +227,7 @@ class Stage:
         bars, finest = self.bars_of(symbol, length), self.finest[symbol]
         openings, finer = micros(bars.index), micros(finest.index)
         if bars is finest:
-            closings = openings + length
-            if length > HOUR:  # a short month, or a change of the clocks, moves the next opening
-                closings[:-1] = np.where(openings[1:] <= closings[:-1] + HOUR, openings[1:], closings[:-1])
-            return closings
+            return closings_of(openings, length)
         # Its last finer bar may reach beyond the time at which it is due to close.
         lasts = np.append(finer.searchsorted(openings[1:]), len(finer)) - 1
         reach = finer[lasts] + (1 if holds_ticks(finest) else bar_length(finer))

@@ -8,7 +8,7 @@ import pandas as pd
 from backtest.broker.book import EQUITY, EQUITY_LOW
 from backtest.broker.ledger import Ledger
 from backtest.broker.records import Status
-from backtest.data.clock import DAY, Calendar, day_ends
+from backtest.data.clock import DAY, HOUR, Calendar, bar_length, day_ends
 from backtest.engine.drawdown import underwater
 from backtest.engine.stage import Stage
 from backtest.jit import Array
@@ -95,6 +95,8 @@ def daily_table(equity: pd.Series, deposit: float) -> pd.DataFrame:
 
 def day_closes(times: Array, calendar: Calendar) -> tuple[pd.DatetimeIndex, Array]:
     """The trading days that have bars, and the row of `times` that is the last of each."""
+    if len(times) > 1 and np.diff(times[:1000]).min() >= DAY - HOUR and bar_length(times) == DAY:
+        times = times + DAY // 2  # a day's bar is of the day that holds its middle, wherever it opens
     ends = day_ends(calendar, times).ends
     following = times.searchsorted(ends)
     traded = np.diff(following, prepend=0) > 0

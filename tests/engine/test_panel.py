@@ -150,3 +150,15 @@ def test_a_traded_pair_converts_from_the_first_day_of_training():
     days = DATES.tz_localize("UTC") - pd.Timedelta(hours=3)
     bars = {"SAP.DE": rising(DATES, 100, 1), "EURUSD": rising(days, 1.1, 0.001)}
     assert len(run(Fitted, bars, train={"start": DATES[5], "end": DATES[20]}).positions) == 2
+
+
+def test_a_pairs_days_from_tokyos_midnight_keep_their_times_and_their_dates():
+    class Weekly(Strategy):
+        rebalance: str = "1W"
+
+        def weights(self, panel):
+            return panel.close * 0 + 1 + panel.index.isocalendar().week.to_numpy(float)[:, None] % 2
+
+    result = run(Weekly, {"USDJPY": rising(DATES.tz_localize("Asia/Tokyo"), 150, 0.01)})
+    assert list(result.daily.index) == list(DATES)
+    assert set(result.deals["time"].dt.strftime("%a %H")[1:-1]) == {"Sun 15"}

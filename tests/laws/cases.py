@@ -74,6 +74,10 @@ class Member:
         return self.kind.islower()
 
     @property
+    def has_weights(self):
+        return self.kind.endswith(("Weights", "panel"))
+
+    @property
     def learns(self):
         return self.kind in MODELS or self.params.get("learns", False)
 

@@ -5,7 +5,7 @@ from random import Random
 
 import pandas as pd
 
-from backtest import InputError, challenge, optimise, run, sweep
+from backtest import challenge, optimise, run, sweep
 from tests.laws.compare import TRADE, same_figures, same_rows, same_trades
 from tests.laws.drivers import assume, baseline, call, on_the_terminal, replayed, run_file, walked
 from tests.laws.markets import SYMBOLS
@@ -138,47 +138,51 @@ def on_a_terminal(case):
     """The fake quotes only a bar's open, so the bars do not move. A terminal lists every symbol from the start."""
     market = case.market
     assume(finest := _TERMINAL_BARS.get(market.timeframe), "the fake has no such timeframe")
-    if any(member.kind.endswith("Weights") for member in case.members):  # a hedging account splits additions
-        case = case.with_settings(("account", "mode", "netting"))
-    assume(
-        len(case.members) == 1 or case.setting("account", "mode") != "netting",
-        "members cannot share a netted position",
-    )
+    is_netted = case.setting("account", "mode") == "netting"
+    assume(len(case.members) == 1 or not is_netted, "members cannot share a netted position")
     listings = tuple(replace(one, finest=finest, listed=None, delisted=None) for one in market.listings)
-    is_flat = case.setting("rules", "flat")
-    assume(
-        not (is_flat and any(one.holes for one in listings)), "nobody can foresee a hole before a flat window"
-    )
-    market = replace(
-        market, listings=listings, length=min(market.length, _LIVE_BARS), hours_from_the_open=False
-    )
-    case = replace(case, market=replace(market, one_price=True))
+    market = replace(market, listings=listings, length=min(market.length, _LIVE_BARS))
+    case = replace(case, market=replace(market, one_price=True, hours_from_the_open=False))
+    case = case.with_settings((None, "fills", "worst"))  # the others are not what a server does
     bars = case.market.bars()
-    has_gaps = any(one.holes or SYMBOLS[one.symbol].kind == "stock" for one in listings)
+    single, live = baseline(case, bars), on_the_terminal(case, bars)
+    _assume_no_documented_difference(case, single, live)
+    # The terminal's last bar never closes, and a backtest closes a symbol at its last.
+    end = min(own.index[-1] for own in bars.values())
+    if is_netted or not any(member.has_weights for member in case.members):
+        same_rows(*(_closed_before(end, one.trades) for one in (single, live)), "The trades")
+        return
+    # A hedging terminal splits what `weights` adds, and rounds each part's money. A cent can tip a lot step.
+    expected, got = (_held_before(end, one.deals) for one in (single, live))
+    expected, got = (one.ffill().fillna(0) for one in expected.align(got))
+    assert (expected - got).abs().le(0.0101).all(axis=None), f"The lots held differ:\n{expected.compare(got)}"
+
+
+def _assume_no_documented_difference(case, single, live):
+    """Those that docs/live.md lists, where a server acts between the moments at which a backtest does."""
+    has_gaps = any(one.holes or SYMBOLS[one.symbol].kind == "stock" for one in case.market.listings)
     assume(
         not (has_gaps and case.setting("rules", "flat")), "only a backtest knows the last bar before a window"
     )
-    single = baseline(case, bars)
-    try:
-        expected, live = single.trades, on_the_terminal(case, bars)
-    except InputError as error:  # it checks `warm_up` on the history, and wants that much of it
-        assume("warm_up" not in case.sections(), f"refused: {error}")
-        raise
-    expired, deals = single.orders.query("status == 'expired'"), live.deals.query("reason == 'signal'")
-    lapses = set(zip(expired["settled"], expired["symbol"], strict=True))
-    assume(
-        lapses.isdisjoint(zip(deals["time"], deals["symbol"], strict=True)), "its last tick may fill an order"
-    )
-    # A real server hits a stop-loss at once, before the next order and before it is moved to fit a gap.
-    is_stop, got = live.deals["reason"] == "sl", live.trades
-    filled = live.deals["direction"].eq("in").groupby([live.deals["time"], live.deals["ticket"]]).cummax()
-    assume(not (is_stop & filled).any(), "a stop-loss was hit as its order filled")
-    # The terminal's last bar never closes, and a backtest closes a symbol at its last.
-    end = min(own.index[-1] for own in bars.values())
-    closed = (one[(one["exit_time"] < end) & (one["exit_reason"] != "end")] for one in (expected, got))
-    # If a limit is reached while a market is closed and `max_bars` is up as it opens, either is the reason.
-    closed = (
-        one.assign(exit_reason=one["exit_reason"].astype(str).replace("rule", "signal")) for one in closed
-    )
-    # Swap is the fake's own, whose clock also has the bars of the pairs that convert.
-    same_rows(*(one[TRADE].assign(profit=one["profit"] - one["swap"]) for one in closed), "The trades")
+    for trades in (single.trades, live.trades):
+        at_once = (trades["entry_time"] == trades["exit_time"]) & (trades["exit_reason"] != "end")
+        assume(not at_once.any(), "a position was closed as it opened")
+    deals = live.deals
+    was_added_to = deals["direction"].eq("in").groupby([deals["time"], deals["ticket"]]).cummax()
+    assume(not (was_added_to & (deals["reason"] == "sl")).any(), "a stop-loss was hit as an addition filled")
+    expired, filled = single.orders.query("status == 'expired'"), deals.query("reason == 'signal'")
+    both = expired.merge(filled, left_on=["settled", "symbol"], right_on=["time", "symbol"])
+    assume(both.empty, "the tick on which an order expires may fill it")
+
+
+def _closed_before(end, trades):
+    """Without swap, which is the fake's own. A rule and `max_bars` may fall due together, and either is the reason."""
+    closed = trades[(trades["exit_time"] < end) & (trades["exit_reason"] != "end")]
+    reasons = closed["exit_reason"].astype(str).replace("rule", "signal")
+    return closed[TRADE].assign(profit=closed["profit"] - closed["swap"], exit_reason=reasons)
+
+
+def _held_before(end, deals):
+    deals = deals[(deals["time"] < end) & (deals["reason"] != "end")]
+    lots = deals["lots"].where(deals["action"] == "buy", -deals["lots"])
+    return lots.groupby([deals["time"], deals["symbol"].astype(str)]).sum().unstack().fillna(0).cumsum()
