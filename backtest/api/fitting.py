@@ -43,7 +43,10 @@ def is_panel(strategy: Strategy) -> bool:
 def wanted_models(strategy: Strategy, symbols: list[str], runtime: Runtime) -> list[WantedModel]:
     if not isinstance(strategy, Forecaster):
         raise InputError(f"{'version: ' * bool(runtime.version)}{type(strategy).__name__} stores no model.")
-    return [WantedModel(pipeline, runtime) for pipeline in pipelines_of(strategy, symbols)]
+    return [
+        WantedModel(pipeline, replace(runtime, version=runtime.versions.get(pipeline.name, runtime.version)))
+        for pipeline in pipelines_of(strategy, symbols)
+    ]
 
 
 class Traded(NamedTuple):
@@ -157,7 +160,7 @@ def fit(
         try:
             traders += traders_of(wanted.pipeline, _model(wanted, training, stage))
         except InputError:
-            if runtime.version or not (training and is_short(wanted.pipeline.name, training)):
+            if wanted.runtime.version or not (training and is_short(wanted.pipeline.name, training)):
                 raise
     traders.sort(key=lambda trader: trader.pipeline.symbols[0])  # symbols are served in order of name
     served = {symbol for trader in traders for symbol in trader.pipeline.symbols}

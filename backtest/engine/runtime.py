@@ -1,6 +1,6 @@
 """What a strategy may use besides its bars."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +27,7 @@ class Runtime:
     check: bool = True  # for look-ahead
     whole_curve: bool = True  # a sweep wants only the figures
     version: str | None = None  # of a stored model to use
+    versions: Mapping[str, str] = field(default_factory=dict)  # the same for single models, by their names
     only_stored: bool = False  # raise `Untrained` in place of training
     indicators: Indicators | None = None  # what the trials of a sweep share
     models: Path = Path("nets")

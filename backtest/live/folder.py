@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import pandas as pd
@@ -72,9 +73,16 @@ class Trained(NamedTuple):
     backtest: Backtest
 
     @classmethod
-    def of(cls, job: Job, strategy: Strategy, dataset: Dataset) -> Self:
-        """As by a run, so a stored model is reused."""
-        backtest = Backtest(job, strategy, dataset)
+    def of(cls, job: Job, strategy: Strategy, dataset: Dataset, header: Header | None = None) -> Self:
+        """As by a run, so a stored model is reused. A run that has begun keeps its models, in a later release too."""
+        backtest, folders = Backtest(job, strategy, dataset), header.models if header else {}
+        for prefix, own in [(f"{name} ", own) for name, own in backtest.members.items()] or [("", backtest)]:
+            versions = {
+                name.removeprefix(prefix): Path(folder).name
+                for name, folder in folders.items()
+                if folder and name.startswith(prefix)
+            }
+            own.runtime = replace(own.runtime, versions=versions)
         return cls(backtest.fit(strategy), backtest)
 
     @property
@@ -128,9 +136,8 @@ class LiveFolder:
         name, members = sections.pop("strategy"), sections.pop("strategies")
         strategy, job = make_job(members or name, sections)
         trains = learns(strategy) if header.venue == REPLAY else needs_training_bars(job, strategy)
-        return cls(
-            journal, header, job, strategy, Trained.of(job, strategy, load_job_bars(job)) if trains else None
-        )
+        trained = Trained.of(job, strategy, load_job_bars(job), header) if trains else None
+        return cls(journal, header, job, strategy, trained)
 
     def reconcile(self) -> Reconciliation:
         """What happened, beside the backtest of the same bars."""

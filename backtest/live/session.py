@@ -99,7 +99,7 @@ class TerminalSession:
             self._check_same_run(header, settings)
         if not self._dry_run:
             terminal.check_may_trade(self._guards.real)
-        trained = self._train(job, strategy)
+        trained = self._train(job, strategy, header)
         parts = _parts(job, trained)
         if not self._dry_run:
             self._check_account(job, [symbol for symbols, _ in parts for symbol in symbols])
@@ -205,14 +205,14 @@ class TerminalSession:
                     f"Set `account.{name}: {value}`, and backtest that first."
                 )
 
-    def _train(self, job: Job, strategy: Strategy) -> Trained | None:
+    def _train(self, job: Job, strategy: Strategy, header: Header | None) -> Trained | None:
         if not needs_training_bars(job, strategy):
             return None
         if (dataset := load_job_bars(job)).stands_in_for:
             raise InputError(
                 f"To trade, it must learn from real bars of {dataset.stands_in_for[0]}. Name them with --data."
             )
-        return Trained.of(job, strategy, dataset)
+        return Trained.of(job, strategy, dataset, header)
 
     def _symbols(self, job: Job, traded: list[str]) -> list[str]:
         """With the pairs that convert their profits, which have the same suffix at a broker that uses one."""

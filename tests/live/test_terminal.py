@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
 
-from backtest import InputError, Signals, Strategy, simulate_bars
+from backtest import EstimatorStrategy, InputError, Signals, Strategy, simulate_bars
 from backtest.data.clock import HOUR
 from backtest.live.dealer import Guards
 from backtest.live.journal import reading, writing
@@ -301,3 +302,19 @@ def test_closings_that_fall_due_together_are_made_one_by_one_in_the_backtests_or
     columns = ["time", "lots", "reason", "profit"]
     assert "tp" in backtest.deals["reason"].tolist()
     pd.testing.assert_frame_equal(live.deals[columns][:20], backtest.deals[columns][:20])
+
+
+def test_a_run_keeps_its_model_in_a_later_release(monkeypatch):
+    class Linear(EstimatorStrategy):
+        threshold: float | None = 0.001
+
+        def estimator(self):
+            return Ridge()
+
+    simulate_bars(start="2024-02-28", end="2024-03-02", edge=0.3).to_parquet("EURUSD.parquet")
+    fake, data = terminal(), DATA | {"path": "EURUSD.parquet"}
+    first = trade(fake, Linear, until=60, data=data)[0].description["models"]["EURUSD"]["folder"]
+    monkeypatch.setattr("backtest.learning.storage.fingerprint.__version__", "9.0")
+    live, backtest = trade(fake, Linear, data=data)
+    assert [str(one) for one in Path(first).parent.glob("[!.]*/")] == [first]
+    assert live.trades["entry_time"].max() == backtest.trades["entry_time"].max() > BARS.index[60]
