@@ -1,19 +1,25 @@
 """A hook that its kind of strategy would never call is an error."""
 
+from inspect import isfunction
+
 from backtest.engine.strategy import ScriptedStrategy, Strategy, has_own, has_weights
 from backtest.errors import InputError
 from backtest.learning.forecaster import Forecaster
+from backtest.learning.hooks import OF_SOME_MODELS, names_used
 
 _DECIDING = ("signals", "on_bar", "weights")
 _OF_ON_BAR = ("prepare", "on_fill")
+_OF_MODELS = (*OF_SOME_MODELS, "features", "labels", "forecast")
 _IF_A_HELPER = "If it is a helper of your own, rename it."
 
 
 def refuse_unused_hooks(strategy: Strategy) -> None:
-    name, own = (
-        type(strategy).__name__,
-        [hook for hook in (*_DECIDING, *_OF_ON_BAR) if _defines(strategy, hook)],
-    )
+    name = type(strategy).__name__
+    own = [hook for hook in (*_DECIDING, *_OF_ON_BAR) if _defines(strategy, hook)]
+    if "prepare" in own and "on_bar" not in own and "prepare" in names_used(strategy, ["prepare"]):
+        own.remove("prepare")  # the user's own code calls it
+    if not isinstance(strategy, Forecaster):
+        _refuse_those_of_other_kinds(strategy)
     if not own:
         return
     if isinstance(strategy, Forecaster):
@@ -30,6 +36,25 @@ def refuse_unused_hooks(strategy: Strategy) -> None:
     if "on_bar" not in own and own[-1] in _OF_ON_BAR:
         raise InputError(
             f"{name} has `{own[-1]}`, which is called only for a strategy that has `on_bar`. {_IF_A_HELPER}"
+        )
+
+
+def _refuse_those_of_other_kinds(strategy: Strategy) -> None:
+    """Unless the user's own code uses them."""
+    cls: type = type(strategy)
+    hooks = [hook for hook in _OF_MODELS if isfunction(getattr(cls, hook, None))]
+    rebalances = getattr(strategy, "rebalance", None) is not None and not has_weights(strategy)
+    if not (hooks or rebalances):
+        return
+    used = names_used(strategy)
+    if idle := [hook for hook in hooks if hook not in used]:
+        raise InputError(
+            f"{cls.__name__} has `{idle[0]}`, which is called only for a model. Extend NeuralStrategy, "
+            f"EstimatorStrategy or PolicyStrategy. {_IF_A_HELPER}"
+        )
+    if rebalances and "rebalance" not in used:
+        raise InputError(
+            f"{cls.__name__} has `rebalance`, which applies only to `weights`. Use it in your own code, or remove it."
         )
 
 

@@ -11,7 +11,7 @@ from backtest.learning.storage.user_code import UserCode
 
 S = TypeVar("S", bound=Strategy)
 
-_OF_SOME_MODELS = (
+OF_SOME_MODELS = (
     *("network", "loss", "optimiser", "decide", "act"),
     *("estimator", "fit_estimator", "learn", "reward"),
 )
@@ -30,7 +30,7 @@ def default_hook(strategy: Strategy, hook: str) -> Callable[..., Any]:
 def names_used(strategy: Strategy, without: Iterable[str] = ()) -> set[str]:
     """Those that the user's code mentions, in the hooks that we call and in their helpers."""
     cls: type = type(strategy)
-    hooks = {name for base in our_classes(cls) for name in vars(base)} - set(without)
+    hooks = {name for base in our_classes(cls) for name in (*vars(base), "weights")} - set(without)
     return UserCode(strategy).names_used_by(name for name in hooks if callable(getattr(cls, name, None)))
 
 
@@ -39,10 +39,10 @@ def refuse_foreign_hooks(strategy: Strategy) -> None:
     cls: type = type(strategy)
     own = [
         hook
-        for hook in _OF_SOME_MODELS
+        for hook in OF_SOME_MODELS
         if inspect.isfunction(getattr(cls, hook, None)) and has_own(strategy, hook)
     ]
-    called = [hook for hook in _OF_SOME_MODELS if any(hook in vars(base) for base in our_classes(cls))]
+    called = [hook for hook in OF_SOME_MODELS if any(hook in vars(base) for base in our_classes(cls))]
     for hook in own:
         if hook not in called and hook not in names_used(strategy):
             offered = ", ".join(f"`{name}`" for name in ("features", "forecast", *called))

@@ -46,3 +46,47 @@ def test_a_parameter_named_weights_is_the_users_own():
         weights: tuple[float, ...] = (0.5, 0.5)
 
     assert run(Blend, BARS).metrics["trades"] == 1
+
+
+@pytest.mark.parametrize("hook", ["features", "labels", "network", "decide", "reward", "rebalance"])
+def test_what_belongs_to_another_kind_is_refused(hook):
+    with pytest.raises(InputError, match=f"Mixed has `{hook}`"):
+        run(type("Mixed", (Rule,), {hook: "1W" if hook == "rebalance" else lambda self: None}), BARS)
+
+
+class Helpers:
+    def prepare(self, bars):
+        return self.features(bars)
+
+    def features(self, bars):
+        return bars.close * 0
+
+
+class HelpedRule(Helpers, Strategy):
+    rebalance: int = 10
+
+    def signals(self, bars):
+        return Signals(lots=self.prepare(bars) + 1 / self.rebalance)
+
+
+class HelpedAllocation(Helpers, Strategy):
+    rebalance: str = "1M"
+
+    def weights(self, panel):
+        return self.prepare(panel) + 0.5
+
+
+@pytest.mark.parametrize("cls", [HelpedRule, HelpedAllocation])
+def test_a_helper_that_the_users_code_calls_may_have_a_hooks_name(cls):
+    assert run(cls, BARS).metrics["trades"] == 1
+
+
+def test_so_may_a_models():
+    class Helped(Model):
+        def prepare(self, bars):
+            return super().features(bars)
+
+        def features(self, bars):
+            return self.prepare(bars)
+
+    assert run(Helped, BARS).trades.equals(run(Model, BARS).trades)
