@@ -20,6 +20,7 @@ _PERIODS = {"daily": "1D", "weekly": "1W", "monthly": "1M", "quarterly": "3M", "
 _PERIODS |= {"d1": "1D", "w1": "1W", "mn1": "1M"}
 # A small m is no unit, since 15m means minutes to most people. Periods go up to 999, and bars to 999,999,999.
 _PERIOD = re.compile(r"(?:([1-9]\d{0,2})? ?([DWMQYdwqy])|([1-9]\d{0,8}))")
+_MOST_MARGIN = 1.005  # of equity, since rounded weights may come to a little over the whole
 
 
 class Rebalance(NamedTuple):
@@ -120,14 +121,19 @@ def _instructions(weights: Array, universe: Universe, rows: Array, band: float) 
     leverages = stage.market.contracts["leverage"][numbers]
     maybe_held = stage.account is not None
     wanted, gross, needed = _wanted(np.asfortranarray(weights).T, rows, bars, leverages, maybe_held)
-    if len(beyond := np.flatnonzero(needed > 1 + 1e-6)):
+    if (
+        needed > _MOST_MARGIN
+    ).any():  # a halted symbol's holding is not counted; the broker cuts purchases to fit
+        stated = np.where(np.isnan(weights) & np.isnan(universe.panel()["close"].to_numpy()), 0, weights)
+        _, gross, needed = _wanted(np.asfortranarray(stated).T, rows, bars, leverages, maybe_held)
+    if len(beyond := np.flatnonzero(needed > _MOST_MARGIN)):
         row = beyond[0]
         time = f"{stamps(universe.times)[rows[row]]:%Y-%m-%d %H:%M}"
         if np.isinf(gross[row]):
             raise InputError(f"A weight is infinite at {time}.")
         raise InputError(
             f"The weights at {time} come to {gross[row]:.3g} times equity, and the leverage allows "
-            f"{gross[row] / needed[row]:.3g}. Weights are shares: 0.1 is a tenth of equity."
+            f"{gross[row] / needed[row]:.3g}. Weights are shares: 0.1 is a tenth of equity, and NaN keeps a holding."
         )
     cells = np.flatnonzero(~np.isnan(wanted))
     twice = np.append(cells, cells[wanted.ravel()[cells] != 0])  # to sell, and then to buy

@@ -109,3 +109,15 @@ def test_weights_that_read_later_bars_are_refused():
 def test_impossible_weights_get_one_message(table, rebalance, message):
     with pytest.raises(InputError, match=message):
         hold({"A": [100] * 3, "B": [100] * 3}, table, rebalance, account={"leverage": 2})
+
+
+def test_rounded_weights_may_come_to_a_little_over_the_cash():
+    prices, table = dict.fromkeys("ABC", (100,) * 3), dict.fromkeys("ABC", (0.334, NAN, NAN))
+    result = hold(prices, table, account={"leverage": 1, "deposit": 100_000})
+    assert [deal[-1] for deal in deals(result)] == [334, 334, 332]
+
+
+def test_a_halted_symbols_holding_does_not_refuse_the_others_weights():
+    prices = {"A": [100] * 4, "B": [100, NAN, 100, 100]}
+    result = hold(prices, {"A": [0.5, 1, 0.5, 0.5], "B": [0.5, NAN, 0.5, 0.5]}, account={"leverage": 1})
+    assert result.trades.groupby("symbol")["lots"].last().tolist() == [50, 50]
