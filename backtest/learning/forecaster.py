@@ -74,7 +74,7 @@ class Forecaster(Strategy):
     """Replace `features`, `labels` or `forecast` where the defaults do not fit."""
 
     window: Positive[int] = 64  # bars that the model sees
-    horizon: Positive[int] = 12  # bars that it forecasts
+    horizon: Annotated[int, Field(gt=0, le=10**9)] = 12  # bars that it forecasts
     validation: Annotated[float, Field(gt=0, lt=1)] = (
         0.15  # the share of the training period that is held out
     )

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from backtest.engine.parameters import Positive
+from backtest.engine.strategy import has_own
 from backtest.jit import Array
 from backtest.learning.model import Model, ModelSpec
 from backtest.learning.neural.strategy import NetworkModel, NeuralStrategy
@@ -18,6 +19,11 @@ from backtest.strategies.presets import presets_of
 Cell = Literal[
     "lstm", "gru", "residual", "grid", "act", "neural_gpu", "extended_neural_gpu", "ntm", "pointer"
 ]
+_READ_ONLY_BY = {
+    **dict.fromkeys(("max_steps", "ponder_cost"), ("act",)),
+    **dict.fromkeys(("channels", "image_width"), ("neural_gpu", "extended_neural_gpu")),
+    **dict.fromkeys(("memory_slots", "memory_width"), ("ntm",)),
+}
 
 
 class Recurrent(NeuralStrategy):
@@ -52,6 +58,13 @@ class Recurrent(NeuralStrategy):
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return nn.functional.gaussian_nll_loss(outputs[:, 0], labels[:, 0], outputs[:, 1].square())
+
+    def idle_params(self) -> dict[str, str]:
+        return super().idle_params() | {
+            name: f"it is for `cell: {cells[0]}`"
+            for name, cells in _READ_ONLY_BY.items()
+            if self.cell not in cells and not has_own(self, "network")
+        }
 
     def make_model(self, spec: ModelSpec) -> Model:
         return DistributionModel(self, spec)

@@ -107,3 +107,27 @@ def test_a_model_of_format_3_opens_and_is_checked_by_what_it_holds(folder):
     for bars, what in (market(4), "the feature 'fast'"), (later_bars(), "the method `features`"):
         with pytest.raises(InputError, match=what):
             run(NAME, bars, version="v1", **TEST)
+
+
+def test_a_model_trained_under_the_earlier_default_of_daily_from_still_decides():
+    write(SOURCE)
+    rules = {"daily_loss": "5%"}
+    folder = Path(train(NAME, market(4), rules=rules | {"daily_from": "equity"}, **TEST)["SYNTH"]["folder"])
+    with pytest.raises(InputError, match="other rules"):
+        Live(NAME, later_bars(), rules=rules)
+    as_format_3(folder)
+    Live(NAME, later_bars(), rules=rules)
+
+
+def test_so_does_one_trained_with_a_parameter_that_is_now_refused_as_idle(monkeypatch):
+    params = {"preset": "small", "epochs": 1, "epoch_size": 256}
+    with monkeypatch.context() as earlier:
+        earlier.setattr("backtest.strategies.recurrent._READ_ONLY_BY", {})
+        train("recurrent", market(4), params=params | {"memory_slots": 3}, version="v1", **TEST)
+    for version in "v1", None:
+        Live("recurrent", later_bars(), params=params, version=version)
+
+
+def test_an_absurd_horizon_is_refused():
+    with pytest.raises(InputError, match="horizon"):
+        run("recurrent", market(4), params={"horizon": 10**30})

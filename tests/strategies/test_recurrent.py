@@ -3,7 +3,7 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from backtest import run
+from backtest import InputError, run
 from backtest.learning.model import ModelSpec
 from backtest.strategies.recurrent import Cell, Recurrent
 from tests.learning.small import market
@@ -43,3 +43,11 @@ def test_the_papers_duet_learns_a_planted_edge():
     metrics = run("duet-forecast", market(), params=params).metrics
     assert metrics["direction_accuracy"] > 0.7
     assert metrics["profit_factor"] > 2
+
+
+@pytest.mark.parametrize(
+    ("cell", "name"), [("lstm", "memory_slots"), ("ntm", "channels"), ("gru", "max_steps")]
+)
+def test_a_parameter_of_another_cell_is_refused(cell, name):
+    with pytest.raises(InputError, match=f"params.{name} would have no effect"):
+        run(Recurrent(cell=cell, **{name: 3}), market(4))

@@ -46,7 +46,7 @@ def open_version(wanted: WantedModel, stage: Stage) -> TrainedModel:
     """`stage` is the model's training period if those bars are at hand, and else any."""
     folder = store.find_version(wanted.versions, str(wanted.runtime.version))
     metadata = store.load_model(folder)[0]
-    ignored = _only_for_training(wanted) if metadata.format == 1 else ()
+    ignored = {*_idle(wanted), *(_only_for_training(wanted) if metadata.format == 1 else ())}
     if differing := differences(metadata.settings, wanted.identity(stage.timeframe), ignored):
         raise InputError(f"The model in {folder} was trained with {differing[0]}.")
     _refuse_edits(wanted, trained := _open(wanted, folder, metadata, wanted.rule), stage)
@@ -118,10 +118,10 @@ def open_latest(
     if alike := {
         folder: one
         for folder, one in stored.items()
-        if one.format > 1 and not differences(one.settings, identity)
+        if one.format > 1 and not differences(one.settings, identity, _idle(wanted))
     }:
         return _open_verified(wanted, alike, stage)
-    ignored = _only_for_training(wanted) - set(stated)
+    ignored = _only_for_training(wanted) - set(stated) | _idle(wanted)
     old = [
         folder
         for folder, one in stored.items()
@@ -179,7 +179,9 @@ def _changes(
     names = [name for name in (*code.parts, *sorted(edited)) if name in edited]
     names = sorted([*opened.changed(metadata.opened), *names], key=lambda name: name.endswith(".py"))
     changes = [f"another version of {name}" for name in dict.fromkeys(names)]
-    if changes := changes + differences(metadata.settings, settings):
+    if metadata.format < 4 and settings["rules"].get("daily_from") == "higher":  # the default has changed
+        settings = settings | {"rules": settings["rules"] | {"daily_from": "equity"}}
+    if changes := changes + differences(metadata.settings, settings, _idle(wanted)):
         return changes
     initial = wanted.build_and_describe(len(metadata.features), code, opened)[1]["initial"]
     return [] if initial == metadata.settings.get("initial") else ["other initial weights"]
@@ -189,6 +191,11 @@ def _open(wanted: WantedModel, folder: Path, metadata: Metadata, rule: dict[str,
     model = wanted.build(len(metadata.features))
     wanted.runtime.progress.note(f"Using {folder} on {model.device}")
     return restored(model, folder, rule)
+
+
+def _idle(wanted: WantedModel) -> set[str]:
+    """Earlier releases took other values for them, which had no effect and can no longer be given."""
+    return set(wanted.pipeline.strategy.idle_params())
 
 
 def _only_for_training(wanted: WantedModel) -> set[str]:
