@@ -18,7 +18,7 @@ from backtest.api.portfolio import Named, Portfolio, entries_of, join, naming, s
 from backtest.api.progress import ShownProgress
 from backtest.api.rerun import confirm_rerun
 from backtest.api.result import Result, Run
-from backtest.api.run_file import is_run_file, read_run_file
+from backtest.api.run_file import OF_STUDIES, is_run_file, read_run_file, refuse_unused
 from backtest.api.warm_up import check_warm_up
 from backtest.broker.costs import Costs
 from backtest.broker.records import Fills
@@ -53,6 +53,7 @@ def run(strategy: AnyStrategy, bars: Bars = None, **sections: Unpack[Sections]) 
 
     `bars` maps each symbol to its bars. Without them, the `data` section says where they are.
     """
+    refuse_unused(sections, "`run`", *OF_STUDIES)
     instance, job = make_job(strategy, sections)
     result = Backtest(job, instance, load_job_bars(job, bars)).run(instance)
     return confirm_rerun(strategy, result, {*sections, *(() if bars is None else ["data"])})

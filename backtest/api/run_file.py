@@ -15,6 +15,8 @@ from backtest.errors import InputError
 from backtest.learning.storage.opened_files import file_digest
 from backtest.settings import assign, parse, parse_yaml, read_yaml
 
+OF_STUDIES = ("sweep", "walk_forward")
+
 
 def is_run_file(name: object) -> bool:
     """Or a run folder."""

@@ -51,6 +51,7 @@ BySymbol = Annotated[
 _MOST = 10**8  # added to any price, so many points still fit
 Points = Annotated[int, Field(ge=0, le=_MOST), up_to(_MOST)]
 _Swap = Annotated[float, Field(ge=-_MOST, le=_MOST)]
+_IN_PERCENT = BeforeValidator(lambda given: given.rstrip("% ") if isinstance(given, str) else given)
 
 
 class Costs(Section):
@@ -58,7 +59,7 @@ class Costs(Section):
 
     spread: BySymbol[Points] = None
     commission: BySymbol[Annotated[float, Field(ge=0, le=_MOST)]] = None
-    commission_percent: BySymbol[Annotated[float, Field(ge=0, le=100)]] = None
+    commission_percent: BySymbol[Annotated[float, Field(ge=0, le=100), _IN_PERCENT]] = None
     slippage: BySymbol[Points] = None
     swap_long: BySymbol[_Swap] = None
     swap_short: BySymbol[_Swap] = None

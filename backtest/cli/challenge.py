@@ -23,13 +23,11 @@ def challenge(
     show: Open = False,
 ) -> None:
     """Start a fresh account at many dates, and see how many pass the `rules`."""
-    from backtest.api.run_file import refuse_unused, sections_changed
     from backtest.api.run_folder import new_run_folder
     from backtest.cli.summary import table_lines
     from backtest.reports.challenge import OUTCOMES, challenge_finding, outcome_shares
     from backtest.sweeps.challenge import PAGE, attempt_challenge, check_challenge_folder
 
-    refuse_unused(sections_changed([*(changes or []), *context.args]), "`challenge`", "sweep", "walk_forward")
     out = out or new_run_folder(f"{file.stem}-challenge")
     check_challenge_folder(out)
     found = attempt_challenge(*read_job(context, file, data, changes), every, days)

@@ -24,17 +24,21 @@ WorkerCount = Annotated[
 ]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on this dask cluster.")]
 MANY_CHANGES = {"allow_extra_args": True}
+# Of the sections for studies, those that each command reads. `live` decides for itself whether it can follow them.
+_STUDIES = {"sweep": ["sweep"], "walk-forward": ["sweep", "walk_forward"], "live": ["sweep", "walk_forward"]}
 
 
 def read_settings(
     context: typer.Context, file: Path, data: Path | None, changes: list[str] | None
 ) -> tuple[Any, Any]:
     """The strategy and its job. One `--set` may be followed by several changes."""
-    from backtest.api.run_file import read_run_file
+    from backtest.api.run_file import OF_STUDIES, read_run_file, refuse_unused, sections_changed
 
     if context.args and not changes:
         raise typer.BadParameter(f"one run file at a time; {context.args[0]} is one too many.")
-    return read_run_file(file, [*(changes or []), *context.args], data)
+    changes, used = [*(changes or []), *context.args], _STUDIES.get(str(context.info_name), [])
+    refuse_unused(sorted(sections_changed(changes) - set(used)), f"`{context.info_name}`", *OF_STUDIES)
+    return read_run_file(file, changes, data)
 
 
 @uncollected()

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from backtest.api.fitting import Fitted, is_panel, wanted_models
 from backtest.api.job import Job
 from backtest.api.periods import Period, span_of
 from backtest.api.run import Stages, load_job_bars, make_job
+from backtest.api.run_file import OF_STUDIES, refuse_unused
 from backtest.api.warm_up import check_warm_up
 from backtest.broker.costs import default_spreads
 from backtest.broker.records import Status
@@ -43,21 +45,23 @@ from backtest.settings import Section, parse
 
 AccountState = Mapping[str, Any] | None
 _SKEW = 5 * SECOND  # by which a server's clock may be ahead of this machine's
+_Money = Annotated[float, Field(ge=-1e15, le=1e15)]
+_Size = Annotated[float, Field(ge=0, le=1e12)]
 
 
 class GivenAccount(Section):
     """The account when a bar closes. What is left out is that of a flat account with no change since the last bar."""
 
-    balance: float | None = None
-    equity: float | None = None
-    previous_balance: float | None = None
-    previous_equity: float | None = None
-    long_lots: float = 0
-    short_lots: float = 0
-    long_profit: float = 0
-    short_profit: float = 0
+    balance: _Money | None = None
+    equity: _Money | None = None
+    previous_balance: _Money | None = None
+    previous_equity: _Money | None = None
+    long_lots: _Size = 0
+    short_lots: _Size = 0
+    long_profit: _Money = 0
+    short_profit: _Money = 0
     aged_profit: float = 0
-    spread: float | None = None  # points
+    spread: _Size | None = None  # points
 
     def lines(self, deposit: float) -> dict[Line, float]:
         balance = deposit if self.balance is None else self.balance
@@ -209,6 +213,7 @@ class Live(_Advisor):
     """
 
     def __init__(self, strategy: Any, history: Mapping[str, pd.DataFrame], **sections: Any) -> None:
+        refuse_unused(sections, "`Live`", *OF_STUDIES)
         instance, job = make_job(strategy, sections)
         endless = job.model_copy(update={"test": Period()})  # history that follows `test.end` is needed too
         super().__init__(job, instance, load_job_bars(endless, history))

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 from backtest.api.job import Job, Sections
 from backtest.api.periods import Period, choose_periods, require_bars, span_of
 from backtest.api.run import AnyStrategy, Bars, Stages, load_job_bars, make_job
+from backtest.api.run_file import OF_STUDIES, refuse_unused
 from backtest.data.sources import Dataset
 from backtest.engine.strategy import Strategy
 from backtest.errors import InputError
@@ -25,6 +26,7 @@ def train(
 
     With no `test` period, all of `train` or all the bars are used. `version` names the stored model.
     """
+    refuse_unused(sections, "`train`", *OF_STUDIES)
     instance, job = make_job(strategy, sections)
     return train_models(job, instance, load_job_bars(job, bars), scheduler)
 

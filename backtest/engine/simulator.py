@@ -20,7 +20,7 @@ from backtest.broker.market import SPREAD, opening_rows, openings_of
 from backtest.broker.names import NAMES
 from backtest.broker.records import INSTRUCTION, POSITION, Instruction, Kind, Reason, Record
 from backtest.broker.statement import Line, position_profits, write_statement
-from backtest.data.clock import stamp
+from backtest.data.clock import SECOND, stamp
 from backtest.engine.stage import Stage
 from backtest.engine.venue import Fill, Order, Position, side_name
 from backtest.errors import InputError, suggest
@@ -111,7 +111,7 @@ class SimulatedVenue:
 
     def expiry(self, when: pd.Timestamp | int) -> int:
         if isinstance(when, pd.Timestamp):
-            return max(int(self.stage.market.time.searchsorted(when.value // 1000)), 1)
+            return max(int(self.stage.market.time.searchsorted(round(when.timestamp() * SECOND))), 1)
         openings = openings_of(self.stage.market, self._number).data
         return int(openings[min(bisect_left(openings, self.bar) + when, len(openings) - 1)])
 

@@ -63,7 +63,7 @@ class LiveVenue:
 
     def expiry(self, when: pd.Timestamp | int) -> int:
         if isinstance(when, pd.Timestamp):
-            return max(-(-when.value // 1000 // MINUTE), MOST_BARS_TO_EXPIRY + 1)
+            return max(-(-round(when.timestamp() * SECOND) // MINUTE), MOST_BARS_TO_EXPIRY + 1)
         return min(when, MOST_BARS_TO_EXPIRY)
 
     def positions(self) -> list[Position]:

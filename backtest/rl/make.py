@@ -8,6 +8,7 @@ import pandas as pd
 
 from backtest.api.periods import Period, Span, choose_periods, require_bars, span_of
 from backtest.api.run import Stages, load_job_bars, make_job
+from backtest.api.run_file import OF_STUDIES, refuse_unused
 from backtest.errors import InputError, require_extra
 from backtest.learning.pipeline import Pipeline
 from backtest.learning.samples import Scaler
@@ -34,6 +35,7 @@ def make_env(
     require_extra("rl", "gymnasium")
     from backtest.rl.envs import open_env
 
+    refuse_unused(sections, "`make_env`", "params", "version", "warm_up", *OF_STUDIES)
     for name, function in (("features", features), ("reward", reward)):
         if function is not None and not callable(function):
             raise InputError(f"{name}: should be a function, not {type(function).__name__}.")

@@ -126,12 +126,13 @@ def test_a_place_that_cannot_be_written_in_is_refused_before_the_work(command, m
 @pytest.mark.parametrize(("verb", "resumed"), [("run", 0), ("sweep", 1), ("walk-forward", 2)])
 def test_a_disk_that_fills_up_costs_no_result(command, monkeypatch, verb, resumed):
     write_job(trials=3)
+    changes = ["--set", "walk_forward.folds=2"] * (verb == "walk-forward")
     with monkeypatch.context() as patch:
         patch.setattr(pd.DataFrame, "to_parquet", full)
-        status, output, errors = command(verb, "job.yaml", "--set", "walk_forward.folds=2")
+        status, output, errors = command(verb, "job.yaml", *changes)
     assert (status, "Verdict: " in output, "Report: " in output) == (2, True, False)
     assert errors.endswith("Error: Cannot write in reports: No space left on device.\n")
-    status, again, notes = command(verb, "job.yaml", "--set", "walk_forward.folds=2")
+    status, again, notes = command(verb, "job.yaml", *changes)
     assert (status, notes.count("Resuming: 3 trials"), again.startswith(output)) == (0, resumed, True)
 
 

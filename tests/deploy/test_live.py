@@ -71,7 +71,8 @@ def test_predict_needs_only_recent_bars_and_reads_the_account(command):
     assert pd.Timestamp(flat["time"]) == trending(5).index[-1]
     assert flat["decision"] == pytest.approx(whole["decision"], rel=1e-4)
     assert long["decision"] != short["decision"]
-    assert command("predict", "job.yaml", "--account", "{lots: 1}")[0] == 2
+    for wrong in "{lots: 1}", "{balance: 1.0e+300}", "{short_lots: -0.1}":
+        assert command("predict", "job.yaml", "--account", wrong)[0] == 2
 
 
 def test_a_later_model_of_a_shorter_period_does_not_displace_the_whole_one():

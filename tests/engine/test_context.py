@@ -197,3 +197,8 @@ def test_many_positions_read_as_a_list_and_as_they_were(fortnight):
     earlier, profits, floating, later = seen
     assert [one.profit for one in earlier] == profits and sum(profits) == pytest.approx(floating, abs=0.2)
     assert len(later) == 31 and later[:2] == earlier[2:4] and earlier[-1] not in later
+
+
+def test_an_order_may_expire_in_the_far_future():
+    result = play(candles(101, 101, 101, 98), {0: lambda ctx: ctx.buy(1, limit=99, expires="9999-12-31")})
+    assert len(result.trades) == 1

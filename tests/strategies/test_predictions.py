@@ -49,6 +49,7 @@ def some(times, share=0.4):
     [
         ("expected (%)", "0.12", "-1.5"),
         ("Expected %", "0.12%", "-1.5"),
+        ("expected (‰)", "1.2", "-15"),
         ("expected_bps", "12", "-150"),
         ("Forecast [bp]", "12", "-150"),
         ("expected", "0.12 %", "-150bp"),
@@ -66,6 +67,7 @@ def test_a_unit_in_the_heading_or_the_cells_is_converted(heading, first, second)
     [
         ({"expected": ["1%", "0.5"]}, "line 3: expected '0.5' has no unit"),
         ({"expected_pct": 1}, "both 'expected' and 'expected_pct'"),
+        ({"expected": [12, -15]}, "line 3: expected '-15' is a fall of over 100%"),
         ({"horizon": 4}, "unknown column 'horizon'.*ignore_columns"),
         ({"threshold": 4}, "unknown column 'threshold'"),
         ({"expected (pips)": 4}, "unknown column"),

@@ -14,6 +14,7 @@ from backtest.errors import InputError
 _UNITS = {
     "pct": 100,
     "percent": 100,
+    "permille": 1000,
     "bp": 10_000,
     "bps": 10_000,
     "basispoints": 10_000,
@@ -45,6 +46,12 @@ def read_predictions(path: Path, timezone: str, ignored: Iterable[str] = ()) -> 
         raise InputError(f"{path} needs a column `expected`.")
     times, numbers = table.times(timezone), table.numbers([*_COLUMNS, *_OF_A_RUN], _IN_A_CELL)
     expected, probability = (numbers[name] / _parts_of_one(table, name, numbers[name]) for name in _COLUMNS)
+    # A logarithmic return may be below -1 now and then, and an earlier release kept a model's own units.
+    if not ours and (expected < -1).mean() > 0.01:
+        reason = (
+            "is a fall of over 100%. Head the column with its unit, as in `expected (%)` or `expected_bp`"
+        )
+        table.refuse(expected < -1, "expected", reason)
     reason = "should be from 0 to 1, unless the column is headed `probability (%)`"
     table.refuse((probability - 0.5).abs() > 0.5, "probability", reason)
     if "probability" not in table.columns and not np.allclose(numbers["score"], expected, equal_nan=True):

@@ -28,7 +28,8 @@ Headings = Annotated[
 
 def full_name(heading: object) -> str:
     """Unlike `plain_name` it keeps a unit, which changes the meaning: `Expected (%)` is `expectedpct`."""
-    return re.sub(r"[\W_]", "", re.sub("[$€£¥]", "usd", str(heading).lower().replace("%", "pct")))
+    worded = str(heading).lower().replace("%", "pct").replace("‰", "permille")
+    return re.sub(r"[\W_]", "", re.sub("[$€£¥]", "usd", worded))
 
 
 def spellings(*parts: str) -> set[str]:
@@ -38,9 +39,9 @@ def spellings(*parts: str) -> set[str]:
 
 def _shared() -> dict[str, set[str]]:
     own = {
-        "time": spellings("time datetime timestamp", "utc gmt ms"),
-        "date": {"day", "dategmt"},
-        "symbol": {"asset", "security", "stock", "currencypair", "tickersymbol"},
+        "time": spellings("time datetime timestamp", "utc gmt ms") | spellings("entry order signal", "time"),
+        "date": {"day", "dategmt"} | spellings("entry order trade signal", "date"),
+        "symbol": {"asset", "security", "stock", "currencypair", "tickersymbol", "item"},
     }
     return {ours: {*other_spellings(ours), *names} for ours, names in own.items()}
 
