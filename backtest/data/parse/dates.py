@@ -30,7 +30,9 @@ _FORMATS: dict[DateOrder, list[str]] = {
 _NUMBER = r"-?\d+([.,]\d+)?"
 _PLAIN_CLOCK = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?"
 _WHOLE_HOUR = r"^([ T_,]*\d\d?)[- ]?([AaPp][Mm])"  # as in 09-AM
-_COMPACT = r"(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?"
+_COMPACT = r"(19|20)\d\d[01]\d[0-3]\d([0-2]\d(\d\d){0,2})?"  # as Unix seconds, ten such digits are after 2030
+_HOUR_ALONE = r"[ T_,]*([01]?\d|2[0-3])"
+_WEEKDAY = r"(?i)^\s*(mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+"
 _SPREADSHEET_1970 = 25569  # spreadsheets count days from the end of 1899
 _LONGEST = 200  # letters in a time
 _LAST = 200 * 365 * DAY
@@ -52,6 +54,8 @@ def read_times(cells: pd.Series, clocks: pd.Series | None, order: DateOrder | No
         return Times(np.zeros(0, np.int64), np.zeros(0, bool), np.zeros(0, bool))
     top = (str(cell).strip() for cell in cells.iloc[:200])
     sample = next((cell for cell in top if re.search(r"\d\d", cell)), "")
+    if re.match(_WEEKDAY, sample):
+        cells, sample = cells.str.replace(_WEEKDAY, "", regex=True), re.sub(_WEEKDAY, "", sample)
     if clocks is None and re.fullmatch(_NUMBER, sample) and not re.fullmatch(_COMPACT, sample):
         return _from_numbers(read_numbers(cells, "," if "," in sample else ".").to_numpy())
     if clocks is None:
@@ -159,6 +163,8 @@ def _read_clocks(text: pd.Series) -> Times:
     ).all():  # nearly every tick has a time of its own, so this must be quick
         since = pa.array("1970-01-01 " + text).cast(pa.timestamp("us")).cast(pa.int64())
         return Times(np.asarray(since), np.ones(len(text), bool), np.zeros(len(text), bool))
+    if (text.str.fullmatch(_HOUR_ALONE) | (text == "")).all():  # and not the first minutes after midnight
+        text = text.mask(text != "", text + ":00")
     if (digits := text.str.fullmatch(r"\d{1,6}")).any():  # a spreadsheet drops the zeros that lead 000500
         text = text.mask(digits, text[digits].str.zfill(6 if text[digits].str.len().max() > 4 else 4))
     parts = _extract(text.str.replace(_WHOLE_HOUR, r"\1:00 \2", regex=True), CLOCK)
