@@ -33,7 +33,7 @@ class Viewing(Strategy):
         elif self.view == "ever":
             side *= np.where(close > close.expanding().mean(), 1, -1)
         elif self.view == "count":
-            side *= np.arange(len(bars)) % 7 < 4
+            side *= np.arange(len(bars)) % (self.back + 1) > 0
         elif self.view == "other":
             side = self.other(bars, self.partner, then=lambda other: np.sign(other.close.diff()))
         elif self.view == "slower":
@@ -104,7 +104,7 @@ class Events(Viewing):
         if self.view in ("long", "ever"):
             side *= 1 if ctx.close > ctx.bars.close[-3000 if self.view == "long" else 0 :].mean() else -1
         elif self.view == "count":
-            side *= ctx.index % 7 < 4
+            side *= ctx.index % (self.back + 1) > 0
         elif self.view in ("other", "slower"):
             other = ctx.other(self.partner) if self.view == "other" else ctx.other(timeframe=self.slower)
             side = np.nan_to_num(np.sign(np.diff(other.close[-2:]).sum()))
