@@ -83,7 +83,8 @@ class Fitted:
 
     def decide(self, stage: Stage, runtime: Runtime) -> list[Decisions]:
         own = stage.without(self.untrained) if not self.models else stage
-        if not (traders := self._trading(stage)) or not own.symbols:
+        traders = self._trading(stage, runtime)
+        if not traders and not stage.account:
             names = ", ".join(stage.symbols)
             raise InputError(f"train: every symbol of the test ({names}) has too few bars to learn from.")
         return [trader.decisions(own, runtime) for trader in traders]
@@ -94,16 +95,24 @@ class Fitted:
 
     def assess(self, traded: list[Decisions], stage: Stage, runtime: Runtime) -> Assessment:
         diagnostics, tables = {}, []
-        for trader, decisions in zip(self._trading(stage), traded, strict=True):
+        for trader, decisions in zip(self._trading(stage, runtime), traded, strict=True):
             if isinstance(trader, ModelTrader):
                 predictions = trader.predictions(stage, runtime)
                 diagnostics[trader.pipeline.name] = trader.diagnostics(predictions, decisions)
                 tables.append(trader.table(predictions))
         return _assessment(diagnostics, tables)
 
-    def _trading(self, stage: Stage) -> list[Trader]:
-        """A symbol's model rests in a period in which the symbol has no bars."""
-        return [one for one in self.traders if not isinstance(one, ModelTrader) or one.pipeline.traded(stage)]
+    def _trading(self, stage: Stage, runtime: Runtime) -> list[Trader]:
+        """A model rests while its symbol has no bars, and in a fold too short to give it a forecast."""
+
+        def rests(model: ModelTrader) -> bool:
+            return not model.pipeline.traded(stage) or bool(
+                stage.account and not model.has_forecasts(stage, runtime)
+            )
+
+        if not self.models and not stage.without(self.untrained).symbols:
+            return []
+        return [one for one in self.traders if not (isinstance(one, ModelTrader) and rests(one))]
 
 
 @dataclass(frozen=True)
@@ -128,8 +137,8 @@ class FittedPortfolio(Fitted):
     def assess(self, traded: list[Decisions], stage: Stage, runtime: Runtime) -> Assessment:
         diagnostics, tables, left = dict[str, Any](), [], iter(traded)
         for name, own in stage.members.items():
-            theirs = [next(left) for _ in self.members[name]._trading(own)]
-            _, found, table = self.members[name].assess(theirs, own, replace(runtime, seed=self.seeds[name]))
+            member, seeded = self.members[name], replace(runtime, seed=self.seeds[name])
+            _, found, table = member.assess([next(left) for _ in member._trading(own, seeded)], own, seeded)
             diagnostics |= {f"{name} {key}": one for key, one in found.items()}
             tables += [] if table is None else [table.assign(strategy=name)]
         return _assessment(diagnostics, tables)

@@ -162,16 +162,27 @@ class TopKRule(Rule):
         free = _gather(own := _universe(stage), self.symbols, quoted, False)
         # The broker closes a symbol at its last bar, which frees its place.
         free |= ~np.logical_or.accumulate(free[::-1])[::-1]
-        held = top_k_with_dropout(expected, free, strategy.top_k, strategy.drop)
         # The account's rows may be others, so each takes the newest that is known by then.
         universe = Universe(stage)
         newest = own.known.searchsorted(universe.known[: len(universe.times)], "right") - 1
-        held = held[newest] & (newest >= 0)[:, None]
-        changed = np.diff(held.astype(int), axis=0, prepend=0) != 0
-        changed[np.flatnonzero(newest >= rows[0])[:1]] = True  # which sells what an earlier fold left
-        weights = np.where(changed, held * strategy.exposure / strategy.top_k, np.nan)
-        frame = pd.DataFrame(weights, columns=self.symbols).reindex(columns=universe.symbols)
-        return weight_decisions(frame.to_numpy(), universe)
+
+        def from_row(first: int) -> Decisions:
+            held = np.zeros(expected.shape, bool)
+            held[first:] = top_k_with_dropout(expected[first:], free[first:], strategy.top_k, strategy.drop)
+            held = held[newest] & (newest >= 0)[:, None]
+            changed = np.diff(held.astype(int), axis=0, prepend=0) != 0
+            changed[np.flatnonzero(newest >= first)[:1]] = True  # which sells what an earlier fold left
+            weights = np.where(changed, held * strategy.exposure / strategy.top_k, np.nan)
+            frame = pd.DataFrame(weights, columns=self.symbols).reindex(columns=universe.symbols)
+            return weight_decisions(frame.to_numpy(), universe)
+
+        def anew(start: int, end: int) -> Array:
+            """What it holds depends on what it held, and so on when it began."""
+            again = from_row(int(own.times.searchsorted(start))).anew
+            assert again
+            return again(start, end)
+
+        return from_row(rows[0])._replace(anew=anew)
 
     def _expected(self, outputs: Array, check: bool) -> Array:
         expected, half = self.strategy.forecast(outputs).expected, len(outputs) // 2

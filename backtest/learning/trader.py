@@ -23,6 +23,10 @@ from backtest.metrics.forecasts import Forecast, headlines, same_forecast
 from backtest.metrics.trading import Metrics, measure
 
 
+class _NoWindow(InputError):
+    pass
+
+
 @dataclass
 class ModelTrader:
     pipeline: Pipeline
@@ -71,7 +75,7 @@ class ModelTrader:
             features = self.features(stage, runtime.check)
             rows = np.flatnonzero(features.usable & (micros(features.index) >= stage.start))
             if not len(rows):
-                raise InputError(
+                raise _NoWindow(
                     f"test: no bar of {pipeline.name} has the {strategy.window} bars of features that it needs."
                 )
             predictions = predict_rows(self.trained, strategy.window, stage, features, rows, runtime.progress)
@@ -81,6 +85,12 @@ class ModelTrader:
         if pipeline.name in stage.symbols:
             enter(strategy, stage, pipeline.name)
         return self.latest._replace(stage=stage)
+
+    def has_forecasts(self, stage: Stage, runtime: Runtime) -> bool:
+        try:
+            return not np.isnan(self.predictions(stage, runtime).outputs).all()
+        except _NoWindow:
+            return False
 
     def decisions(self, stage: Stage, runtime: Runtime) -> Decisions:
         if np.isnan((predictions := self.predictions(stage, runtime)).outputs).all():

@@ -93,3 +93,20 @@ def test_a_trailing_loss_remembers_the_peak_of_an_earlier_fold():
 def test_a_calendar_that_does_not_fit_says_why(months, plan, message):
     with pytest.raises(InputError, match=message):
         walk_forward(Cross, {"EURUSD": months}, walk_forward=plan)
+
+
+def test_a_model_rests_in_a_fold_that_gives_it_no_forecast():
+    class NotOnWednesdays(EstimatorStrategy):
+        threshold: float | None = 0.001
+
+        def features(self, bars):
+            return {"last": bars.close.pct_change().where(bars.index.day_of_week != 2)}
+
+        def estimator(self):
+            return Ridge()
+
+    bars = {"SYNTH": simulate_bars(start="2024-01-01", end="2024-01-12")}
+    result = walk_forward(
+        NotOnWednesdays, bars, data={"timeframe": "M5"}, walk_forward={"train": "8D", "every": "1D"}
+    )
+    assert result.predictions["time"].dt.day.unique().tolist() == [9, 11]

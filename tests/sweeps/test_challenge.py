@@ -7,6 +7,7 @@ from backtest.data.resample import resample
 from backtest.reports.challenge import challenge_finding
 from backtest.research.challenges import Attempts, attempts_table
 from tests.engine.test_weights import WHOLE, Strongest, walks
+from tests.learning import small
 from tests.scenes import FREE
 
 RULES = {"profit_target": "4%", "min_days": 2, "daily_loss": "3%", "total_loss": "5%", "trailing_loss": "6%"}
@@ -181,3 +182,11 @@ def test_an_order_for_a_symbol_whose_bars_have_ended_lapses(hours):
     table = challenge(Partner, hours | {"GBPUSD": hours["EURUSD"][:"2024-02-20"]}, "1M", rules=RULES).table
     assert table["start"].dt.day.tolist() == [1, 31, 29, 31]
     assert (table["trades"] > 0).tolist() == [True, True, False, False]
+
+
+def test_a_panel_model_begins_each_start_with_nothing_held():
+    params = small.STOCKFORMER | {"epochs": 1, "epoch_size": 256, "top_k": 3, "drop": 1}
+    given = {"params": params, "train": {"end": "2023-01-01"}, "rules": RULES, "account": {"deposit": 1e6}}
+    last = challenge("stockformer-panel", small.stocks(), "3M", **given).table.iloc[-1]
+    alone = run("stockformer-panel", small.stocks(), test={"start": last.start}, **given)
+    assert (last.outcome, last.profit) == settled(alone)
