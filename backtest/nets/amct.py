@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -16,17 +15,18 @@ from backtest.nets.blocks import (
     window_norm,
 )
 from backtest.nets.relative_attention import RelativeCrossAttention, RelativeSelfAttention
+from backtest.nets.size import Size
 
 _TEMPERATURE = 0.1
 
 
 @dataclass(eq=False, repr=False)
 class AmctSizes:
-    layers: PositiveInt = 5
-    heads: PositiveInt = 4
-    key_width: PositiveInt = 16
-    properties: PositiveInt = 100
-    hidden: PositiveInt = 256
+    layers: Size = 5
+    heads: Size = 4
+    key_width: Size = 16
+    properties: Size = 100
+    hidden: Size = 256
 
 
 class Layer(nn.Module):

@@ -6,13 +6,13 @@ from functools import partial
 from typing import cast
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from backtest.nets.blocks import Centre, RunningNorm, Shortcut, action_layer, at_zero, window_norm
 from backtest.nets.duet_block import DuetBlock, channel_mask
 from backtest.nets.risk_manager import RiskManager
+from backtest.nets.size import Size
 
 PHASES = (5, 15)  # bars folded into one row by each block
 _GROUP = 3  # bars merged by the layer after the blocks
@@ -21,14 +21,14 @@ _SLICE, _KEPT = 64, 256  # windows
 
 @dataclass(eq=False, repr=False)
 class DuetSizes:
-    experts: PositiveInt = 16
-    top_experts: PositiveInt = 4
-    heads: PositiveInt = 4
-    key_width: PositiveInt = 256
-    hidden: PositiveInt = 512
-    memory_depth: PositiveInt = 15
-    account_views: PositiveInt = 10
-    risk_key_width: PositiveInt = 64
+    experts: Size = 16
+    top_experts: Size = 4
+    heads: Size = 4
+    key_width: Size = 256
+    hidden: Size = 512
+    memory_depth: Size = 15
+    account_views: Size = 10
+    risk_key_width: Size = 64
 
 
 def _hidden_layers(inputs: int, hidden: int) -> list[nn.Module]:

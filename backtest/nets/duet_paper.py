@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from backtest.nets.blocks import EPSILON, Dropout, top_shares
+from backtest.nets.size import Size
 
 _TREND = 25  # points in the moving average
 _MASKED = -23.03  # the score of a masked pair, before scaling
@@ -15,13 +15,13 @@ _MASKED = -23.03  # the score of a masked pair, before scaling
 
 @dataclass(eq=False, repr=False)
 class PaperSizes:
-    width: PositiveInt = 512
-    feed_forward: PositiveInt = 512
-    layers: PositiveInt = 1
-    heads: PositiveInt = 1
-    experts: PositiveInt = 2
-    top_experts: PositiveInt = 1
-    router_width: PositiveInt = 256
+    width: Size = 512
+    feed_forward: Size = 512
+    layers: Size = 1
+    heads: Size = 1
+    experts: Size = 2
+    top_experts: Size = 1
+    router_width: Size = 256
     dropout: Dropout = 0.5
     head_dropout: Dropout = 0.1
 

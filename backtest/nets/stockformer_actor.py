@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from backtest.nets.actor_head import ActorNet
 from backtest.nets.blocks import MultiHeadFeedForward, Residual, gelu, norm, uniform, window_norm
 from backtest.nets.relative_attention import RelativeCrossAttention, RelativeSelfAttention
+from backtest.nets.size import Size
 from backtest.nets.stockformer import SegmentShuffleStitch
 from backtest.nets.wavelets import legendre_filters
 
@@ -18,12 +18,12 @@ _STRIDE, _RADII, _KEPT = 2, 4, 3
 
 @dataclass(eq=False, repr=False)
 class StockformerSizes:
-    filters: PositiveInt = 10
-    taps: PositiveInt = 24  # bars that a filter spans
-    layers: PositiveInt = 3
-    heads: PositiveInt = 4
-    key_width: PositiveInt = 32
-    hidden: PositiveInt = 256
+    filters: Size = 10
+    taps: Size = 24  # bars that a filter spans
+    layers: Size = 3
+    heads: Size = 4
+    key_width: Size = 32
+    hidden: Size = 256
 
     def positions(self, window: int) -> int:
         return (window - self.taps) // _STRIDE + 1

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor, nn
 
-from backtest.engine.parameters import Positive
 from backtest.engine.strategy import has_own
 from backtest.jit import Array
 from backtest.learning.model import Model, ModelSpec
@@ -14,6 +13,7 @@ from backtest.metrics.forecasts import Forecast
 from backtest.nets.neural_gpu import NeuralGPU
 from backtest.nets.ntm import NeuralTuringMachine
 from backtest.nets.recurrent import AdaptiveComputation, Distribution, GridLSTM, Plain, Pointer, ResidualStack
+from backtest.nets.size import Size
 from backtest.strategies.presets import presets_of
 
 Cell = Literal[
@@ -30,14 +30,14 @@ class Recurrent(NeuralStrategy):
     preset: Annotated[str, presets_of("recurrent")] = "full"
     cell: Cell = "lstm"
     window: int = 32
-    hidden: Positive[int] = 64
-    layers: Positive[int] = 2
-    max_steps: Positive[int] = 6  # of `act`
+    hidden: Size = 64
+    layers: Size = 2
+    max_steps: Size = 6  # of `act`
     ponder_cost: float = 1e-3
-    channels: Positive[int] = 24  # of the Neural GPUs
-    image_width: Positive[int] = 4
-    memory_slots: Positive[int] = 32  # of `ntm`
-    memory_width: Positive[int] = 16
+    channels: Size = 24  # of the Neural GPUs
+    image_width: Size = 4
+    memory_slots: Size = 32  # of `ntm`
+    memory_width: Size = 16
 
     def network(self, features: int) -> nn.Module:
         if self.cell in ("neural_gpu", "extended_neural_gpu"):

@@ -51,3 +51,18 @@ def test_the_papers_duet_learns_a_planted_edge():
 def test_a_parameter_of_another_cell_is_refused(cell, name):
     with pytest.raises(InputError, match=f"params.{name} would have no effect"):
         run(Recurrent(cell=cell, **{name: 3}), market(4))
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        ("recurrent", "hidden"),
+        ("duet", "key_width"),
+        ("amct", "layers"),
+        ("pva", "d_ff"),
+        ("stockformer", "width"),
+    ],
+)
+def test_an_absurd_size_is_refused(name, size):
+    with pytest.raises(InputError, match=f"params.{size}: .* 8192"):
+        run(name, market(4), params={size: 10**7})

@@ -27,6 +27,7 @@ from backtest.metrics.forecasts import Forecast
 from backtest.nets.blocks import Dropout, at_zero
 from backtest.nets.forest import Forest
 from backtest.nets.pva import PvaEncoder
+from backtest.nets.size import Size
 from backtest.strategies.pva.trees import boost, require_xgboost
 
 _HEADS = {"direction.json": "binary:logistic", "magnitude.json": "reg:squarederror"}
@@ -37,14 +38,14 @@ _Share = Annotated[float, Field(gt=0, le=1)]
 
 
 class PvaSizes:
-    d_model: PositiveInt = 256
-    n_heads: PositiveInt = 8
-    n_layers: PositiveInt = 4
-    d_ff: PositiveInt = 1024
+    d_model: Size = 256
+    n_heads: Size = 8
+    n_layers: Size = 4
+    d_ff: Size = 1024
     dropout: Dropout = 0.1
     objective: Literal["forecast", "reconstruction"] = "forecast"  # of the encoder
     n_estimators: PositiveInt = 200
-    max_depth: PositiveInt = 6
+    max_depth: Size = 6
     tree_learning_rate: PositiveFloat = 0.05
     subsample: _Share = 0.8
     colsample_bytree: _Share = 0.8

@@ -15,6 +15,7 @@ from backtest.learning.panel import PanelStrategy
 from backtest.learning.samples import PRESENT
 from backtest.learning.signal_rule import SignalForecaster
 from backtest.nets.blocks import Dropout
+from backtest.nets.size import Size
 from backtest.nets.stockformer import STEPS
 from backtest.strategies.presets import presets_of
 from backtest.strategies.stockformer.graphs import SLOTS, time_slots
@@ -28,11 +29,11 @@ class _Multitask(TorchForecaster):
     epochs: Positive[int] = 100
     batch_size: int = 12
     patience: int = 40
-    width: Positive[int] = 128
-    layers: Positive[int] = 2
+    width: Size = 128
+    layers: Size = 2
     dropout: Dropout = 0.2
     wavelet: Literal["sym2", "legendre"] = "sym2"
-    filters: Positive[int] = 10  # of the Legendre bank
+    filters: Size = 10  # of the Legendre bank
     legendre_constant: bool = False
     fast_block: Literal["dilated", "s3"] = "dilated"
 
