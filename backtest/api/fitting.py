@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
-from backtest.api.hooks import refuse_unused_hooks
+from backtest.api.hooks import is_allocation, refuse_unused_hooks
 from backtest.api.portfolio import Portfolio
 from backtest.broker.ledger import Ledger
 from backtest.engine.drive import Decisions, Trader, drive
 from backtest.engine.rule_trader import RuleTrader
 from backtest.engine.runtime import Runtime
 from backtest.engine.stage import Stage
-from backtest.engine.strategy import Strategy, enter, has_own, has_weights
+from backtest.engine.strategy import Strategy, enter, has_own
 from backtest.engine.weight_trader import WeightTrader
 from backtest.errors import InputError
 from backtest.learning.forecaster import Forecaster, TrainedModel
@@ -37,7 +37,7 @@ def learns(strategy: Strategy) -> bool:
 
 
 def is_panel(strategy: Strategy) -> bool:
-    return isinstance(strategy, PanelStrategy) or has_weights(strategy)
+    return isinstance(strategy, PanelStrategy) or is_allocation(strategy)
 
 
 def wanted_models(strategy: Strategy, symbols: list[str], runtime: Runtime) -> list[WantedModel]:
@@ -160,7 +160,7 @@ def fit(
     refuse_unused_hooks(strategy)
     taught = training.symbols if training and not is_panel(strategy) else symbols
     if not isinstance(strategy, Forecaster):
-        if has_weights(strategy):
+        if is_allocation(strategy):
             return Fitted([WeightTrader(strategy, training)])
         untrained = tuple(symbol for symbol in symbols if symbol not in taught)
         return Fitted([RuleTrader(strategy, taught, training)], untrained)

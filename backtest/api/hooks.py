@@ -2,7 +2,7 @@
 
 from inspect import isfunction
 
-from backtest.engine.strategy import ScriptedStrategy, Strategy, has_own, has_weights
+from backtest.engine.strategy import ScriptedStrategy, Strategy, has_own
 from backtest.errors import InputError
 from backtest.learning.forecaster import Forecaster
 from backtest.learning.hooks import OF_SOME_MODELS, names_used
@@ -13,11 +13,21 @@ _OF_MODELS = (*OF_SOME_MODELS, "features", "labels", "forecast")
 _IF_A_HELPER = "If it is a helper of your own, rename it."
 
 
+def is_allocation(strategy: Strategy) -> bool:
+    """Whether `weights` is what decides for it."""
+    decides_otherwise = isinstance(strategy, Forecaster | ScriptedStrategy) or any(
+        has_own(strategy, hook) for hook in ("signals", "on_bar")
+    )
+    return _defines(strategy, "weights") and not decides_otherwise
+
+
 def refuse_unused_hooks(strategy: Strategy) -> None:
-    name = type(strategy).__name__
     own = [hook for hook in (*_DECIDING, *_OF_ON_BAR) if _defines(strategy, hook)]
-    if "prepare" in own and "on_bar" not in own and "prepare" in names_used(strategy, ["prepare"]):
-        own.remove("prepare")  # the user's own code calls it
+    is_hook = {"prepare": "on_bar" in own, "weights": is_allocation(strategy)}
+    for name in [name for name in own if not is_hook.get(name, True)]:
+        if name in names_used(strategy, [name]):  # a helper, which the user's own code calls
+            own.remove(name)
+    name = type(strategy).__name__
     if not isinstance(strategy, Forecaster):
         _refuse_those_of_other_kinds(strategy)
     if not own:
@@ -43,7 +53,7 @@ def _refuse_those_of_other_kinds(strategy: Strategy) -> None:
     """Unless the user's own code uses them."""
     cls: type = type(strategy)
     hooks = [hook for hook in _OF_MODELS if isfunction(getattr(cls, hook, None))]
-    rebalances = getattr(strategy, "rebalance", None) is not None and not has_weights(strategy)
+    rebalances = getattr(strategy, "rebalance", None) is not None and not is_allocation(strategy)
     if not (hooks or rebalances):
         return
     used = names_used(strategy)
@@ -59,4 +69,5 @@ def _refuse_those_of_other_kinds(strategy: Strategy) -> None:
 
 
 def _defines(strategy: Strategy, hook: str) -> bool:
-    return has_weights(strategy) if hook == "weights" else has_own(strategy, hook)
+    """A parameter or an attribute named `weights` is the user's own."""
+    return isfunction(getattr(type(strategy), hook, None)) if hook == "weights" else has_own(strategy, hook)

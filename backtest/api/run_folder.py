@@ -65,21 +65,29 @@ def check_destination(folder: Path) -> None:
 
 def _foreign_files(folder: Path) -> list[str]:
     taken = [name for name in _FILES if (folder / name).exists()]
-    return [] if (folder / _UNFINISHED).exists() or _holds_run(folder) else taken
+    if (folder / _UNFINISHED).exists():
+        return []
+    if not (run := _run_in(folder)):
+        return taken
+    was_swept = any(part.get("sweep") for part in (run, *run.get("folds", ())))
+    return [name for name in taken if name == "trials.csv" and not was_swept]
 
 
 def _refuse_foreign_files(folder: Path) -> None:
     if taken := _foreign_files(folder):
         raise InputError(
-            f"{folder} is not a run folder, and its {taken[0]} would be overwritten. Name another."
+            f"{folder / taken[0]} is not a run's, and would be overwritten. Name another folder."
+            if _run_in(folder)
+            else f"{folder} is not a run folder, and its {taken[0]} would be overwritten. Name another."
         )
 
 
-def _holds_run(folder: Path) -> bool:
+def _run_in(folder: Path) -> dict[str, Any] | None:
     try:
-        return "backtest" in json.loads((folder / "run.json").read_bytes())["versions"]
+        run = json.loads((folder / "run.json").read_bytes())
+        return run if "backtest" in run["versions"] else None
     except (OSError, ValueError, KeyError, TypeError):
-        return False
+        return None
 
 
 def write_run_folder(folder: Path, run: RunRecord) -> None:
@@ -144,7 +152,7 @@ def read_run_folder(folder: Path) -> RunRecord:
 
 @contextmanager
 def _reading(folder: Path) -> Iterator[None]:
-    if not _holds_run(folder):
+    if not _run_in(folder):
         raise InputError(f"{folder} is not a finished run folder: it has no run.json of ours.")
     try:
         written = (folder / "run.json").stat().st_mtime_ns
@@ -230,7 +238,7 @@ def _set_aside(folder: Path, aside: Path) -> Path | None:
             for moved in filter(lambda moved: (aside / moved).exists(), reversed(names)):
                 move(aside / moved, folder / moved)
             aside.rmdir()
-            if _holds_run(folder):
+            if _run_in(folder):
                 (folder / _UNFINISHED).unlink()
             return folder / name
     return None
@@ -239,7 +247,7 @@ def _set_aside(folder: Path, aside: Path) -> Path | None:
 def write_tear_sheet(file: Path, page: str) -> Path:
     """In a run folder, the report gets a link to it."""
     TEAR_SHEET_PAGE.write(file, page)
-    if file.name == TEAR_SHEET and _holds_run(file.parent):
+    if file.name == TEAR_SHEET and _run_in(file.parent):
         report, link = file.with_name("report.html"), f'<a href="{TEAR_SHEET}">Tear sheet</a>'
         with draft_folder(file.parent) as draft, suppress(OSError):  # the report may be gone, or held open
             (draft / "report").write_bytes(

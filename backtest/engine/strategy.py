@@ -5,7 +5,6 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from inspect import isfunction
 from typing import TYPE_CHECKING, Any, TypeVar, cast, dataclass_transform
 
 import numpy as np
@@ -125,11 +124,6 @@ class ScriptedStrategy(Strategy):
 def has_own(strategy: Strategy, hook: str) -> bool:
     """Whether the user has replaced one of our hooks."""
     return not getattr(getattr(type(strategy), hook), "__module__", "").startswith("backtest.")
-
-
-def has_weights(strategy: Strategy) -> bool:
-    """As a method. A parameter or an attribute of that name is the user's own."""
-    return isfunction(getattr(type(strategy), "weights", None))
 
 
 def enter(

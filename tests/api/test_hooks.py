@@ -90,3 +90,14 @@ def test_so_may_a_models():
             return self.prepare(bars)
 
     assert run(Helped, BARS).trades.equals(run(Model, BARS).trades)
+
+
+def test_a_helper_named_weights_is_the_users_own():
+    class Smoothed(Strategy):
+        def weights(self, length):
+            return length / 10
+
+        def signals(self, bars):
+            return Signals(lots=self.weights(2))
+
+    assert run(Smoothed, BARS).trades["lots"].tolist() == [0.2]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from backtest import InputError
+from backtest import InputError, Signals, Strategy, run, simulate_bars
 from backtest.api.run_folder import read_run_folder, write_tear_sheet
 from backtest.reports.html import SIGNATURE
 from tests.scenes import UNIT, candles, play
@@ -134,3 +134,15 @@ def test_a_damaged_or_newer_folder_is_refused():
     (folder / "run.json").write_text(json.dumps({"format": 2, "versions": {"backtest": "9"}}))
     with pytest.raises(InputError, match="format is 2"):
         read_run_folder(folder)
+
+
+def test_a_users_own_table_of_trials_is_not_lost():
+    class Holding(Strategy):
+        def signals(self, bars):
+            return Signals(lots=0.1)
+
+    result = run(Holding, {"SYNTH": simulate_bars(end="2024-01-03")})
+    (mine := result.save("out") / "trials.csv").write_text("mine")
+    with pytest.raises(InputError, match=r"trials\.csv is not a run's"):
+        result.save("out")
+    assert mine.read_text() == "mine"

@@ -96,17 +96,17 @@ def test_a_calendar_that_does_not_fit_says_why(months, plan, message):
 
 
 def test_a_model_rests_in_a_fold_that_gives_it_no_forecast():
-    class NotOnWednesdays(EstimatorStrategy):
+    class NotOnTheLastDay(EstimatorStrategy):
         threshold: float | None = 0.001
 
         def features(self, bars):
-            return {"last": bars.close.pct_change().where(bars.index.day_of_week != 2)}
+            return {"last": bars.close.pct_change().where(bars.index.day != 11)}
 
         def estimator(self):
             return Ridge()
 
     bars = {"SYNTH": simulate_bars(start="2024-01-01", end="2024-01-12")}
     result = walk_forward(
-        NotOnWednesdays, bars, data={"timeframe": "M5"}, walk_forward={"train": "8D", "every": "1D"}
+        NotOnTheLastDay, bars, data={"timeframe": "M5"}, walk_forward={"train": "8D", "every": "1D"}
     )
-    assert result.predictions["time"].dt.day.unique().tolist() == [9, 11]
+    assert result.predictions["time"].dt.day.unique().tolist() == [9, 10]

@@ -186,7 +186,7 @@ def test_an_order_for_a_symbol_whose_bars_have_ended_lapses(hours):
 
 def test_a_panel_model_begins_each_start_with_nothing_held():
     params = small.STOCKFORMER | {"epochs": 1, "epoch_size": 256, "top_k": 3, "drop": 1}
-    given = {"params": params, "train": {"end": "2023-01-01"}, "rules": RULES, "account": {"deposit": 1e6}}
+    given = {"params": params, "train": {"end": "2023-01-01"}, "rules": RULES}
     last = challenge("stockformer-panel", small.stocks(), "3M", **given).table.iloc[-1]
     alone = run("stockformer-panel", small.stocks(), test={"start": last.start}, **given)
     assert (last.outcome, last.profit) == settled(alone)
