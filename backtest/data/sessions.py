@@ -3,25 +3,39 @@
 import numpy as np
 import pandas as pd
 
-from backtest.data.clock import DAY, HOUR, MONTH, WEEK, bar_length, micros, stamps
+from backtest.data.clock import DAY, HOUR, MONTH, WEEK, bar_length, micros, nearest_openings, stamps
 from backtest.data.identify import Identified
 from backtest.jit import Array
 
 _FIRST_MIDNIGHT = 10 * HOUR  # in UTC, when the next date begins furthest east
+_FIRST_FRIDAY = DAY  # of Unix time
 _TOKYO_MIDNIGHT = 15 * HOUR  # every western exchange has opened by then
 _SERVER_MIDNIGHT = 21 * HOUR  # or later; a broker's day of anything but a stock really opens then
 
 
 def on_trading_dates(bars: pd.DataFrame, symbol: Identified) -> pd.DataFrame:
-    """What trades round the clock keeps its times, which say when each bar really opened."""
+    """What trades round the clock keeps its times, if they can be when each bar really opened."""
     times, instrument = micros(bars.index), symbol.instrument
-    if instrument.base or instrument.calendar == "crypto" or bar_length(times) < DAY - HOUR:
+    if (length := bar_length(times)) < DAY - HOUR:
         return bars
+    dates, is_coin = session_dates(times), instrument.calendar == "crypto"
     is_stock = instrument.calendar == "stocks" and "calendar" in symbol.sources
-    if not is_stock and np.median(times % DAY) >= _SERVER_MIDNIGHT:
+    is_late = not is_stock and np.median(times % DAY) >= _SERVER_MIDNIGHT
+    # A broker's day opens on the evening before its date. At that hour of the date itself, the day has closed.
+    is_the_eve = np.median(dates - times) > 0
+    if length == MONTH and np.median(dates - _first_of_month(dates)) >= 24 * DAY:
+        dates = _first_of_month(dates)
+    elif length == WEEK and not is_coin and np.mean((dates - _FIRST_FRIDAY) % WEEK <= DAY) > 0.8:
+        dates = nearest_openings(dates - 3 * DAY, WEEK)
+    elif instrument.base and not is_coin and length == DAY and is_late and not is_the_eve:
+        dates = times - DAY
+    elif instrument.base or is_coin or (is_late and is_the_eve):
         return bars
-    dates = session_dates(times)
     return bars.set_axis(stamps(dates)) if (dates != times).any() and np.diff(dates).all() else bars
+
+
+def _first_of_month(times: Array) -> Array:
+    return times.astype("datetime64[us]").astype("datetime64[M]").astype("datetime64[us]").astype(np.int64)
 
 
 def session_dates(times: Array) -> Array:

@@ -127,7 +127,7 @@ class Universe:
                 raise InputError(f"The bars have no column {name!r}. {suggest(name, frames[0].columns)}")
             table = np.full((len(frames), len(self._all_times)), np.nan)
             for values, rows, bars in zip(table, self.rows, frames, strict=True):
-                values[rows] = bars[name].to_numpy() if name in bars else np.nan
+                values[rows] = _numbers(bars[name]) if name in bars else np.nan
             for members, closed, last_open in self._closed_markets:
                 standing = self._table("close").T if name in PRICES[:-1] else table
                 kept = standing[np.ix_(members, last_open)]
@@ -154,6 +154,15 @@ class Universe:
             recent = times[closed] - times[last_open] <= WEEK + self.stage.timeframe
             found.append((np.array(members), closed[recent], last_open[recent]))
         return found
+
+
+def _numbers(column: pd.Series) -> Array:
+    try:
+        return column.to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"A panel holds numbers, and the column {column.name!r} has others. Give each of its values a number."
+        ) from None
 
 
 def _union(clocks: list[Array]) -> Array:

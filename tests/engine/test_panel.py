@@ -42,6 +42,36 @@ def first_fills(bars, day, **sections):
     return deals.groupby("symbol")["time"].first().dt.strftime("%d %H:%M").to_dict()
 
 
+@pytest.mark.parametrize(
+    ("starts", "ends", "hour"), [("W-MON", "W-FRI", 0), ("W-MON", "W-FRI", 21), ("MS", "BME", 0)]
+)
+def test_weeks_and_months_share_a_row_whichever_end_dates_them(starts, ends, hour):
+    firsts, lasts = (pd.date_range("2024-01-01", periods=14, freq=one, tz="UTC") for one in (starts, ends))
+    bars = {"AAPL": rising(firsts, 100, 1), "MSFT": rising(lasts + pd.Timedelta(hours=hour), 100, 1)}
+    closes = seen_panel(bars).close
+    assert list(closes.index) == list(firsts)
+    assert closes["AAPL"].tolist() == closes["MSFT"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("symbol", "opening"), [("EURUSD", "2024-03-03 22:00Z"), ("US500", "2024-03-04 00:00Z")]
+)
+def test_a_day_that_is_stamped_at_its_close_does_not_open_then(symbol, opening):
+    closes = (DATES + pd.Timedelta(hours=17)).tz_localize("America/New_York")
+    bars = rising(closes, *((1.1, 0.00001) if symbol == "EURUSD" else (5000, 1)))
+    assert seen_panel({symbol: bars}).index[0] == pd.Timestamp(opening)
+
+
+def test_a_column_may_have_gaps_and_may_not_be_text():
+    members = pd.array([True, None] * (len(DATES) // 2), "boolean")
+    panel = seen_panel(
+        {"AAPL": rising(DATES.tz_localize("UTC"), 100, 1).assign(member=members, sector="tech")}
+    )
+    assert panel.member["AAPL"].fillna(-1).tolist()[:2] == [1, -1]
+    with pytest.raises(InputError, match="'sector'"):
+        panel["sector"]
+
+
 def test_a_days_closes_share_a_row_and_stand_over_the_weekend():
     bars = pair_and_coin()
     panel = seen_panel(bars, data={"timeframe": "D1"})
