@@ -38,6 +38,7 @@ def prepare(strategy: Strategy, bars: pd.DataFrame) -> Prepared:
 
 class BarHandler:
     _line: "_Line"
+    _ctx: Context
 
     def __init__(
         self,
@@ -63,20 +64,25 @@ class BarHandler:
 
     def follow(self, earlier: "BarHandler | None") -> None:
         """As a fold of a walk-forward, carry on from the `earlier` fold's orders, fills and state."""
-        self._earlier, self._state = earlier, FoldState(self._prepared.strategy, self._prepared.kept)
+        self._earlier = earlier
+        self._state = FoldState(self._prepared.strategy, len(self.stage.bars[self.symbol]))
 
     def join(self, simulator: Simulator) -> Turn:
         strategy, indicators, kept = self._prepared
         earlier, whole = self._earlier, self.stage.account or self.stage
-        self._line = line = earlier._line if earlier else _Line(simulator, whole, self.symbol)
-        venue, unheard = line.venue, line.unheard
-        ctx = Context(venue, self.stage, self.symbol, indicators, self._logged)
+        if earlier:
+            self._line, self._ctx = earlier._line, earlier._ctx
+        else:
+            self._line = _Line(simulator, whole, self.symbol)
+            self._ctx = Context(self._line.venue, self.stage, self.symbol, indicators, self._logged)
+        line, ctx, venue, unheard = self._line, self._ctx, self._line.venue, self._line.unheard
         on_bar, bars, first = strategy.on_bar, self.bars.data, self.stage.first_row(self.symbol)
         end_at_cursor(strategy, kept, ctx)
 
         def begin() -> None:
             line.connect(ctx, self._sent, has_own(strategy, "on_fill"))
             if earlier:
+                ctx._move_to(self.stage, indicators, self._logged)
                 self._state.take_over(earlier._state)
 
         def turn(start: int, stop: int) -> None:

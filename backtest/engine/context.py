@@ -82,16 +82,31 @@ class Context(Cursor):
         indicators: dict[str, Array],
         logged: Logged | None = None,
     ) -> None:
-        self._logged, self._in_legs = logged, False
-        bars = stage.bars[symbol]
+        self._venue, self._in_legs = venue, False
         self.symbol, self.point = symbol, venue.instrument.point
         self.position = 0.0  # lots held, long less short
-        self.bars = history(bars, indicators, self)
-        self._venue, self._stage, self._times = venue, stage, micros(bars.index).data
+        self.bars = history(stage.bars[symbol], indicators, self)
+        self._others: dict[tuple[str | None, str | None], History] = {}
+        self._read(stage, logged)
+
+    def _read(self, stage: Stage, logged: Logged | None) -> None:
+        bars = stage.bars[self.symbol]
+        self._stage, self._logged, self._times = stage, logged, micros(bars.index).data
         self._values = {
             name: bars[name].to_numpy().data for name in ("open", "high", "low", "close", "volume")
         }
-        self._others: dict[tuple[str | None, str | None], History] = {}
+
+    def _move_to(self, stage: Stage, indicators: dict[str, Array], logged: Logged | None) -> None:
+        """The next fold's bars. A strategy may have kept the context or its histories, so they stay themselves."""
+        self._read(stage, logged)
+        self.bars.__class__ = type(history(stage.bars[self.symbol], indicators, self))
+        for key, other in self._others.items():
+            other.__class__ = type(self._history_of(*key))
+
+    def _history_of(self, symbol: str | None, timeframe: str | None) -> History:
+        asked = self.symbol, np.asarray(self._times), symbol or self.symbol, timeframe
+        bars, closed = self._stage.closed_bars(*asked)
+        return history(bars, {}, self, closed, self._stage.stale(*asked))
 
     @property
     def time(self) -> pd.Timestamp:
@@ -129,10 +144,7 @@ class Context(Cursor):
     def other(self, symbol: str | None = None, timeframe: str | None = None) -> History:
         """The closed bars of another symbol or timeframe. After a week without one, they end with a row of NaN."""
         if (symbol, timeframe) not in self._others:
-            times = np.asarray(self._times)
-            bars, closed = self._stage.closed_bars(self.symbol, times, symbol or self.symbol, timeframe)
-            stale = self._stage.stale(self.symbol, times, symbol or self.symbol, timeframe)
-            self._others[symbol, timeframe] = history(bars, {}, self, closed, stale)
+            self._others[symbol, timeframe] = self._history_of(symbol, timeframe)
         return self._others[symbol, timeframe]
 
     def log(self, /, **values: object) -> None:

@@ -55,26 +55,56 @@ def drive(strategies: Sequence[Decisions], stage: Stage, whole_curve: bool = Tru
 
     Without the `whole_curve`, the ledger may lack its equity table, and comes sooner.
     """
-    instructions = in_order([one.instructions for one in strategies])
-    deciders = [decider for one in strategies for decider in one.deciders]
-    book = stage.open_book(whole_curve=whole_curve or bool(deciders))
-    if deciders:
-        simulator = Simulator(book, instructions)
-        turns = [decider.join(simulator) for decider in deciders]
-        for number, start, stop in _in_order_of_time([decider.bars for decider in deciders]):
-            turns[number](start, stop)
-        instructions = simulator.take_unsent()
-    report_late = any(one.report_late for one in strategies)
-    finish: Callable[[], Ledger] = partial(stage.finish, book, instructions, report_late)
-    checks = [check for one in strategies for check in one.checks]
-    with ExitStack() as stack:
-        if checks and not deciders and len(stage.market.time) > _WORTH_A_THREAD:
-            finish = stack.enter_context(ThreadPoolExecutor(1)).submit(finish).result
-        for check in checks:
-            check()
-    ledger = finish()
-    ledger.notes = [note for one in strategies for note in one.notes]
-    return ledger
+    driver = Driver(stage, whole_curve or any(one.deciders for one in strategies))
+    driver.add(strategies)
+    return driver.finish(in_order([one.instructions for one in strategies]))
+
+
+class Driver:
+    """An account that strategies may join as it trades, as the folds of a walk-forward do."""
+
+    def __init__(self, stage: Stage, whole_curve: bool = True) -> None:
+        self._stage, self._book = stage, stage.open_book(whole_curve=whole_curve)
+        self._simulator: Simulator | None = None
+        self._strategies = list[Decisions]()
+        self._waiting = list[tuple[Decider, Turn, int]]()  # each with the number of its next decision
+
+    def add(self, strategies: Sequence[Decisions]) -> None:
+        self._strategies += strategies
+        for decider in (decider for one in strategies for decider in one.deciders):
+            self._simulator = self._simulator or Simulator(self._book, NO_INSTRUCTIONS)
+            self._waiting.append((decider, decider.join(self._simulator), 0))
+
+    def decide(self, instructions: Array, until: int) -> None:
+        """Send the `instructions`, and make the decisions that come before the market's bar `until`."""
+        assert self._simulator
+        self._simulator.send_ahead(instructions)
+        waiting = sorted(self._waiting, key=lambda one: one[0].number)  # the order of service
+        stops = [int(decider.bars.searchsorted(until)) for decider, _, _ in waiting]
+        due = [decider.bars[done:stop] for (decider, _, done), stop in zip(waiting, stops, strict=True)]
+        turns, done = [one[1] for one in waiting], [one[2] for one in waiting]
+        for number, start, stop in _in_order_of_time(due) if any(map(len, due)) else ():
+            turns[number](done[number] + start, done[number] + stop)
+        moved = zip(waiting, stops, strict=True)
+        self._waiting = [(one, turn, stop) for (one, turn, _), stop in moved if stop < len(one.bars)]
+
+    def finish(self, instructions: Array) -> Ledger:
+        """Send the last `instructions`, and trade to the end."""
+        stage, strategies = self._stage, self._strategies
+        if self._simulator:
+            self.decide(instructions, len(stage.market.time) + 1)
+            instructions = self._simulator.take_unsent()
+        report_late = any(one.report_late for one in strategies)
+        finish: Callable[[], Ledger] = partial(stage.finish, self._book, instructions, report_late)
+        checks = [check for one in strategies for check in one.checks]
+        with ExitStack() as stack:
+            if checks and not self._simulator and len(stage.market.time) > _WORTH_A_THREAD:
+                finish = stack.enter_context(ThreadPoolExecutor(1)).submit(finish).result
+            for check in checks:
+                check()
+        ledger = finish()
+        ledger.notes = [note for one in strategies for note in one.notes]
+        return ledger
 
 
 def _in_order_of_time(bars: Sequence[Array]) -> Iterator[tuple[int, int, int]]:

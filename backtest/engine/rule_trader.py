@@ -6,6 +6,7 @@ from typing import Self
 import pandas as pd
 
 from backtest.broker.records import in_order
+from backtest.data.clock import micros
 from backtest.engine.drive import Decisions
 from backtest.engine.lookahead.check import Outputs, call_to_check
 from backtest.engine.lookahead.prepared import bar_handlers
@@ -35,6 +36,14 @@ class RuleTrader:
         strategy = self.strategy
         if isinstance(strategy, ScriptedStrategy):
             return Decisions(_scripted(strategy, stage), report_late=True)
+        if stage.account and stage.is_steady and has_own(strategy, "on_bar"):
+            # The first fold trades for them all, so its state carries on wherever it is kept.
+            whole = stage.account
+            if any(
+                micros(bars.index)[whole.first_row(one)] < stage.start for one, bars in whole.bars.items()
+            ):
+                return Decisions()
+            stage = whole
         copies = {
             symbol: enter(self.copies[symbol], stage, symbol, None, runtime.indicators)
             for symbol in sorted(stage.symbols)

@@ -42,8 +42,13 @@ class Simulator:
         self.book, self.unsent, self.on_deals = book, Sent(), list[Callable[[], None]]()
         self.changes = self._deal_count = 0  # `changes` grows whenever positions or orders may have changed
         self.quiet = -1  # until this bar opens, nothing changes but the marks, which are written ahead
+        self.send_ahead(instructions)
+
+    def send_ahead(self, instructions: Array) -> None:
+        """Those that are known beforehand, in order of their bars."""
         if len(instructions):
-            send(book, instructions)
+            send(self.book, instructions)
+            self.quiet = -1
 
     @cached_property
     def _advance(self) -> Callable[..., tuple[int, int]]:

@@ -45,6 +45,7 @@ class Stage:
     account: "Stage | None" = None  # of a fold, the longer stage on whose account it trades
     end: int | None = None  # of a fold, when the next takes over
     warm_up: int | None = None  # of a fold, how many earlier bars its strategy sees, if not all
+    is_steady = False  # of a fold, whether every fold has the same strategy
     on_one_grid: bool | None = None  # whether all bars open together, stated where too few have to tell
 
     def __init__(

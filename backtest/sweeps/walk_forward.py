@@ -6,7 +6,7 @@ from typing import Any, Unpack, cast
 import numpy as np
 import pandas as pd
 
-from backtest.api.fitting import Fitted
+from backtest.api.fitting import Fitted, learns
 from backtest.api.job import Job, Sections
 from backtest.api.periods import Span
 from backtest.api.portfolio import Portfolio
@@ -17,7 +17,7 @@ from backtest.api.warm_up import check_warm_up
 from backtest.broker.ledger import Ledger
 from backtest.broker.rules import loss_in_cents
 from backtest.data.sources import Dataset
-from backtest.engine.drive import drive
+from backtest.engine.drive import Decisions
 from backtest.engine.handover import hand_over
 from backtest.engine.stage import Stage
 from backtest.engine.stitch import stitch
@@ -134,13 +134,16 @@ def _one_after_another(stages: Stages, tests: list[Span], prepare: Prepare) -> W
 def _on_one_account(stages: Stages, tests: list[Span], prepare: Prepare) -> Walked:
     """Positions, pending orders and the rules carry on while each fold's strategy takes over from the last."""
     whole, turns = stages.stage(tests[-1].with_warm_up(), tests[0].start), []
-    for number, test in enumerate(tests):
+
+    def take_turn(number: int) -> tuple[Stage, list[Decisions]]:
         choice = prepare(number, stages.job.account.deposit)
         fitted = cast(Fitted, choice.fitted)
-        stretch = _stretch(choice.backtest.testing, whole, test.end, choice.strategy, stages.job.warm_up)
-        turns.append((choice, fitted, stretch, fitted.decide(stretch, choice.backtest.runtime)))
-    joined = hand_over([(stretch, decisions) for *_, stretch, decisions in turns], whole)
-    ledger, folds = drive([joined], whole), []
+        stretch = _stretch(choice.backtest.testing, whole, tests[number].end, choice.strategy, stages.job)
+        decisions = fitted.decide(stretch, choice.backtest.runtime)
+        turns.append((choice, fitted, stretch, decisions))
+        return stretch, decisions
+
+    ledger, folds = hand_over(map(take_turn, range(len(tests))), whole), []
     for (choice, fitted, stretch, decisions), test in zip(turns, tests, strict=True):
         own = choice.backtest
         forecasts, diagnostics, predictions = fitted.assess(decisions, stretch, own.runtime)
@@ -152,12 +155,14 @@ def _on_one_account(stages: Stages, tests: list[Span], prepare: Prepare) -> Walk
     return whole, ledger, folds
 
 
-def _stretch(stage: Stage, whole: Stage, end: int, strategy: Strategy, warm_up: int | None) -> Stretch:
+def _stretch(stage: Stage, whole: Stage, end: int, strategy: Strategy, job: Job) -> Stretch:
     if not isinstance(strategy, Portfolio):  # `on_bar` keeps all the history, so that `ctx.index` counts on
-        return Stretch(stage, whole, end, None if has_own(strategy, "on_bar") else warm_up)
+        stretch = Stretch(stage, whole, end, None if has_own(strategy, "on_bar") else job.warm_up)
+        stretch.is_steady = not (learns(strategy) or job.sweep.grid or job.sweep.search)
+        return stretch
     stretch = Stretch(stage, whole, end)
     stretch.members = {
-        name: _stretch(own, whole.members[name], end, strategy.members[name], warm_up)
+        name: _stretch(own, whole.members[name], end, strategy.members[name], job)
         for name, own in stage.members.items()
     }
     return stretch
