@@ -28,8 +28,9 @@ def hand_over(turns: Iterable[tuple[Stage, Sequence[Decisions]]], whole: Stage) 
                 handlers[decider.number] = decider
         driver.add(decisions)
         if handlers:
-            driver.decide(_in_order_of_service(unsent, whole), stage.own_bars().stop)
-            del unsent[1:]
+            known, until = _in_order_of_service(unsent, whole), stage.own_bars().stop
+            driver.decide(known[known["bar"] < until], until)
+            unsent = [known[known["bar"] >= until]]  # the next fold may have some to serve before them
     return driver.finish(_in_order_of_service(unsent, whole))
 
 

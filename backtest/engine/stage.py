@@ -177,7 +177,7 @@ class Stage:
         self, own: str, times: Array, symbol: str, timeframe: str | None
     ) -> tuple[pd.DataFrame, Array]:
         """Another symbol's or timeframe's bars, and how many have closed when the bars of `own` at `times` do."""
-        length, openings = self._length_of(symbol, timeframe), micros(self.bars[own].index)
+        length, openings = self._length_of(symbol, timeframe), micros((self.account or self).bars[own].index)
         closed = _closed_by(frozen(times, np.int64), openings, self.timeframe, self.closings(symbol, length))
         return self.bars_of(symbol, length), closed
 

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from backtest.api.job import WalkForward
+from backtest.api.job import Job, WalkForward
 from backtest.api.periods import Period, Span, common_clock, span_of
 from backtest.api.run import Stages
-from backtest.data.clock import Calendar, day_ends, stamp
+from backtest.data.check import holds_ticks
+from backtest.data.clock import Calendar, bar_length, day_ends, micros, stamp
 from backtest.engine.stage import Stage, main_calendar
 from backtest.errors import InputError
 from backtest.jit import Array
@@ -25,7 +26,8 @@ def plan_folds(stages: Stages) -> list[tuple[Span, Span]]:
     times = times[slice(*times.searchsorted(span))]
     edges = _by_calendar(plan, times) if plan.every and len(times) else _by_count(plan, times, calendar)
     if len(edges):
-        edges = _with_decisions(edges, stages.stage(span.with_warm_up(), int(edges[0])), span.end)
+        whole = stages.stage(span.with_warm_up(), int(edges[0]))
+        edges = _with_decisions(_with_whole_bars(edges, whole), whole, span.end)
     if not len(edges):
         wanted = f"{plan.train or 'any'} of training and a test" if plan.every else f"{plan.folds} folds"
         raise InputError(f"walk_forward: the {len(times):,} bars from {span} are too few for {wanted}.")
@@ -35,8 +37,40 @@ def plan_folds(stages: Stages) -> list[tuple[Span, Span]]:
         if plan.train and plan.mode == "rolling":
             begin = max((stamp(start) - _offset(plan.train)).value // 1000, span.start)
         stop = int(times[max(row - plan.gap, 0)]) if plan.gap else start
+        stop = min(stop, _known_until(stages, start)) if is_continuous(job) else stop
         folds.append((Span(begin, stop), Span(start, end)))
     return folds
+
+
+def is_continuous(job: Job) -> bool:
+    """Whether the folds share one account. These rules remember more than a balance."""
+    return bool(job.walk_forward.every or job.rules.trailing_loss or job.rules.profit_target)
+
+
+def _known_until(stages: Stages, start: int) -> int:
+    """A fold may fill at the first open from its `start`, when another symbol's earlier bar has yet to close."""
+    spanning, first_open = [], np.iinfo(np.int64).max
+    for bars in stages.traded.values():
+        times = micros(bars.index)
+        row = int(times.searchsorted(start))
+        following = int(times[row]) if row < len(times) else np.iinfo(np.int64).max
+        first_open = min(first_open, following)
+        if row and not holds_ticks(bars):
+            spanning.append((int(times[row - 1]), min(int(times[row - 1]) + bar_length(times), following)))
+    return min((opening for opening, closing in spanning if closing > first_open), default=start)
+
+
+def _with_whole_bars(edges: Array, whole: Stage) -> Array:
+    """A stock's month opens on the eve of its first prices. As a fold's only bar, it goes to the fold that has them."""
+    moved = edges.copy()
+    for own in whole.parts:
+        for symbol, bars in own.bars.items():
+            openings, finer = micros(bars.index), micros(own.finest[symbol].index)
+            rows = openings.searchsorted(edges)
+            last = openings[rows[1:] - 1]
+            is_lost = (np.diff(rows) == 1) & (finer.searchsorted(last) == finer.searchsorted(edges[1:]))
+            moved[1:][is_lost] = np.minimum(moved[1:], last)[is_lost]
+    return np.unique(moved)
 
 
 def _with_decisions(edges: Array, whole: Stage, end: int) -> Array:

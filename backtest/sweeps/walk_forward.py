@@ -27,7 +27,7 @@ from backtest.errors import InputError
 from backtest.metrics.record import Fold
 from backtest.metrics.trading import Metrics, mean_metrics, measure, measure_part
 from backtest.research.variants import record_variants, strategy_key
-from backtest.sweeps.folds import plan_folds
+from backtest.sweeps.folds import is_continuous, plan_folds
 from backtest.sweeps.journal import keeping_trials
 from backtest.sweeps.optimise import Choice, choose, open_cluster
 
@@ -91,9 +91,7 @@ def walk(
                 check_warm_up(fitted.fresh(), stage, backtest.runtime, job.warm_up)
             return choice._replace(fitted=fitted)
 
-        # These rules remember more than a balance.
-        carries_on = job.walk_forward.every or job.rules.trailing_loss or job.rules.profit_target
-        trade = _on_one_account if carries_on else _one_after_another
+        trade = _on_one_account if is_continuous(job) else _one_after_another
         whole, ledger, folds = trade(stages, [test for _, test in spans], prepare)
     metrics = measure(ledger, whole)
     metrics |= _pooled([{k: v for k, v in fold.metrics.items() if k not in metrics} for fold in folds])

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from backtest import Strategy, run, simulate_bars, walk_forward
+from backtest import Signals, Strategy, run, simulate_bars, walk_forward
 
 BARS = {"SYNTH": simulate_bars(end="2024-02-03")}
 HOURLY = {"data": {"timeframe": "H1"}}
@@ -90,3 +90,64 @@ def test_what_a_later_fold_learns_into_the_class_is_not_known_early():
             ctx.log(age=(ctx.time - self.model.until) / pd.Timedelta(hours=1))
 
     assert walk_forward(Shared, BARS, **WEEKLY).log["value"].min() >= 0
+
+
+def test_a_fold_does_not_learn_from_a_day_that_is_open_as_it_first_trades():
+    def days(times, price):
+        return pd.DataFrame(
+            dict.fromkeys(["open", "high", "low", "close"], price + np.arange(len(times)) / 1000), times
+        )
+
+    eves = pd.bdate_range("2024-01-02", "2024-03-05", tz="UTC") - pd.Timedelta(hours=2)
+    bars = {
+        "EURUSD": days(eves, 1.1),
+        "BTCUSD": days(pd.date_range("2024-01-01", "2024-03-05", tz="UTC"), 400),
+    }
+    learned = []
+
+    class Learner(Strategy):
+        def fit(self, panel):
+            learned.append(panel.index[-1].strftime("%m-%d"))
+
+        def weights(self, panel):
+            return panel.close * 0 + 0.1
+
+    walk_forward(Learner, bars, walk_forward={"train": "1M", "every": "1M"})
+    assert learned == ["01-31", "02-29"]
+
+
+def random_days(times, seed):
+    closes = (100 + np.random.default_rng(seed).normal(size=len(times)).cumsum()).round(2)
+    return pd.DataFrame(dict.fromkeys(["open", "high", "low", "close"], closes), times)
+
+
+STOCK_AND_COIN = {
+    "AAPL": random_days(pd.bdate_range("2024-01-02", "2024-12-20", tz="UTC"), 0),
+    "BTCUSD": random_days(pd.date_range("2024-01-01", "2024-12-20", tz="UTC"), 1),
+}
+
+
+class ByTheLastDay(Strategy):
+    def signals(self, bars):
+        return Signals(lots=np.sign(self.other(bars, timeframe="D1", then=lambda days: days.close.diff())))
+
+
+class Turning(Strategy):
+    def on_bar(self, ctx):
+        ctx.target(ctx.index % 2)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "symbols", "timeframe"),
+    [
+        (ByTheLastDay, ["AAPL"], "MN1"),
+        (ByTheLastDay, ["AAPL", "BTCUSD"], "MN1"),
+        ([Turning, ByTheLastDay], ["AAPL", "BTCUSD"], "W1"),
+    ],
+)
+def test_long_bars_that_reach_beyond_their_folds_trade_as_in_one_run(strategy, symbols, timeframe):
+    bars, data = {symbol: STOCK_AND_COIN[symbol] for symbol in symbols}, {"timeframe": timeframe}
+    walked = walk_forward(strategy, bars, data=data, walk_forward={"train": "2M", "every": "1M"})
+    single = run(strategy, bars, data=data, test={"start": "2024-03-01"})
+    assert len(single.trades) > 2
+    pd.testing.assert_frame_equal(walked.trades, single.trades)
