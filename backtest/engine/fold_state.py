@@ -49,10 +49,9 @@ class FoldState:
         noted = None
         if parts is not None and len(parts) <= _MOST_PARTS:
             noted = {name: self._note(part, depth - 1) for name, part in parts.items()}
-        is_table = isinstance(value, pd.Series | pd.DataFrame | np.ndarray | list) and getattr(
-            value, "ndim", 1
-        )
-        return _Began(value, _digest(value), noted, bool(is_table) and len(value) == self._bar_count)
+        is_table = isinstance(value, pd.Series | pd.DataFrame | np.ndarray | list)
+        is_by_bar = is_table and getattr(value, "ndim", 1) > 0 and len(value) == self._bar_count
+        return _Began(value, _digest(value), noted, is_by_bar)
 
     def _merge(self, state: dict[Any, Any], own: dict[Any, _Began], later: dict[Any, _Began]) -> None:
         """Put into the `state` that this fold left what the `later` one has learned."""
@@ -65,7 +64,7 @@ class FoldState:
     def _merged(self, value: Any, old: _Began, new: _Began) -> Any:
         if old.digest and _digest(value) == old.digest:  # `on_bar` has left it alone
             return new.value
-        if old.is_by_bar and new.is_by_bar and len(value) == self._bar_count:
+        if old.is_by_bar and new.is_by_bar and value is old.value and len(value) == self._bar_count:
             rows = new.value.iloc if isinstance(new.value, pd.Series | pd.DataFrame) else new.value
             rows[: len(value)] = value.to_numpy() if isinstance(value, pd.Series | pd.DataFrame) else value
             return new.value
