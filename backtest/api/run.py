@@ -28,7 +28,7 @@ from backtest.data.clock import timeframe_length
 from backtest.data.identify import foreign_currencies, identify
 from backtest.data.instruments import ANY_OTHER, checked_entry, find_instrument, pairs_between
 from backtest.data.misspelt import refuse_misspelt
-from backtest.data.sessions import on_trading_dates
+from backtest.data.sessions import on_trading_dates, refuse_unclear_weeks
 from backtest.data.sources import Data, Dataset, expand_symbols, given_dataset, load_dataset
 from backtest.data.symbols import key_for
 from backtest.engine.runtime import Runtime
@@ -41,7 +41,7 @@ from backtest.learning.signal_rule import comes_trained
 from backtest.learning.storage.reopen import period_of_version
 from backtest.metrics.trading import Metrics
 from backtest.research.variants import record_variants, strategy_key
-from backtest.settings import S, parse
+from backtest.settings import S, for_symbol, parse
 
 OneStrategy = Strategy | type[Strategy] | str | Path  # or a built-in's name, `file.py:Class`, or a run file
 AnyStrategy = OneStrategy | Sequence[OneStrategy | Mapping[str, Any]]  # several share an account
@@ -110,8 +110,10 @@ class Stages:
         self.runtime = Runtime(job.device, job.seed, job.check, version=job.version, progress=ShownProgress())
         self.identified = identify(dataset.bars, dataset.traded, job.instruments)
         instruments = {symbol: one.instrument for symbol, one in self.identified.items()}
+        refuse_unclear_weeks(dataset.bars, job.data.stamp)
         dated = {
-            symbol: on_trading_dates(bars, self.identified[symbol]) for symbol, bars in dataset.bars.items()
+            symbol: on_trading_dates(bars, self.identified[symbol], for_symbol(job.data.stamp, symbol))
+            for symbol, bars in dataset.bars.items()
         }
         dataset = replace(dataset, bars=dated)
         self.job, self.dataset = job, dataset

@@ -93,6 +93,8 @@ def walk(
 
         trade = _on_one_account if is_continuous(job) else _one_after_another
         whole, ledger, folds = trade(stages, [test for _, test in spans], prepare)
+    if any(fold.run.models for fold in folds) and all(fold.run.predictions is None for fold in folds):
+        raise InputError("The model has no forecast for any bar of any fold.")
     metrics = measure(ledger, whole)
     metrics |= _pooled([{k: v for k, v in fold.metrics.items() if k not in metrics} for fold in folds])
     described: list[Fold] = [

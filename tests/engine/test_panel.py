@@ -192,3 +192,16 @@ def test_a_pairs_days_from_tokyos_midnight_keep_their_times_and_their_dates():
     result = run(Weekly, {"USDJPY": rising(DATES.tz_localize("Asia/Tokyo"), 150, 0.01)})
     assert list(result.daily.index) == list(DATES)
     assert set(result.deals["time"].dt.strftime("%a %H")[1:-1]) == {"Sun 15"}
+
+
+def test_weeks_dated_on_sundays_must_say_whether_those_begin_or_end_them():
+    class Watching(Strategy):
+        def signals(self, bars):
+            return Signals(lots=0, plot={"ahead": self.other(bars, "MSFT", "D1").close - bars.close})
+
+    daily = rising(DATES, 100, 1)
+    weekly = daily.resample("W").agg({"open": "first", "high": "max", "low": "min", "close": "last"})
+    bars, data = {"AAPL": weekly, "MSFT": daily}, {"symbols": ["AAPL"], "context": ["MSFT"]}
+    with pytest.raises(InputError, match="may begin or end each week"):
+        run(Watching, bars, data=data)
+    assert run(Watching, bars, data=data | {"stamp": {"AAPL": "close"}}).log["value"].tolist() == [0] * 8

@@ -240,6 +240,8 @@ def _params(random, kind, market):
 def simpler(case):
     """Cases that lack one thing that this one has, the largest first."""
     market = case.market
+    if market.length >= 16:
+        yield replace(case, market=replace(market, length=market.length // 2))
     yield from (replace(case, members=fewer) for fewer in _without_one(case.members) if fewer)
     for fewer in filter(None, _without_one(market.listings)):
         yield replace(case, market=replace(market, listings=fewer))

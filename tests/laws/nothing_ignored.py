@@ -42,7 +42,6 @@ _BITING = [
     ("data", "timeframe", "S1"),
     ("test", "end", "2001-01-01"),
     ("costs", "spred", 3),
-    (None, "warm_up", 1),
     (None, "version", "never-stored"),
     (None, "sead", 3),
 ]
@@ -151,7 +150,9 @@ def a_key_has_an_effect_or_is_refused(case):
     driver = random.choice(_drivers(case))
     before = call(driver, case, bars)
     assume(before["trades"] > 5, "hardly any trades")
-    for setting in random.sample(_BITING, 3):
+    # Without `prepare`, `on_bar` has nothing that a warm-up could cut short. A table may need only one bar.
+    looks_back = any(member.kind not in ("Events", "replay", "predictions") for member in case.members)
+    for setting in random.sample(_BITING + [(None, "warm_up", 1)] * looks_back, 3):
         with suppress(InputError):
             after = call(driver, case.with_settings(setting), bars)
             assert after["net_profit"] != before["net_profit"], f"A {driver.__name__} run ignored {setting}."

@@ -143,7 +143,9 @@ def on_a_terminal(case):
     listings = tuple(replace(one, finest=finest, listed=None, delisted=None) for one in market.listings)
     market = replace(market, listings=listings, length=min(market.length, _LIVE_BARS))
     case = replace(case, market=replace(market, one_price=True, hours_from_the_open=False))
-    case = case.with_settings((None, "fills", "worst"))  # the others are not what a server does
+    # The ask stands still too. Other `fills` are not what a server does, and the fake charges swap on its own clock.
+    flat = {"spread": case.setting("costs", "spread") or 7, "swap_long": 0, "swap_short": 0}
+    case = case.with_settings((None, "fills", "worst"), *(("costs", *cost) for cost in flat.items()))
     bars = case.market.bars()
     single, live = baseline(case, bars), on_the_terminal(case, bars)
     _assume_no_documented_difference(case, single, live)
@@ -176,10 +178,10 @@ def _assume_no_documented_difference(case, single, live):
 
 
 def _closed_before(end, trades):
-    """Without swap, which is the fake's own. A rule and `max_bars` may fall due together, and either is the reason."""
+    """A rule and `max_bars` may fall due together, and either is the reason."""
     closed = trades[(trades["exit_time"] < end) & (trades["exit_reason"] != "end")]
     reasons = closed["exit_reason"].astype(str).replace("rule", "signal")
-    return closed[TRADE].assign(profit=closed["profit"] - closed["swap"], exit_reason=reasons)
+    return closed[TRADE].assign(exit_reason=reasons)
 
 
 def _held_before(end, deals):

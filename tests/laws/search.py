@@ -1,6 +1,7 @@
 """Try the laws on generated cases, and make a case that breaks one as small as it can be."""
 
 import tempfile
+import time
 from contextlib import chdir, redirect_stderr
 from io import StringIO
 
@@ -60,10 +61,11 @@ def is_failure(outcome):
     return outcome is not None and not isinstance(outcome, Inapplicable)
 
 
-def shrink(name, case, failure):
-    """Take things away for as long as the law fails in the same way."""
+def shrink(name, case, failure, seconds=120):
+    """Take things away for as long as the law fails in the same way, and there is time."""
+    end = time.monotonic() + seconds
     while True:
-        attempts = ((smaller, attempt(name, smaller)) for smaller in simpler(case))
+        attempts = ((smaller, attempt(name, smaller)) for smaller in simpler(case) if time.monotonic() < end)
         found = next((pair for pair in attempts if type(pair[1]) is type(failure)), None)
         if found is None:
             return case, failure

@@ -26,7 +26,7 @@ def test_a_failure_is_shrunk_to_what_causes_it(monkeypatch):
     monkeypatch.setitem(LAWS, "no_holes", no_holes)
     cases = (case for case in map(generate, range(100)) if len(case.market.listings) > 2 and case.settings)
     case, failure = next((case, found) for case in cases if (found := attempt("no_holes", case)))
-    small, _ = shrink("no_holes", case, failure)
+    small, _ = shrink("no_holes", case, failure, seconds=float("inf"))
     assert [listing.holes for listing in small.market.listings] == [True]
     assert (small.settings, small.members[0].params) == ((), {})
     assert small.market.length < 10
