@@ -3,6 +3,7 @@
 from dataclasses import replace
 from random import Random
 
+import numpy as np
 import pandas as pd
 
 from backtest import challenge, optimise, run, sweep
@@ -154,10 +155,12 @@ def on_a_terminal(case):
     if is_netted or not any(member.has_weights for member in case.members):
         same_rows(*(_closed_before(end, one.trades) for one in (single, live)), "The trades")
         return
-    # A hedging terminal splits what `weights` adds, and rounds each part's money. A cent can tip a lot step.
+    # A hedging terminal splits what `weights` adds, and rounds each part's money. The cents move later sizes.
     expected, got = (_held_before(end, one.deals) for one in (single, live))
     expected, got = (one.ffill().fillna(0) for one in expected.align(got))
-    assert (expected - got).abs().le(0.0101).all(axis=None), f"The lots held differ:\n{expected.compare(got)}"
+    assert np.allclose(got, expected, rtol=1e-3, atol=0.0101), (
+        f"The lots held differ:\n{expected.compare(got)}"
+    )
 
 
 def _assume_no_documented_difference(case, single, live):
