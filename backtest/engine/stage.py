@@ -46,6 +46,7 @@ class Stage:
     end: int | None = None  # of a fold, when the next takes over
     warm_up: int | None = None  # of a fold, how many earlier bars its strategy sees, if not all
     is_steady = False  # of a fold, whether every fold has the same strategy
+    given_lengths: Mapping[str, int] = {}  # of the finest bars, stated where too few have come to tell
     on_one_grid: bool | None = None  # whether all bars open together, stated where too few have to tell
 
     def __init__(
@@ -196,7 +197,7 @@ class Stage:
         if (symbol, length) in self._resampled:
             return self._resampled[symbol, length]
         bars = self.finest[symbol]
-        given = 1 if holds_ticks(bars) else bar_length(micros(bars.index))
+        given = 1 if holds_ticks(bars) else self.given_lengths.get(symbol) or bar_length(micros(bars.index))
         if length % given:  # a quiet market has minutes without a bar
             given = int(np.diff(micros(bars.index)).min(initial=given))
         if length == given or len(bars) < 2 or (given > length and are_few(bars, self._most_bars)):
@@ -222,7 +223,7 @@ class Stage:
             )
         if timeframe:
             return timeframe_length(timeframe)
-        return max(self.timeframe, own_timeframe(self.finest[symbol]))
+        return max(self.timeframe, self.given_lengths.get(symbol) or own_timeframe(self.finest[symbol]))
 
     def _closings(self, symbol: str, length: int) -> Array:
         bars, finest = self.bars_of(symbol, length), self.finest[symbol]

@@ -22,7 +22,7 @@ class View(Stage):
         self.shown: dict[tuple[str, int], pd.DataFrame] = {}  # all that has been asked for
         start = whole.start if start is None else start
         super().__init__(whole.finest, symbols or whole.symbols, start, whole.timeframe, whole.terms)
-        self.named, self.on_one_grid = whole.named, whole.on_one_grid
+        self.named, self.given_lengths, self.on_one_grid = whole.named, whole.given_lengths, whole.on_one_grid
 
     def bars_of(self, symbol: str, length: int) -> pd.DataFrame:
         if (symbol, length) not in self.shown:

@@ -12,7 +12,7 @@ from backtest.data.check import PRICES
 from backtest.data.clock import DAY, Calendar, micros, stamps
 from backtest.data.resample import bar_openings, resample
 from backtest.engine.panel import Universe
-from backtest.engine.stage import Stage
+from backtest.engine.stage import Stage, own_timeframe
 from backtest.jit import Array
 from backtest.live.older_bars import OlderBars
 
@@ -145,6 +145,9 @@ class Chart:
         self._model, self.warm_up = model, warm_up
         self._terms, self._last = model.terms, dict[tuple[str, int], pd.DataFrame]()
         self._as_given = {one for one in self.symbols if model.bars[one] is model.finest[one]}
+        self._given_lengths = {
+            one: own_timeframe(bars) for one, bars in model.finest.items() if len(bars) > 2
+        }
         self._others: set[tuple[str, int]] = set()
 
     @cached_property
@@ -201,9 +204,9 @@ class Chart:
                 self._last[key] = finest[symbol]
             else:
                 self._last[key] = resample(finest[symbol], key[1], self._terms.instruments[symbol].calendar)
-        return self.seen.older.shown_on(
-            Stage(finest, symbols, start, self.timeframe, self._terms, self._last, self._model.named)
-        )
+        stage = Stage(finest, symbols, start, self.timeframe, self._terms, self._last, self._model.named)
+        stage.given_lengths = self._given_lengths
+        return self.seen.older.shown_on(stage)
 
     def _much_later(self, symbol: str, now: int) -> int:
         """A time of day at which the symbol trades, beyond every bar that has begun."""

@@ -186,3 +186,14 @@ def test_a_market_that_closes_before_a_flat_window_is_left_flat():
     live, backtest = trade(FakeTerminal(bars, bars["AAPL"].index[-42], pace=3600), Long, **sections)
     assert closed(live)["exit_reason"].tolist() == ["rule"]
     pd.testing.assert_frame_equal(closed(live), closed(backtest))
+
+
+def test_a_symbol_that_lists_on_a_friday_has_daily_bars_from_its_first():
+    class Following(Strategy):
+        def signals(self, bars):
+            return Signals(lots=self.other(bars, "MSFT", then=lambda days: days.close.diff() > 0) * 10)
+
+    days = pd.bdate_range("2024-03-04", periods=12, tz="UTC")
+    rising = pd.DataFrame(dict.fromkeys(["open", "high", "low", "close"], np.arange(100.0, 112)), days)
+    trades = replay(Following, {"AAPL": rising, "MSFT": rising[4:]}, test={"start": days[3]}).trades
+    assert trades["entry_time"].tolist() == [days[6]] * 2
