@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from backtest.broker.book import open_book
+from backtest.broker.conversion import conversion_rates
 from backtest.broker.market import (
     BARRED,
     CLOSED,
@@ -15,7 +16,6 @@ from backtest.broker.market import (
     Listing,
     Market,
     build_market,
-    conversion_rates,
 )
 from backtest.broker.records import NEVER
 from backtest.broker.statement import position_profits

@@ -1,7 +1,5 @@
 """A strategy of each kind, whose parameters choose what it looks at and which order rules it uses."""
 
-from collections import deque
-
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import Ridge
@@ -180,16 +178,16 @@ class PreparedEvents(Events):
     """With indicators, and with state that `prepare` begins and `on_fill` changes in place."""
 
     def prepare(self, bars):
-        self.distances, self.results = self.distance(bars), deque(maxlen=3)
+        self.distances, self.results = self.distance(bars), []
         return {"side": self.opinion(bars)}
 
     def look(self, ctx):
-        flip = -1 if sum(self.results) < 0 else 1
+        flip = -1 if sum(self.results) % 2 else 1
         return flip * ctx.bars.side[-1], self.distances.iloc[-1]
 
     def on_fill(self, ctx, fill):
         if fill.exit:
-            self.results.append(fill.profit)
+            self.results.append(fill.profit > 0)
 
 
 class Weights(Strategy):
