@@ -1,6 +1,6 @@
 """From the look that finds a closed bar to its first order, and the memory in use, on the fake terminal.
 
-python -m benchmarks.live_speed EURUSD_M1.parquet [cross breakout duet] [--days 22]
+python -m benchmarks.live_speed EURUSD_M1.parquet [cross breakout duet] [--days 22] [--warm-up 1000]
 """
 
 import argparse
@@ -25,7 +25,7 @@ HISTORY = 50_000
 PARAMS = {"duet": BRIEFLY | {"epoch_size": 1024, "sequence_epoch_size": 512, "rule": "literal"}}
 
 
-def measure(name, path, days):
+def measure(name, path, days, warm_up):
     """A row for each bar: milliseconds to its first order, by the clock and of CPU; and megabytes."""
     bars = load_bars(path)
     first = int(bars.index.searchsorted("2025-01-02"))
@@ -39,6 +39,7 @@ def measure(name, path, days):
         return send(request)
 
     fake.order_send, sections = timed_send, {"data": {"path": str(path)}, "params": PARAMS.get(name, {})}
+    sections["warm_up"] = warm_up
     sections["train"] = {"start": "2024-11-01"} if name in PARAMS else {}
     with (
         fake.installed(),
@@ -60,11 +61,12 @@ if __name__ == "__main__":
     parser.add_argument("bars", type=lambda text: Path(text).resolve())
     parser.add_argument("names", nargs="*", default=["cross", "breakout", "duet"])
     parser.add_argument("--days", type=int, default=22)
+    parser.add_argument("--warm-up", type=int)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as workspace, contextlib.chdir(workspace):
         for name in arguments.names:
-            quarters = np.array_split(measure(name, arguments.bars, arguments.days), 4)
+            quarters = np.array_split(measure(name, arguments.bars, arguments.days, arguments.warm_up), 4)
             for label, rows in (("first quarter", quarters[0]), ("last quarter", quarters[-1])):
                 clock, cpu = np.nanpercentile(rows[:, :2], [50, 99], axis=0).T
                 print(

@@ -55,7 +55,9 @@ class Universe:
         if not self.on_one_grid:
             times = _union(own := [nearest_openings(openings, length) for openings in own])
         self._all_times = times
-        self.rows = [times.searchsorted(one) for one in own]  # for each symbol, the row of each of its bars
+        # For each symbol, the row of each of its bars.
+        every = np.arange(len(times))
+        self.rows = [every if np.array_equal(one, times) else times.searchsorted(one) for one in own]
         self.times = times if stage.end is None else times[: self.known.searchsorted(stage.end, "right")]
         # The account's first row.
         self.opened = min(int(rows[self._whole.first_row(symbol)]) for _, symbol, rows in self._traded())
