@@ -10,7 +10,7 @@ from numba.experimental import structref
 from numba.extending import lower_getattr_generic, lower_setattr_generic, models, register_model
 
 from backtest.broker.market import Market
-from backtest.broker.records import DEAL, EXPOSURE, INSTRUCTION, NEVER, ORDER, POSITION, REACHED
+from backtest.broker.records import DEAL, EXPOSURE, INSTRUCTION, NEVER, ORDER, POSITION, REACHED, Record
 from backtest.broker.rules import loss_in_cents
 from backtest.broker.terms import Terms
 from backtest.jit import Array, inner_kernel, kernel, lean_kernel
@@ -196,7 +196,7 @@ def at_least(records: Array, size: int) -> Array:
 
 @kernel
 def send(book: Book, instructions: Array) -> None:
-    """Queue instructions that are in order of their bars. The book may keep the array, and write in it."""
+    """Queue instructions that are in order of their turns. The book may keep the array, and write in it."""
     count, waiting = len(instructions), len(book.queue) - book.queue_head
     if not waiting:
         book.queue, book.queue_head = instructions, 0
@@ -209,10 +209,16 @@ def send(book: Book, instructions: Array) -> None:
     queue, earlier = book.queue, book.queue_head
     book.queue_head -= count
     for placed, instruction in enumerate(instructions):
-        while earlier < len(queue) and queue[earlier].bar <= instruction.bar:
+        while earlier < len(queue) and _turn(book, queue[earlier]) <= _turn(book, instruction):
             queue[earlier - count + placed] = queue[earlier]
             earlier += 1
         queue[earlier - count + placed] = instruction
+
+
+@inner_kernel
+def _turn(book: Book, instruction: Record) -> tuple[int, int]:
+    """At one open, a portfolio's members are served in their order, whenever each sent its instruction."""
+    return instruction.bar, book.contracts[instruction.symbol].owner
 
 
 @kernel

@@ -72,7 +72,7 @@ class Driver:
     def add(self, strategies: Sequence[Decisions]) -> None:
         self._strategies += strategies
         for decider in (decider for one in strategies for decider in one.deciders):
-            self._simulator = self._simulator or Simulator(self._book, NO_INSTRUCTIONS)
+            self._simulator = self._simulator or Simulator(self._book, self._stage)
             self._waiting.append((decider, decider.join(self._simulator), 0))
 
     def decide(self, instructions: Array, until: int) -> None:

@@ -38,11 +38,12 @@ _FEW = 8  # positions, for which a plain list is quicker than a lazy one
 class Simulator:
     """One account, shared by all that trade on it."""
 
-    def __init__(self, book: Book, instructions: Array) -> None:
+    def __init__(self, book: Book, stage: Stage) -> None:
         self.book, self.unsent, self.on_deals = book, Sent(), list[Callable[[], None]]()
         self.changes = self._deal_count = 0  # `changes` grows whenever positions or orders may have changed
         self.quiet = -1  # until this bar opens, nothing changes but the marks, which are written ahead
-        self.send_ahead(instructions)
+        owners = stage.market.contracts["owner"].tolist()
+        self._turn = (lambda row: (row[0], owners[row[1]])) if any(owners) else _BY_BAR
 
     def send_ahead(self, instructions: Array) -> None:
         """Those that are known beforehand, in order of their bars."""
@@ -66,7 +67,7 @@ class Simulator:
         if not (unsent := self.unsent):
             return NO_INSTRUCTIONS
         self.unsent = []
-        unsent.sort(key=_BY_BAR)
+        unsent.sort(key=self._turn)
         return np.frombuffer(bytearray().join(starmap(_PACK, unsent)), INSTRUCTION)
 
 

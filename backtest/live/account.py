@@ -143,17 +143,23 @@ class LiveAccount:
         # One that waits for its market to open is not late, and a backtest fills it too.
         late = [one for one in self._holdings.waiting if one.deadline or one.delayed]
         likes = {_likeness(one) for one in sent}
-        replaced = {one.legs or -id(one) for one in late if _likeness(one) in likes}
-        waiting = [one for one in self._holdings.waiting if (one.legs or -id(one)) not in replaced] + sent
+        replaced = {_block(one) for one in late if _likeness(one) in likes}
+        waiting = [one for one in self._holdings.waiting if _block(one) not in replaced] + sent
+        # Those that fall due now are served member by member, after those that are overdue.
+        overdue = {_block(one) for one in late}
+        waiting.sort(key=lambda one: -1 if _block(one) in overdue else self._owner(one))
         busy = {entry.number for entry in self._holdings.entries if not entry.price}
         for one in sent:
             one.deadline = self._deadline(one.number) * (one.number in busy)
         held_up = [one for one in waiting if one.number in busy or self._present.must_wait(one.number)]
         for one in held_up:
             one.delayed |= self._present.symbols[one.number] in self._present.moment.quotes
-        blocked = {one.legs or -id(one) for one in held_up}
-        self._holdings.waiting = [one for one in waiting if (one.legs or -id(one)) in blocked]
-        return [one for one in waiting if (one.legs or -id(one)) not in blocked]
+        blocked = {_block(one) for one in held_up}
+        self._holdings.waiting = [one for one in waiting if _block(one) in blocked]
+        return [one for one in waiting if _block(one) not in blocked]
+
+    def _owner(self, entry: Entry) -> int:
+        return self._present.listed[entry.number][0]
 
     def _is_due(self, number: int, since: int, bars: int) -> bool:
         present = self._present
@@ -280,6 +286,11 @@ class LiveAccount:
 
 def _opened(order: Record, deal: Record) -> bool:
     return order["ticket"] == deal["ticket"] and order["lots"] * deal["side"] > 0
+
+
+def _block(entry: Entry) -> int:
+    """The same for the legs of one `all_or_none`, and else the entry's own."""
+    return entry.legs or -id(entry)
 
 
 def _likeness(entry: Entry) -> tuple[int, int, int]:

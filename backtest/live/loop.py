@@ -58,8 +58,8 @@ class Loop:
         self._keys = {
             one[-1]: f"memory {number}" for number, one in enumerate(sorted(placed, key=lambda one: one[:3]))
         }
-        # As in a backtest, orders that need no look at the account go first, and symbols go by name.
-        self.followers = [one[-1] for one in sorted(placed, key=lambda one: (*one[:2], min(one[-1].venues)))]
+        # As in a backtest, members decide in their order, and their symbols by name.
+        self.followers = [one[-1] for one in sorted(placed, key=lambda one: (one[1], min(one[-1].venues)))]
         for follower, key in self._keys.items():
             if journal and (kept := journal.kept(key)):
                 follower.memory = _recalled(kept, follower)

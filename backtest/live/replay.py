@@ -11,7 +11,7 @@ from backtest.broker.market import CLOSED, EVENTS
 from backtest.data.check import holds_ticks
 from backtest.data.clock import bar_length, micros
 from backtest.engine.runtime import Runtime
-from backtest.engine.simulator import NO_INSTRUCTIONS, SimulatedVenue, Simulator
+from backtest.engine.simulator import SimulatedVenue, Simulator
 from backtest.engine.stage import Stage
 from backtest.live.bars import Chart, Moment, SeenBars, rows_of
 from backtest.live.loop import Loop
@@ -20,7 +20,7 @@ from backtest.live.loop import Loop
 class SimulatedAccount:
     def __init__(self, stage: Stage) -> None:
         self._stage, self._venues = stage, list[SimulatedVenue]()
-        self._simulator = Simulator(stage.open_book(), NO_INSTRUCTIONS)
+        self._simulator = Simulator(stage.open_book(), stage)
 
     def venue(self, stage: Stage, chart: Chart, symbol: str) -> SimulatedVenue:
         self._venues.append(SimulatedVenue(self._simulator, stage, symbol))

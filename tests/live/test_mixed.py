@@ -197,3 +197,26 @@ def test_a_symbol_that_lists_on_a_friday_has_daily_bars_from_its_first():
     rising = pd.DataFrame(dict.fromkeys(["open", "high", "low", "close"], np.arange(100.0, 112)), days)
     trades = replay(Following, {"AAPL": rising, "MSFT": rising[4:]}, test={"start": days[3]}).trades
     assert trades["entry_time"].tolist() == [days[6]] * 2
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_members_are_served_in_their_order_whenever_each_sent_its_order(first):
+    class Early(Strategy):
+        def on_bar(self, ctx):
+            if ctx.symbol == "BTCUSD":  # at midnight, for New York's open
+                ctx.buy(400, symbol="AAPL", sl=100.0, max_bars=1)
+
+    class AtTheOpen(Strategy):
+        def signals(self, bars):
+            return Signals(entries=1, lots=400, sl=100.0, max_bars=1)
+
+    bars = {symbol: MIXED[symbol] for symbol in ("BTCUSD", "AAPL")}
+    members = [Early, {"strategy": AtTheOpen, "data": {"symbols": ["AAPL"]}}]
+    members = [members[first], members[1 - first]]
+    sections = {"data": {"symbols": list(bars), "timeframe": "D1"}, "test": {"start": START}}
+    sections["account"] = {"deposit": 100_000, "leverage": 1}  # which pays for one of them
+    fake = FakeTerminal(bars, START, pace=3600, account=sections["account"])
+    live, _ = trade(fake, members, guards=Guards(MAGIC, max_lots=1e6), **sections)
+    for result in (run(members, bars, **sections), replay(members, bars, **sections), live):
+        on_friday = result.trades[result.trades["entry_time"] == pd.Timestamp("2024-03-08 14:00", tz="UTC")]
+        assert list(on_friday["strategy"]) == [["Early", "AtTheOpen"][first]]
