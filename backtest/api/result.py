@@ -257,12 +257,14 @@ class Result:
         testing, training = self.run.testing, self.run.training
         synth = self.run.dataset.synth if SYMBOL in testing.symbols else None
         settings = self.run.job.model_dump()
-        settings["data"]["symbols"] = testing.symbols
+        settings["data"]["symbols"] = (
+            self.run.dataset.traded
+        )  # a panel has columns for those without bars too
         settings["data"]["timeframe"] = timeframe_name(testing.timeframe)
         for member in settings["strategies"]:
             own = testing.members.get(member["name"])  # its bars may end before a walk-forward's tests
             member["data"]["timeframe"] = timeframe_name((own or testing).timeframe)
-            member["data"]["symbols"] = own.symbols if own else member["data"]["symbols"]
+            member["data"]["symbols"] = own.named if own else member["data"]["symbols"]
         models = self.run.models or (self.run.folds[-1].get("models", {}) if self.run.folds else {})
         libraries = ["numba", "numpy", "pandas", *(["torch"] if models else [])]
         description = {

@@ -119,9 +119,11 @@ def _settings_of_run(folder: Path) -> dict[str, Any]:
             f"{edited[0]} {'has changed' if Path(edited[0]).exists() else 'is gone'} since the run in {folder}, so "
             "that run cannot be made again. Put the file back as it was, or name the run file to use the new code."
         )
-    portfolio = description["settings"].get("strategies")
+    settings = description["settings"]
     stored = {Path(model["folder"]).name for model in description["models"].values() if model["folder"]}
-    return description["settings"] | ({"version": stored.pop()} if len(stored) == 1 and not portfolio else {})
+    left_out = description["untrained"] or description["without_bars"]  # they may have no such model
+    serves_all = len(stored) == 1 and not settings.get("strategies") and not left_out
+    return settings | ({"version": stored.pop()} if serves_all else {})
 
 
 def _from_folder(folder: Path, paths: Any) -> Any:

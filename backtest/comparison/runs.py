@@ -116,7 +116,7 @@ def from_folder(folder: Path) -> ComparedRun:
 def from_record(name: str, run: RunRecord) -> ComparedRun:
     description = run.description
     settings, test = description["settings"], description["test"]
-    symbols = tuple(sorted(settings["data"]["symbols"]))
+    symbols = tuple(sorted({*settings["data"]["symbols"]} - {*description["without_bars"]}))
     return ComparedRun(
         name,
         TestedOn(symbols, test["first_bar"][:10], test["last_bar"][:10], description["test_sha256"]),

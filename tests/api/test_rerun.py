@@ -62,3 +62,32 @@ def test_another_result_is_refused_whatever_the_cause_or_of_an_earlier_release_n
     Path("first/run.json").write_text(json.dumps(description))
     assert run("first").metrics["net_profit"] == pytest.approx(2 * profit, abs=1)
     assert "It was made by release" in capsys.readouterr().err
+
+
+OF_TWO = """
+from sklearn.linear_model import Ridge
+from backtest import EstimatorStrategy, Strategy
+
+class Linear(EstimatorStrategy):
+    def estimator(self):
+        return Ridge()
+
+class Even(Strategy):
+    def weights(self, panel):
+        return panel.close.notna() / len(panel.symbols)
+"""
+
+
+@pytest.mark.parametrize(
+    ("strategy", "pounds"), [("Linear", slice("2024-01-02 23:55", None)), ("Even", slice("2024-01-02"))]
+)
+def test_a_symbol_with_too_few_bars_to_learn_from_or_none_to_trade_is_kept(strategy, pounds):
+    simulate_bars(end="2024-01-04", seed=1)[pounds].to_parquet("jobs/GBPUSD.parquet")
+    Path("jobs/two.py").write_text(OF_TWO)
+    Path("jobs/two.yaml").write_text(
+        f"strategy: two.py:{strategy}\ntest: {{start: 2024-01-03}}\n"
+        "data: {symbols: [EURUSD, GBPUSD], path: {EURUSD: EURUSD.parquet, GBPUSD: GBPUSD.parquet}}\n"
+    )
+    result = run("jobs/two.yaml")
+    assert set(result.trades["symbol"]) == {"EURUSD"}
+    assert run(result.save("first")).metrics == result.metrics

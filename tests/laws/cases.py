@@ -173,6 +173,11 @@ def generate(seed):
     return Case(market, members, tuple((*key, random.choice(values)) for *key, values in chosen), seed)
 
 
+def _delisting(random):
+    """Late in the test, or before it."""
+    return round(random.uniform(0.6, 0.9), 2) if random.random() < 0.7 else -0.05
+
+
 def _market(random, trains):
     finest, timeframe = random.choice(_TIMEFRAMES)
     fine, daily = LENGTHS[finest] < LENGTHS["M30"], LENGTHS[timeframe] >= LENGTHS["D1"]
@@ -187,7 +192,7 @@ def _market(random, trains):
             "D1" if daily and random.random() < 0.15 else finest,
             holes=random.random() < 0.25,
             listed=round(random.uniform(0.1, 0.5), 2) if number and random.random() < 0.12 else None,
-            delisted=round(random.uniform(0.6, 0.9), 2) if number and random.random() < 0.12 else None,
+            delisted=_delisting(random) if number and random.random() < 0.15 else None,
         )
         for number, symbol in enumerate(random.sample(names, min(random.choice([1, 2, 2, 3, 4]), len(names))))
     ]

@@ -212,7 +212,7 @@ class Weights(Strategy):
             shares = np.sign(moves) * np.where(close > close.rolling(3000, min_periods=1).mean(), 1, -1)
         else:
             shares = (best * 2.0 - 1).where(moves.notna())
-        weights = self.gross / 4 * shares.div(shares.abs().max(axis=1), axis=0)
+        weights = self.gross / (2 + len(panel.symbols) / 2) * shares.div(shares.abs().max(axis=1), axis=0)
         return weights.where(moves.abs() > moves.abs().shift()) if self.pick == "sparse" else weights
 
 
