@@ -72,7 +72,8 @@ class Universe:
         # A symbol that has no bar in a row may yet have had one, until the row's own close.
         known = times.copy() if self.on_one_grid else nearest_openings(times + length, length)
         for symbol, rows in zip(self.symbols, self.rows, strict=True):
-            known[rows] = np.maximum(known[rows], self._whole.closings(symbol, length))
+            # A fold also has the closings of bars that open after its end, while one of its own is unfinished.
+            known[rows] = np.maximum(known[rows], self._whole.closings(symbol, length)[: len(rows)])
         return np.maximum.accumulate(known)
 
     @cached_property

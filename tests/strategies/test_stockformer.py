@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 from backtest import InputError, run, walk_forward
+from tests.laws.cases import Case, Member
+from tests.laws.drivers import calendar_folds, call
+from tests.laws.markets import Listing, Market
 from tests.learning.small import STOCKFORMER, market, stocks
 
 PANEL = STOCKFORMER | {"top_k": 3, "drop": 2, "epochs": 4}
@@ -59,3 +62,14 @@ def test_a_panel_sells_what_an_earlier_fold_chose():
 def test_a_panel_needs_more_symbols_than_it_holds():
     with pytest.raises(InputError, match="top_k"):
         run("stockformer-panel", market())
+
+
+def test_a_panel_walks_forward_on_markets_whose_days_overlap():
+    listings = Listing("0005.HK", "H1"), Listing("SAP.DE", "H1")
+    params = PANEL | {"window": 8, "epochs": 1, "epoch_size": 100, "top_k": 1, "drop": 1}
+    case = Case(
+        Market(listings, "D1", "2024-03-28", 56, 9, seed=0), (Member("stockformer-panel", params),), (), 5204
+    )
+    result = call(walk_forward, case, **calendar_folds(case))
+    assert len(result.description["folds"]) > 1
+    assert len(result.trades)
