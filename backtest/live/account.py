@@ -97,12 +97,11 @@ class LiveAccount:
 
     def _question(self, market: Market, first: int, last: int) -> Question:
         holdings = self._holdings
-        positions = [held for held in holdings.positions.values() if held.keep]
+        positions = list(holdings.positions.values())
         pending = [entry for entry in holdings.entries if entry.price and not entry.cancelled]
         account = self._worth(), holdings.issued, holdings.limits
-        return Question(
-            market, first, last, *account, False, positions, pending, floating=self._keeper.floating
-        )
+        question = Question(market, first, last, *account, False, positions, pending)
+        return question._replace(floating=self._keeper.floating, stops_out=not self._dealer)
 
     def _walk(self, since: int) -> None:
         """Through the bars that have just closed. At a terminal, all that is taken from it is the trailing."""

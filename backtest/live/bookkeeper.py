@@ -73,7 +73,8 @@ class Bookkeeper:
         held.prices = {position: held.prices[position] for position in held.parts}
 
     def refuse(self, entry: Entry, status: Status) -> None:
-        order = {"number": entry.number, "label": entry.label, "lots": entry.order.lots, "tag": entry.tag}
+        lots = entry.side * self.present.lots(entry.number, entry.volume) or entry.order.lots
+        order = {"number": entry.number, "label": entry.label, "lots": lots, "tag": entry.tag}
         self.journal.note("refusal", time=self.present.moment.time, status=status.name.lower(), **order)
 
     def holder_of(self, position: int) -> Held | None:

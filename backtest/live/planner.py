@@ -1,6 +1,7 @@
 """Ask the broker what it would do with our holdings now. Every rule of trading is thus written once, there."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from backtest.broker.book import Book, open_book, reserve, send
 from backtest.broker.filling import stop_levels
 from backtest.broker.limits import set_floor, start_day
 from backtest.broker.managing import log_order, start_managing
+from backtest.broker.margin import margin_of_a_step
 from backtest.broker.market import CLOSE, SPREAD, Market
 from backtest.broker.names import number_of
 from backtest.broker.records import INSTRUCTION, NEVER, POSITION, Instruction, Kind, Status
@@ -38,6 +40,7 @@ class Question(NamedTuple):
     instructions: Sequence[Entry] = ()
     due: Mapping[int, bool] = {}  # by label: whether the time of a position or pending order is up
     floating: int = 0  # the part of `balance` that is the profit of positions which are not ours
+    stops_out: bool = False  # at a terminal, that is left to the server
 
 
 class Plan(NamedTuple):
@@ -64,7 +67,7 @@ def position_records(positions: Sequence[Held], wanted: bool = False) -> Array:
         for name in ("label", "side", "price", "sl", "tp", "swap", "filled_at", "untaken", "taken"):
             record[name] = getattr(held, name)
         record["symbol"], record["ticket"] = held.number, _LOADED + slot
-        record["volume"] = held.keep if wanted else held.volume
+        record["volume"] = held.keep if wanted and held.keep else held.volume
     return records
 
 
@@ -72,7 +75,8 @@ def plan(question: Question, terms: Terms, trailing: bool = False) -> Plan:
     market, first = question.market, question.first
     positions, logged = position_records(question.positions, wanted=True), []
     for record, held in zip(positions, question.positions, strict=True):
-        record["expires"] = first if question.due.get(held.label) else NEVER
+        # One that is to be closed counts towards equity until its market lets it.
+        record["expires"] = first if question.due.get(held.label) or not held.keep else NEVER
         record["trail_points"] = held.trail_points and held.trail_points + NO_TRAILING * (not trailing)
         inside = held.was_pending and held.filled_in == market.time[first]
         record["born"], record["rising"] = first if inside else -1, held.side > 0
@@ -85,6 +89,8 @@ def plan(question: Question, terms: Terms, trailing: bool = False) -> Plan:
         order = entry.order._replace(tag=place, group=group, expires=expires)
         order = order if is_new else order._replace(ticket=entry.label)
         (rows if is_new else logged).extend(_rows(first, entry.number, order, entry.takes))
+    if not question.stops_out:
+        market, terms = _without_stop_outs(market, terms)
     book = open_book(market, terms, first, question.last, True)
     loaded, queue = np.array(logged, INSTRUCTION), np.array(rows, INSTRUCTION)
     limits = np.array(question.limits, float)
@@ -94,6 +100,12 @@ def plan(question: Question, terms: Terms, trailing: bool = False) -> Plan:
     advance(book, question.last)
     orders = np.concatenate([loaded[loaded["kind"] == Kind.OPEN], queue[queue["kind"] != Kind.TAKE]])
     return Plan(*_unload(book), [Instruction(*row[2:]) for row in orders.tolist()])
+
+
+def _without_stop_outs(market: Market, terms: Terms) -> tuple[Market, Terms]:
+    contracts, account = market.contracts.copy(), terms.account.model_copy(update={"stop_out": 0})
+    contracts["long_stop_out"] = 0
+    return market._replace(contracts=contracts), replace(terms, account=account)
 
 
 def warm_up(market: Market, terms: Terms) -> None:
@@ -131,7 +143,7 @@ def _load(
     logged: Array,
 ) -> None:
     """`logged` has a row for each position and then each pending order, followed by its take-profits."""
-    book.balance, book.issued[0], book.stop_out = money[0], issued, 0.0
+    book.balance, book.issued[0] = money[0], issued
     book.next_day = NEVER
     if len(limits):
         for limit in range(4):
@@ -161,6 +173,10 @@ def _load(
         last = book.market.bars[symbol, :, book.bar - 1]
         exposure.bid, exposure.spread = last[CLOSE], last[SPREAD]
         exposure.rate = rate_at(book, book.contracts[symbol], wide(book.bar - 1))
+        for position in book.positions[: book.position_count]:
+            if position.symbol == symbol:
+                each = margin_of_a_step(book.contracts[symbol], wide(round(position.price)), exposure.rate)
+                position.margin = position.volume * each
         sum_exposure(book, wide(symbol))
     if new_day:
         book.others_floating = money[1]

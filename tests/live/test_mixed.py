@@ -220,3 +220,20 @@ def test_members_are_served_in_their_order_whenever_each_sent_its_order(first):
     for result in (run(members, bars, **sections), replay(members, bars, **sections), live):
         on_friday = result.trades[result.trades["entry_time"] == pd.Timestamp("2024-03-08 14:00", tz="UTC")]
         assert list(on_friday["strategy"]) == [["Early", "AtTheOpen"][first]]
+
+
+def test_a_position_that_waits_for_its_market_to_be_closed_still_counts_towards_equity():
+    class Half(Strategy):
+        def weights(self, panel):
+            return panel.close.notna() * 0.5
+
+    stock, coin = (MIXED[symbol].copy() for symbol in ("AAPL", "BTCUSD"))
+    stock.loc["2024-03-12 18:00":, ["open", "high", "low", "close"]] += 20
+    coin.loc["2024-03-12 22:00":, ["open", "high", "low", "close"]] -= 20_000  # after New York's close
+    bars = {"AAPL": stock, "BTCUSD": coin}
+    sections = DAILY | {"data": {"symbols": list(bars), "timeframe": "D1"}, "rules": {"daily_loss": "5%"}}
+    sections["costs"] = {"swap_long": 0}
+    fake = FakeTerminal(bars, START, pace=3600, account=DAILY["account"], costs=sections["costs"])
+    live, backtest = trade(fake, Half, guards=Guards(MAGIC, max_lots=1e6), **sections)
+    assert list(closed(backtest).query("exit_reason == 'rule'")["symbol"][:2]) == ["BTCUSD", "AAPL"]
+    pd.testing.assert_frame_equal(closed(live), closed(backtest))

@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
@@ -318,3 +319,47 @@ def test_a_run_keeps_its_model_in_a_later_release(monkeypatch):
     live, backtest = trade(fake, Linear, data=data)
     assert [str(one) for one in Path(first).parent.glob("[!.]*/")] == [first]
     assert live.trades["entry_time"].max() == backtest.trades["entry_time"].max() > BARS.index[60]
+
+
+class Piling(Strategy):
+    """It buys until the margin is used up, and then waits for a break either way."""
+
+    has_waited: bool = False
+
+    def on_bar(self, ctx):
+        if len(ctx.positions) < 3:
+            ctx.buy(0.85, sl_points=5000)
+        elif not self.has_waited:
+            self.has_waited = True
+            ctx.buy(0.85, stop=ctx.close + 20 * ctx.point, sl_points=5000, oco="break")
+            ctx.sell(0.85, stop=ctx.close - 20 * ctx.point, sl_points=5000, oco="break", max_bars=2)
+
+
+def stepping(points):
+    """Bars of one price, which is still at first."""
+    prices = 1.1 + np.append(np.zeros(len(BARS) - len(points)), points) * 1e-5
+    return BARS.assign(**dict.fromkeys(["open", "high", "low", "close"], prices))
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_an_order_that_finds_no_margin_leaves_the_rest_of_its_group(dry_run):
+    sections = {"account": {"deposit": 10_000, "leverage": 30}, "costs": {"spread": 2}}
+    fake = terminal(stepping([50] * 10 + [-50] * 10), **sections)
+    live, backtest = trade(fake, Piling, dry_run=dry_run, data=DATA, **sections)
+    assert_agree(live, backtest, 1)
+    assert list(closed(live)["side"]) == ["short"]
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_the_stop_out_is_the_servers_or_in_a_dry_run_the_simulators(dry_run):
+    sections = {"account": {"deposit": 10_000, "leverage": 30}, "costs": {"spread": 2}}
+    fake = terminal(stepping([-2000] * 2), **sections)
+
+    class Once(Strategy):
+        def on_bar(self, ctx):
+            if ctx.balance == 10_000 and not ctx.positions:
+                ctx.buy(2.7, sl_points=5000)
+
+    live, backtest = trade(fake, Once, dry_run=dry_run, data=DATA, **sections)
+    assert_agree(live, backtest, 1)
+    assert (list(closed(live)["exit_reason"]), len(fake.requests)) == (["stop_out"], not dry_run)
