@@ -37,6 +37,9 @@ class Bookkeeper:
         held = self.holder_of(trade.position) or holdings.positions.get(entry.label)
         held = held or Held(entry.number, entry.label, entry.side, entry.tag, bar, legs=entry.legs)
         holdings.positions[held.label] = held
+        rate, added = self.present.rate(entry.number, bar), trade.volume * trade.price
+        before = held.rate or rate
+        held.rate = before + (rate - before) * added / (held.volume * held.price + added)
         volume, price = held.parts.get(trade.position, 0) + trade.volume, held.prices.get(trade.position, 0.0)
         held.parts[trade.position] = volume
         held.prices[trade.position] = price + (trade.price - price) * trade.volume / volume

@@ -57,6 +57,7 @@ class Held:
     parts: dict[int, int] = field(default_factory=dict)  # the volume of each of the terminal's positions
     keep: int = 0  # the volume that is wanted; the rest is being closed
     prices: dict[int, float] = field(default_factory=dict)  # at which each of them was opened
+    rate: float = 0.0  # into the account's currency, at its entries; 0 in a journal of 0.3.0
     commission: int = 0  # of its entries, that no exit has carried off yet
     swap: int = 0
     sl: int = 0

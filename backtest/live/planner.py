@@ -95,7 +95,8 @@ def plan(question: Question, terms: Terms, trailing: bool = False) -> Plan:
     loaded, queue = np.array(logged, INSTRUCTION), np.array(rows, INSTRUCTION)
     limits = np.array(question.limits, float)
     money = question.balance, question.floating
-    _load(book, money, question.issued, limits, question.new_day, positions, loaded)
+    rates = np.array([held.rate for held in question.positions], float)
+    _load(book, money, question.issued, limits, question.new_day, positions, rates, loaded)
     send(book, queue)
     advance(book, question.last)
     orders = np.concatenate([loaded[loaded["kind"] == Kind.OPEN], queue[queue["kind"] != Kind.TAKE]])
@@ -140,6 +141,7 @@ def _load(
     limits: Array,
     new_day: bool,
     positions: Array,
+    entry_rates: Array,
     logged: Array,
 ) -> None:
     """`logged` has a row for each position and then each pending order, followed by its take-profits."""
@@ -173,9 +175,10 @@ def _load(
         last = book.market.bars[symbol, :, book.bar - 1]
         exposure.bid, exposure.spread = last[CLOSE], last[SPREAD]
         exposure.rate = rate_at(book, book.contracts[symbol], wide(book.bar - 1))
-        for position in book.positions[: book.position_count]:
+        for slot, position in enumerate(book.positions[: book.position_count]):
             if position.symbol == symbol:
-                each = margin_of_a_step(book.contracts[symbol], wide(round(position.price)), exposure.rate)
+                rate = entry_rates[slot] if entry_rates[slot] else exposure.rate
+                each = margin_of_a_step(book.contracts[symbol], wide(round(position.price)), rate)
                 position.margin = position.volume * each
         sum_exposure(book, wide(symbol))
     if new_day:

@@ -85,6 +85,12 @@ class Present:
         book = open_book(self.closed, self._terms, self.bar, self.bar + 1, True)
         return position_profits(book, position_records(positions), self.bar - 1)
 
+    def rate(self, number: int, time: int) -> float:
+        """Into the account's currency, in the bar that opened at `time`."""
+        row = self.closed.contracts["conversion"][number]
+        bar = max(int(self.closed.time.searchsorted(time, "right")) - 1, 0)
+        return float(self._quoted_rates()[row, bar]) if row >= 0 else 1.0
+
     def spread(self, number: int) -> int:
         bid, ask = self.moment.quotes.get(self.symbols[number], (0, 0))
         return self.points(number, ask - bid)

@@ -237,3 +237,24 @@ def test_a_position_that_waits_for_its_market_to_be_closed_still_counts_towards_
     live, backtest = trade(fake, Half, guards=Guards(MAGIC, max_lots=1e6), **sections)
     assert list(closed(backtest).query("exit_reason == 'rule'")["symbol"][:2]) == ["BTCUSD", "AAPL"]
     pd.testing.assert_frame_equal(closed(live), closed(backtest))
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+@pytest.mark.parametrize(("pound", "lots", "positions"), [(1.5, 1.45, 2), (1.0, 2.4, 1)])
+def test_a_cross_pairs_margin_stays_at_the_rate_of_its_entry(pound, lots, positions, dry_run):
+    """The first lot ties up 3,542 of 10,000. The second order needs 6,163 at 1.5, and 6,800 at 1.0."""
+
+    class Twice(Strategy):
+        def on_bar(self, ctx):
+            size = {MINUTES.index[70]: 1, MINUTES.index[80]: lots}.get(ctx.time)
+            if size and ctx.symbol == "EURGBP":
+                ctx.buy(size, sl_points=5000, max_bars=15)
+
+    prices = {"EURGBP": 0.85, "GBPUSD": np.where(np.arange(len(MINUTES)) < 75, 1.25, pound)}
+    bars = {symbol: at_one_price(MINUTES.assign(open=price)) for symbol, price in prices.items()}
+    terms = {"account": {"deposit": 10_000, "leverage": 30}, "costs": {"spread": 2}}
+    fake = FakeTerminal(bars, MINUTES.index[60], **terms)
+    data = {"symbols": list(bars), "timeframe": "M1"}
+    live, backtest = trade(fake, Twice, dry_run=dry_run, data=data, **terms)
+    assert len(closed(backtest)) == positions
+    pd.testing.assert_frame_equal(closed(live), closed(backtest))
