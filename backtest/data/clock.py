@@ -157,8 +157,14 @@ def _market_clock(calendar: Calendar, times: Array) -> str:
     if calendar != "stocks":
         return "UTC" if calendar == "crypto" else BROKER_CLOCK
     hours = np.bincount(times[:: len(times) // 10_000 + 1] % DAY // HOUR, minlength=24)
-    # Dates alone are midnight UTC, which is the evening before in New York.
-    return NEW_YORK if hours[4:21].any() and not hours[1:4].any() else BROKER_CLOCK
+    # Midnight UTC is New York's evening, if that has bars. But it is also Tokyo's morning, and a daily bar's date.
+    begins_a_day = hours[0] and (not hours[20:].any() or _holds_a_mondays_midnight(times))
+    return NEW_YORK if hours[4:21].any() and not (hours[1:4].any() or begins_a_day) else BROKER_CLOCK
+
+
+def _holds_a_mondays_midnight(times: Array) -> bool:
+    mondays = np.arange(times[0] + (_FIRST_MONDAY - times[0]) % WEEK, times[-1] + 1, WEEK)
+    return bool((times[times.searchsorted(mondays)] == mondays).any())
 
 
 @lru_cache(maxsize=64)

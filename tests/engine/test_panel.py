@@ -205,3 +205,29 @@ def test_weeks_dated_on_sundays_must_say_whether_those_begin_or_end_them():
     with pytest.raises(InputError, match="may begin or end each week"):
         run(Watching, bars, data=data)
     assert run(Watching, bars, data=data | {"stamp": {"AAPL": "close"}}).log["value"].tolist() == [0] * 8
+
+
+def session_bars(month, zone, hours):
+    days = pd.bdate_range(f"2024-{month}-08", periods=15)
+    times = pd.DatetimeIndex([day + pd.Timedelta(hours=hour) for day in days for hour in hours], tz=zone)
+    return rising(times.tz_convert("UTC"), 100, 0.01)
+
+
+@pytest.mark.parametrize("month", ["01", "07"])
+@pytest.mark.parametrize(
+    "sessions",
+    [
+        {"MSFT": ("UTC", [0]), "AAPL": ("America/New_York", range(9, 16))},
+        {"AAPL": ("Asia/Tokyo", [9, 13])},
+        {"AAPL": ("America/New_York", range(4, 20))},
+    ],
+    ids=["dates beside hours", "Tokyo's four hours", "New York's evening"],
+)
+def test_a_stocks_bar_at_midnight_utc_counts_on_its_own_day(sessions, month):
+    class Long(Strategy):
+        def signals(self, bars):
+            return Signals(lots=bars.close.notna() * 1.0)
+
+    bars = {symbol: session_bars(month, *session) for symbol, session in sessions.items()}
+    daily = run(Long, bars, data={"timeframe": "D1"}).daily
+    assert list(daily.index) == list(pd.bdate_range(f"2024-{month}-08", periods=15))
