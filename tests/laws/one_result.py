@@ -146,6 +146,8 @@ def on_a_terminal(case):
     case = replace(case, market=replace(market, one_price=True, hours_from_the_open=False))
     # The ask stands still too. Other `fills` are not what a server does, and the fake charges swap on its own clock.
     flat = {"spread": case.setting("costs", "spread") or 7, "swap_long": 0, "swap_short": 0}
+    if any("take" in member.params.get("exits", ()) for member in case.members):
+        flat["slippage"] = 0  # a partial take-profit is a market order there, and a limit order in a backtest
     case = case.with_settings((None, "fills", "worst"), *(("costs", *cost) for cost in flat.items()))
     bars = case.market.bars()
     single, live = baseline(case, bars), on_the_terminal(case, bars)
