@@ -84,7 +84,7 @@ class Fitted:
     def decide(self, stage: Stage, runtime: Runtime) -> list[Decisions]:
         own = stage.without(self.untrained) if not self.models else stage
         traders = self._trading(stage, runtime)
-        if not traders and not stage.account:
+        if not traders and not runtime.may_rest:
             names = ", ".join(stage.symbols)
             raise InputError(f"train: every symbol of the test ({names}) has too few bars to learn from.")
         return [trader.decisions(own, runtime) for trader in traders]
@@ -103,11 +103,11 @@ class Fitted:
         return _assessment(diagnostics, tables)
 
     def _trading(self, stage: Stage, runtime: Runtime) -> list[Trader]:
-        """A model rests while its symbol has no bars, and in a fold too short to give it a forecast."""
+        """A model rests while its symbol has no bars, and in a part of a test that gives it no forecast."""
 
         def rests(model: ModelTrader) -> bool:
-            return not model.pipeline.traded(stage) or bool(
-                stage.account and not model.has_forecasts(stage, runtime)
+            return not model.pipeline.traded(stage) or (
+                runtime.may_rest and not model.has_forecasts(stage, runtime)
             )
 
         if not self.models and not stage.without(self.untrained).symbols:

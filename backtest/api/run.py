@@ -1,6 +1,7 @@
 """Train if needed, and test."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -33,7 +34,7 @@ from backtest.data.sources import Data, Dataset, expand_symbols, given_dataset, 
 from backtest.data.symbols import key_for
 from backtest.engine.runtime import Runtime
 from backtest.engine.shared_stage import SharedStage
-from backtest.engine.stage import Stage, are_few, own_timeframe
+from backtest.engine.stage import EmptyPeriod, Stage, are_few, own_timeframe
 from backtest.engine.strategy import Strategy, has_own, params_of, with_params
 from backtest.engine.thinning import thinned
 from backtest.errors import InputError, suggest
@@ -128,13 +129,8 @@ class Stages:
 
     def stage(self, span: Span, start: int, deposit: float | None = None) -> Stage:
         trading = Span(start, span.end)
-        if self.members:  # one may start late, or end early
-            active = {
-                name: own
-                for name, own in self.members.items()
-                if any(map(trading.holds_any, own.traded.values()))
-            }
-            return SharedStage({name: own.stage(span, start, deposit) for name, own in active.items()})
+        if self.members:
+            return self._shared_stage(span, start, deposit)
         terms = self._terms if deposit is None else _carried_on(self._terms, deposit)
         symbols = [symbol for symbol, bars in self.traded.items() if trading.holds_any(bars)]
         context = {symbol: bars for symbol, bars in self.dataset.bars.items() if symbol not in self.traded}
@@ -142,6 +138,17 @@ class Stages:
         pairs = {symbol: bars for symbol, bars in self.traded.items() if terms.instruments[symbol].base}
         converters = span.with_warm_up().cut(pairs) if len(finest) > 1 and span != span.with_warm_up() else {}
         return Stage(finest, symbols, start, self.timeframe, terms, None, list(self.traded), converters)
+
+    def _shared_stage(self, span: Span, start: int, deposit: float | None) -> SharedStage:
+        """A member may start late or end early, and a short period may lie inside one of its bars."""
+        trading, active = Span(start, span.end), {}
+        for name, own in self.members.items():
+            if any(map(trading.holds_any, own.traded.values())):
+                with suppress(EmptyPeriod):
+                    active[name] = own.stage(span, start, deposit)
+        if not active:
+            raise EmptyPeriod(f"No bar of any member opens from {trading}, so the period is empty.")
+        return SharedStage(active)
 
     def fit(self, strategy: Strategy) -> Fitted:
         if isinstance(strategy, Portfolio):

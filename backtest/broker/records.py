@@ -300,5 +300,5 @@ def in_order(parts: list[Array]) -> Array:
     """Several lists of instructions, each in order of its bars, as one."""
     if len(parts) == 1:
         return parts[0]
-    instructions = np.concatenate(parts, dtype=INSTRUCTION)
+    instructions = np.concatenate([np.empty(0, INSTRUCTION), *parts], dtype=INSTRUCTION)
     return instructions[np.argsort(instructions["bar"], kind="stable")]

@@ -26,7 +26,7 @@ from backtest.broker.advance import advance
 from backtest.broker.book import open_book, send
 from backtest.broker.ledger import Ledger
 from backtest.broker.market import Market, openings_of
-from backtest.broker.records import Limit, Reason, in_order, new_instructions
+from backtest.broker.records import Limit, Reason, in_order
 from backtest.data.clock import DAY, WEEK, bar_length
 from backtest.data.sources import Dataset
 from backtest.engine.drive import drive
@@ -158,12 +158,14 @@ def attempt_challenge(
     trade: Trade
     # An order list goes by the clock, and its instructions only say on which bar they fill.
     if any(one.deciders or one.report_late for one in decisions):
-        stepping = _Stepping(backtest, fitted, replace(runtime, check=False), strategy, isolation)
+        stepping = _Stepping(
+            backtest, fitted, replace(runtime, check=False, may_rest=True), strategy, isolation
+        )
         trade = _Growing(stepping.trade, backtest.timeframe).trade
     else:
         kept, anew = [one for one in decisions if not one.anew], [one.anew for one in decisions if one.anew]
         openers = [opener for one in kept for opener in one.openers]
-        instructions = in_order([new_instructions(0), *(one.instructions for one in kept)])
+        instructions = in_order([one.instructions for one in kept])
         trade = partial(_trade, stage, instructions, openers, anew)
         trade = _Growing(trade, backtest.timeframe).trade if anew else trade
     rows = []

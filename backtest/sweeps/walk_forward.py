@@ -1,6 +1,7 @@
 """Train and test again and again as time moves on, and join the tests into one run."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Unpack, cast
 
 import numpy as np
@@ -85,6 +86,7 @@ def walk(
                 choice = Choice(Backtest(jobs[number], strategy, dataset, balance), strategy)
             backtest = choice.backtest
             fitted = choice.fitted or backtest.fit(choice.strategy)
+            backtest.runtime = replace(backtest.runtime, may_rest=True)
             if job.warm_up and (lookback_may_change or number == len(spans) - 1):
                 start = spans[number if lookback_may_change else 0][1].start
                 stage = backtest.stage(spans[number][1].with_warm_up(), start)

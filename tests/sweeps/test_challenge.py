@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from backtest import InputError, Signals, Strategy, challenge, run, simulate_bars
+from backtest import InputError, Signals, Strategy, challenge, run, simulate_bars, walk_forward
 from backtest.data.clock import DAY
 from backtest.data.resample import resample
 from backtest.reports.challenge import challenge_finding
@@ -190,3 +190,33 @@ def test_a_panel_model_begins_each_start_with_nothing_held():
     last = challenge("stockformer-panel", small.stocks(), "3M", **given).table.iloc[-1]
     alone = run("stockformer-panel", small.stocks(), test={"start": last.start}, **given)
     assert (last.outcome, last.profit) == settled(alone)
+
+
+def test_a_model_rests_in_a_start_or_a_fold_that_gives_it_no_forecast(hours):
+    hours["EURUSD"]["close"].pct_change().rename("expected")[1:].loc[:"2024-02-15"].to_csv("table.csv")
+    params = {"file": "table.csv", "trained_until": "2024-01-01", "threshold": 0.5}
+    model = {"strategy": "predictions", "params": params}
+    both, alone = (
+        challenge(members, hours, "1M", rules=RULES, test={"start": "2024-01-08"}).table
+        for members in ([model, {"strategy": Stepped}], Stepped)
+    )
+    assert both.iloc[2:].equals(alone.iloc[2:]) and len(both) == 4 and not both.equals(alone)
+    folded = walk_forward("predictions", hours, params=params, walk_forward={"folds": 3, "first_train": 0.25})
+    assert [fold["metrics"]["trades"] > 0 for fold in folded.description["folds"]] == [True, True, False]
+    assert (folded.save("folded") / "report.html").exists()
+
+
+def test_a_member_rests_in_a_start_or_a_fold_in_which_none_of_its_bars_opens(hours):
+    class Long(Strategy):
+        def signals(self, bars):
+            return Signals(lots=bars.close.notna() * 0.01)
+
+    members = [{"strategy": Stepped}, {"strategy": Long, "data": {"timeframe": "W1"}}]
+    bars = {"EURUSD": hours["EURUSD"][:"2024-03-22"]}
+    both, alone = (
+        challenge(one, bars, "1D", rules=RULES, test={"start": "2024-03-11"}).table
+        for one in (members, Stepped)
+    )
+    assert both.iloc[-3:].equals(alone.iloc[-3:])
+    for plan in ({"train": "70D", "every": "2D"}, {"folds": 5, "first_train": 0.85}):
+        assert set(walk_forward(members, bars, walk_forward=plan).trades["strategy"]) >= {"Stepped"}
