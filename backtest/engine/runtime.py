@@ -29,7 +29,7 @@ class Runtime:
     version: str | None = None  # of a stored model to use
     versions: Mapping[str, str] = field(default_factory=dict)  # the same for single models, by their names
     only_stored: bool = False  # raise `Untrained` in place of training
-    may_rest: bool = False  # a fold or a challenge's start may be too short to give a model a forecast
+    may_rest: bool = False  # a fold, a challenge's start or a live run may be too short for a forecast
     indicators: Indicators | None = None  # what the trials of a sweep share
     models: Path = Path("nets")
     progress: Progress = field(default_factory=Progress)

@@ -146,6 +146,7 @@ class LiveFolder:
             raise EmptyPeriod("This live run has not traded a whole bar yet.")
         backtest = self._backtest(bars, self.header.start)
         backtest.training, stage = self._training, backtest.testing
+        backtest.runtime = replace(backtest.runtime, may_rest=True)
         tested = backtest.run(self._strategy, self.fitted.fresh())
         live = with_ledger(tested, ledger_of(self.journal, stage), stage)
         return reconcile(self.journal, self.header.venue, live, tested)
