@@ -9,6 +9,7 @@ from backtest.broker.dealing import charge_swaps
 from backtest.broker.filling import reject
 from backtest.broker.legs import begin_legs, end_legs
 from backtest.broker.limits import enforce_limits, flatten, is_cashing_in, note_target, start_day
+from backtest.broker.managing import drop_takes
 from backtest.broker.market import AT_OPEN, EVENTS, WAIT, after_waiting, bar_at, widened_spread
 from backtest.broker.orders import cancel_all, execute
 from backtest.broker.quiet_bars import mark_quiet_bars, skip_quiet_bars
@@ -30,34 +31,47 @@ def trade_until(book: Book, until: int) -> None:
     until = min(until, book.last, book.first + book.marks.shape[1])
     instructions, done = book.queue[book.queue_head :], 0
     while book.bar < min(until, book.last):
-        due = _due(book, instructions, done)
+        due, row = _next_due(book, instructions, done)
         quiet = mark_quiet_bars(book, min(due, until), False) if due > book.bar else book.bar
         if quiet > book.bar:
             skip_quiet_bars(book, quiet)
             continue
         _open_bar(book)
+        legs = 0
         while due <= book.bar:
             make_room(book)
-            legs = instructions[done].legs
-            if legs and (done == 0 or instructions[done - 1].legs <= 1):
+            if instructions[row].legs and legs <= 1:
                 begin_legs(book)
-            if 0 <= instructions[done].bar < due and _is_replaced(book, instructions[done:]):
-                reject(book, instructions[done], Status.CANCELLED)
+            legs = wide(instructions[row].legs)
+            if 0 <= instructions[row].bar < due and _is_replaced(book, instructions[row:]):
+                reject(book, instructions[row], Status.CANCELLED)
             else:
-                execute(book, instructions[done])
+                execute(book, instructions[row])
             if legs == 1:
                 end_legs(book)
+            for waiting in range(row, done, -1):  # those that it overtook close the gap
+                instructions[waiting] = instructions[waiting - 1]
             done += 1
-            due = _due(book, instructions, done)
+            due, row = _next_due(book, instructions, done)
         _finish_bar(book, min(due, until))
     book.queue_head += done
 
 
 @lean_kernel
+def _next_due(book: Book, instructions: Array, row: int) -> tuple[int, int]:
+    """The bar and the row of the first to be carried out, from `row` on. It overtakes those that must wait."""
+    soonest, found = NEVER, row
+    while row < len(instructions) and max(instructions[row].bar, book.bar) < soonest:
+        due = _due(book, instructions, row)
+        if due < soonest:
+            soonest, found = due, row
+        row += max(instructions[row].legs, 1)
+    return soonest, found
+
+
+@lean_kernel
 def _due(book: Book, instructions: Array, row: int) -> int:
-    """The bar at which an instruction is carried out. They keep their order, so all wait behind one that does."""
-    if row >= len(instructions):
-        return NEVER
+    """The bar at which an instruction is carried out."""
     bar, symbol = wide(instructions[row].bar), wide(instructions[row].symbol)
     if not book.contracts[symbol].waits:
         return bar
@@ -114,6 +128,8 @@ def _open_bar(book: Book) -> None:
             note_quote(exposure)
             if exposure.barred or exposure.owed:
                 cancel_all(book, symbol)
+            if exposure.owed:
+                drop_takes(book, symbol)
             trigger_at_open(book, symbol)
             if exposure.expires <= book.bar:
                 expire_positions(book, symbol)
@@ -164,7 +180,7 @@ def advance_and_peek(book: Book, instructions: Array, until: int) -> tuple[int, 
     """
     send(book, instructions)
     trade_until(book, until)
-    due = _due(book, book.queue, book.queue_head)
+    due, _ = _next_due(book, book.queue, book.queue_head)
     return mark_quiet_bars(book, min(due, book.bar + 128), False), book.deal_count
 
 

@@ -199,7 +199,8 @@ def send(book: Book, instructions: Array) -> None:
     """Queue instructions that are in order of their turns. The book may keep the array, and write in it."""
     count, waiting = len(instructions), len(book.queue) - book.queue_head
     if not waiting:
-        book.queue, book.queue_head = instructions, 0
+        # Where some overtake others, the queue is rearranged, and a challenge sends the same array again.
+        book.queue, book.queue_head = instructions.copy() if book.contracts[0].waits else instructions, 0
         return
     if book.queue_head < count:  # new ones are due soon, so the room is at the front
         larger = np.zeros(2 * count + waiting, INSTRUCTION)

@@ -66,6 +66,15 @@ def add_take(book: Book, instruction: Record) -> None:
 
 
 @lean_kernel
+def drop_takes(book: Book, symbol: int) -> None:
+    """A position that a rule has waited to close goes whole, and not in parts."""
+    for position in book.positions[: book.position_count]:
+        if position.symbol == symbol:
+            position.take_at = position.even_at = position.next_level = 0
+    sum_exposure(book, symbol)
+
+
+@lean_kernel
 def manage(book: Book, slot: int, quote: int, inside: bool) -> None:
     """The price has reached the position's `next_level`, `inside` the bar or as it opened."""
     position = book.positions[slot]

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from backtest import InputError, Signals, Strategy, run
+from backtest import InputError, Signals, Strategy, challenge, run
 from tests.scenes import candles, outcomes, play, statuses
 
 WAIT = {"wait_out_rollover": True}
@@ -76,3 +76,43 @@ def test_coins_do_not_wait_and_daily_bars_cannot():
     )
     with pytest.raises(InputError, match="Give finer bars"):
         play(candles(1.1, 1.1, start="2024-01-08 22:00", step="1D"), {}, "EURUSD", rules=WAIT)
+
+
+class Buying(Strategy):
+    def signals(self, bars):
+        return Signals(entries=1, lots=0.1, max_bars=1, take=[(5000, 0.5)])
+
+
+def _evenings():
+    return {
+        symbol: candles(*[price] * 150, start="2024-01-08 12:00", step="30min")
+        for symbol, price in (("AUDUSD", 0.7), ("ETHUSD", 100))
+    }
+
+
+def test_a_coins_orders_do_not_wait_behind_a_pairs():
+    both, alone = (
+        run(Buying, _evenings(), data={"symbols": symbols}, rules=WAIT).trades.query("symbol == 'ETHUSD'")
+        for symbols in (["AUDUSD", "ETHUSD"], ["ETHUSD"])
+    )
+    assert both["entry_time"].tolist() == alone["entry_time"].tolist()
+    assert (both["entry_time"].dt.strftime("%H:%M") == "22:30").any()
+
+
+def test_a_coin_waits_with_the_pair_whose_block_it_is_in():
+    def send(ctx):
+        with ctx.all_or_none():
+            ctx.buy(0.1, symbol="AUDUSD")
+            ctx.buy(0.2)
+        ctx.buy(0.3)
+
+    trades = play(_evenings(), {19: send}, "ETHUSD", rules=WAIT).trades
+    opened = dict(zip(trades["lots"], trades["entry_time"].dt.strftime("%H:%M"), strict=True))
+    assert opened == {0.3: "22:00", 0.1: "23:30", 0.2: "23:30"}
+
+
+def test_each_start_of_a_challenge_has_the_orders_in_their_first_order():
+    rules = WAIT | {"profit_target": "50%"}
+    for _, attempt in challenge(Buying, _evenings(), every="1D", rules=rules).table.iterrows():
+        single = run(Buying, _evenings(), rules=rules, test={"start": attempt["start"]})
+        assert attempt["trades"] == single.metrics["trades"]

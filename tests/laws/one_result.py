@@ -78,7 +78,8 @@ def as_a_member_among_others(case):
         member.kind in ("Columns", "replay", "Estimator") and member.params.get("size") != "risk",
         "it reads it",
     )
-    kept = tuple(one for one in case.settings if one[0] in ("costs", None) or one[1] == "mode")
+    harmless = ("mode", "wait_out_rollover")
+    kept = tuple(one for one in case.settings if one[0] in ("costs", None) or one[1] in harmless)
     case = replace(case, members=(member,), settings=(*kept, ("account", "deposit", 10**6)))
     bars = case.market.bars()
     single, data = baseline(case, bars), {"symbols": case.market.symbols[:1], "timeframe": "W1"}

@@ -258,3 +258,29 @@ def test_a_cross_pairs_margin_stays_at_the_rate_of_its_entry(pound, lots, positi
     live, backtest = trade(fake, Twice, dry_run=dry_run, data=data, **terms)
     assert len(closed(backtest)) == positions
     pd.testing.assert_frame_equal(closed(live), closed(backtest))
+
+
+class Scaling(Strategy):
+    def on_bar(self, ctx):
+        if ctx.time == pd.Timestamp("2024-03-06 19:00", tz="UTC"):
+            ctx.buy(10, take=[(100, 0.5)]) if ctx.symbol == "AAPL" else ctx.buy(0.1)
+
+
+def test_a_position_that_a_rule_waits_to_close_goes_whole():
+    bars = {"AAPL": MIXED["AAPL"][:"2024-03-07"].copy(), "BTCUSD": MIXED["BTCUSD"][:"2024-03-07"].copy()}
+    for symbol, before, after, when in (("AAPL", 180, 190, "14:00"), ("BTCUSD", 60_000, 50_000, "03:00")):
+        prices = np.where(bars[symbol].index < f"2024-03-07 {when}", before, after)
+        bars[symbol] = bars[symbol].assign(**dict.fromkeys(["open", "high", "low", "close"], prices))
+    sections = {"data": {"symbols": list(bars), "timeframe": "H1"}, "rules": {"daily_loss": 500}}
+    live, backtest = trade(FakeTerminal(bars, START, pace=3600), Scaling, **sections)
+    for trades in (backtest.trades, live.trades):
+        assert trades.query("symbol == 'AAPL'")[["lots", "exit_reason"]].values.tolist() == [[10, "rule"]]
+
+
+def test_a_run_that_ends_before_its_first_forecast_is_reconciled():
+    times = MINUTES.index[[*range(50, 60), -1]]
+    pd.DataFrame({"time": times, "expected": 0.01}).to_csv("table.csv", index=False)
+    fake = FakeTerminal({"EURUSD": MINUTES.iloc[:90]}, MINUTES.index[70])
+    params = {"file": "table.csv", "trained_until": "2024-03-01"}
+    live, backtest = trade(fake, "predictions", params=params, data=DATA | {"symbols": ["EURUSD"]})
+    assert live.trades.empty and backtest.trades.empty
