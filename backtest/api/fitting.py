@@ -166,8 +166,11 @@ def fit(
         return Fitted([RuleTrader(strategy, taught, training)], untrained)
     traders: list[ModelTrader] = []
     for wanted in wanted_models(strategy, taught, runtime):
+        with_bars = next((one for one in (stage, training) if one and wanted.pipeline.traded(one)), None)
+        if not (with_bars or wanted.runtime.version):
+            continue
         try:
-            traders += traders_of(wanted.pipeline, _model(wanted, training, stage))
+            traders += traders_of(wanted.pipeline, _model(wanted, training, with_bars or stage))
         except InputError:
             if wanted.runtime.version or not (training and is_short(wanted.pipeline.name, training)):
                 raise

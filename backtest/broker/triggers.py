@@ -209,7 +209,9 @@ def _fire(book: Book, event: int, slot: int, bid: int, past: int, travel: int) -
         return
     position = book.positions[slot]
     quote = bid + (0 if position.side > 0 else book.exposures[position.symbol].spread)
-    if event == _TARGET and next_target(position) != position.tp:
+    # A server closes all of a position at a gap beyond its take-profit, before a part could be taken.
+    is_past_tp = position.tp > 0 and position.side * (quote - position.tp) >= 0
+    if event == _TARGET and next_target(position) != position.tp and not is_past_tp:
         manage(book, slot, quote, travel != 0 or position.born == book.bar)
         return
     slippage = past + book.contracts[position.symbol].slippage if event == _STOP else 0

@@ -47,6 +47,14 @@ def test_a_gap_past_a_partial(fills, price):
     assert both_ways([103, 104], fills, take=[(100, 0.5)]) == [(5, price, "tp"), (5, 104, "end")]
 
 
+@pytest.mark.parametrize(
+    ("fills", "expected"),
+    [("worst", [(10, 103, "tp")]), ("best", [(10, 103, "tp")]), ("mt5", [(5, 101, "tp"), (5, 102, "tp")])],
+)
+def test_a_gap_past_a_partial_and_the_take_profit(fills, expected):
+    assert both_ways([103, 104], fills, take=[(100, 0.5)], tp_points=200) == expected
+
+
 @pytest.mark.parametrize("fills", FILLS)
 def test_the_stop_moves_to_the_entry_inside_the_decision_bar(fills):
     rows = [(100.5, 101, 100.5, 100.8), (100.8, 100.8, 97, 97)]

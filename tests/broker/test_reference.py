@@ -52,7 +52,7 @@ def reference(bids, orders, fills):
         for one in held:
             price = bid + SPREAD * (one.side < 0)
             gain = one.side * (price - one.entry)
-            while one.takes and one.takes[0][0] <= min(gain, one.tp_points - 1):
+            while one.takes and one.takes[0][0] <= gain < one.tp_points:
                 leave(one, 80 * one.takes.pop(0)[1], price)
             if 0 < one.break_even <= gain:
                 one.floor = 0

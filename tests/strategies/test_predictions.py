@@ -164,3 +164,18 @@ def test_a_daily_bars_own_stamp_names_that_bar(zone):
     for written in (times, times.tz_convert("UTC"), times.date):
         found = forecasts(traded({"time": written}, {"AAPL": bars}, lots=1)).index
         assert found.date.tolist() == times.date.tolist()
+
+
+@pytest.mark.parametrize("listed", [slice(0, 25), slice(20, 23), slice(55, 60)])
+@pytest.mark.parametrize("training_bars", [0, 2, 30])
+def test_a_symbol_without_bars_in_the_test_changes_nothing(listed, training_bars):
+    bars = walk("1D")
+    rows = [(time, symbol, 0.01) for time in bars.index for symbol in ("BTCUSD", "ETHUSD")]
+    pd.DataFrame(rows, columns=["time", "symbol", "expected"]).to_csv("table.csv", index=False)
+    params = {"file": "table.csv", "trained_until": "2020-01-01", "threshold": 1, "horizon": 1}
+    periods = {"test": {"start": bars.index[30], "end": bars.index[50]}}
+    periods["train"] = {"start": bars.index[30 - training_bars] - pd.Timedelta("1h")}
+    alone = run("predictions", {"BTCUSD": bars}, params=params, **periods)
+    beside = run("predictions", {"BTCUSD": bars, "ETHUSD": bars[listed]}, params=params, **periods)
+    assert len(alone.trades)
+    assert beside.trades["profit"].tolist() == alone.trades["profit"].tolist()
