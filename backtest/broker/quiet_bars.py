@@ -123,8 +123,8 @@ def _mark(book: Book, count: int) -> int:
     base = float(book.balance) if book.position_count else balance
     for row in range(len(closes)):
         balances[row], closes[row], lows[row] = balance, base, base
-    if not book.position_count:
-        return count
+    if not book.position_count:  # live, a server's stop-loss may just have left the balance below a limit
+        return count if book.balance > book.floor else 0
     for symbol, exposure in enumerate(book.exposures):
         if is_exposed(exposure):
             _add_floating(book, symbol, closes, lows)

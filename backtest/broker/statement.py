@@ -51,11 +51,12 @@ def write_statement(book: Book, symbol: int, statements: Array, row: int) -> Non
 
 
 @kernel
-def position_profits(book: Book, positions: Array, bar: int) -> Array:
+def position_profits(book: Book, positions: Array, bar: int, rounded: bool) -> Array:
     """At the close of `bar`, which may be a quiet one ahead."""
     profits = np.empty(len(positions))
     for slot, position in enumerate(positions):
         contract, quote = book.contracts[position.symbol], bar_at(book.market.bars, position.symbol, bar)
         price = wide(quote.close + (0 if position.side > 0 else quote.spread))
-        profits[slot] = cents(profit_at(contract, position, price, rate_at(book, contract, bar))) / 100
+        profit = profit_at(contract, position, price, rate_at(book, contract, bar))
+        profits[slot] = (cents(profit) if rounded else profit) / 100
     return profits

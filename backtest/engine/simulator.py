@@ -187,7 +187,7 @@ class SimulatedVenue:
 
     def profit(self, held: Array, ticket: int, bar: int) -> float:
         if self._profits[0] is not held or self._profits[1] != bar:
-            self._profits = held, bar, position_profits(self.simulator.book, held, bar - 1)
+            self._profits = held, bar, position_profits(self.simulator.book, held, bar - 1, True)
         return self._profits[2].item(bisect_left(held["ticket"].data, ticket))
 
     def _read(self) -> None:

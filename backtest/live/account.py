@@ -53,6 +53,8 @@ class LiveAccount:
         trails = any(held.trail_points for held in self._holdings.positions.values())
         if moment.closed and (trails or not self._dealer):
             self._walk(min(int(rows["time"][0]) for rows in moment.closed.values()))
+        if self._dealer and self._is_new_day():
+            self._start_day()
 
     def trade(self, moment: Moment) -> None:
         self._present.look(moment)
@@ -90,6 +92,15 @@ class LiveAccount:
     def _is_new_day(self) -> bool:
         now, before = self._present.moment.time, self._holdings.planned_at
         return now > before and 1 in self._terms.rules.day_starts(np.array([before or now - 2 * DAY, now]))
+
+    def _start_day(self) -> None:
+        """Before the deals of its first tick are read, so that a stop-loss at a gap counts against this day."""
+        present, holdings = self._present, self._holdings
+        question = self._question(present.closed, present.bar, present.bar)._replace(new_day=True)
+        holdings.limits, holdings.planned_at = (
+            plan(question, self._terms).limits.tolist(),
+            present.moment.time,
+        )
 
     def _worth(self) -> int:
         """The balance, with what other people's positions would add to it."""
@@ -214,10 +225,12 @@ class LiveAccount:
         label, volume = int(deal["label"]), int(deal["volume"])
         if (held := self._holdings.positions.get(label)) and not self._dealer:
             self._keeper.leave(held, self._taken_as_real(question, deal), deal["reason"], 0)
-        elif held and held.keep:
-            held.keep, held.reason = max(held.keep - volume, 0), int(deal["reason"])
+            return
+        if held and held.keep:
+            closed = min(volume, held.keep)
+            held.keep, held.reason, volume = held.keep - closed, int(deal["reason"]), volume - closed
             self._holdings.closings.append((label, held.keep, held.reason))
-        elif entry := planned.get(label):
+        if entry := planned.get(label):  # the rest is of an order that has yet to be sent
             entry.volume -= volume
             entry.cancelled = entry.volume <= 0
 
@@ -235,7 +248,7 @@ class LiveAccount:
             status, label = Status(order["status"]), int(order["label"])
             draft = given[order["tag"]] if order["kind"] in (Kind.OPEN, Kind.AMEND) else None
             if status >= Status.MARKET_CLOSED:
-                lots = Instruction(Kind.OPEN, float(order["lots"]))
+                lots = Instruction(Kind(order["kind"]), float(order["lots"]))
                 self._keeper.refuse(
                     Entry(int(order["symbol"]), lots, draft.tag if draft else "", "", [], label), status
                 )

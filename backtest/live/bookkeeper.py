@@ -78,7 +78,8 @@ class Bookkeeper:
     def refuse(self, entry: Entry, status: Status) -> None:
         lots = entry.side * self.present.lots(entry.number, entry.volume) or entry.order.lots
         order = {"number": entry.number, "label": entry.label, "lots": lots, "tag": entry.tag}
-        self.journal.note("refusal", time=self.present.moment.time, status=status.name.lower(), **order)
+        order |= {"kind": int(entry.order.kind), "status": status.name.lower()}
+        self.journal.note("refusal", time=self.present.moment.time, **order)
 
     def holder_of(self, position: int) -> Held | None:
         return next((held for held in self.holdings.positions.values() if position in held.parts), None)

@@ -191,6 +191,7 @@ def _orders(deals: Array, refusals: list[dict[str, Any]], market: Market) -> Arr
     for order, one in zip(refused, refusals, strict=True):
         order["bar"], order["symbol"], order["lots"] = _bar(market, one["time"]), one["number"], one["lots"]
         order["label"], order["tag"] = one["label"], number_of(one["tag"])
+        order["kind"] = one.get("kind", Kind.OPEN)
         order["status"], order["ticket"] = Status[one["status"].upper()], -1
     orders = np.concatenate([done, refused], dtype=ORDER)
     orders["settled"] = orders["bar"]

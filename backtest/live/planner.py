@@ -17,7 +17,7 @@ from backtest.broker.names import number_of
 from backtest.broker.records import INSTRUCTION, NEVER, POSITION, Instruction, Kind, Status
 from backtest.broker.statement import position_profits
 from backtest.broker.terms import Terms
-from backtest.broker.valuation import rate_at, sum_exposure
+from backtest.broker.valuation import is_active, rate_at, sum_exposure
 from backtest.jit import Array, kernel, wide
 from backtest.live.holdings import Entry, Held, Takes
 
@@ -112,7 +112,7 @@ def _without_stop_outs(market: Market, terms: Terms) -> tuple[Market, Terms]:
 def warm_up(market: Market, terms: Terms) -> None:
     """Loading the compiled broker takes a while, and compiling it a minute."""
     plan(Question(market, len(market.time) - 1, len(market.time), 1, 0), terms)
-    position_profits(open_book(market, terms, 0, 1, True), position_records([]), 0)
+    position_profits(open_book(market, terms, 0, 1, True), position_records([]), 0, True)
     levels(Instruction(Kind.OPEN), 1, 1)
 
 
@@ -181,6 +181,9 @@ def _load(
                 each = margin_of_a_step(book.contracts[symbol], wide(round(position.price)), rate)
                 position.margin = position.volume * each
         sum_exposure(book, wide(symbol))
+        exposure.owed = book.halted and is_active(
+            exposure
+        )  # such as an order that filled as a limit was reached
     if new_day:
         book.others_floating = money[1]
         start_day(book)

@@ -80,10 +80,10 @@ class Present:
             self.closed.bars[number, EVENTS, -1] & WAIT
         )
 
-    def profits(self, positions: Sequence[Held]) -> Array:
+    def profits(self, positions: Sequence[Held], rounded: bool = False) -> Array:
         """At the last close, with swap."""
         book = open_book(self.closed, self._terms, self.bar, self.bar + 1, True)
-        return position_profits(book, position_records(positions), self.bar - 1)
+        return position_profits(book, position_records(positions), self.bar - 1, rounded)
 
     def rate(self, number: int, time: int) -> float:
         """Into the account's currency, in the bar that opened at `time`."""

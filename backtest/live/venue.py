@@ -67,10 +67,8 @@ class LiveVenue:
         return min(when, MOST_BARS_TO_EXPIRY)
 
     def positions(self) -> list[Position]:
-        own = self._own()
-        return [
-            _LivePosition(self, *pair) for pair in zip(own, self._present.profits(own).tolist(), strict=True)
-        ]
+        profits = self._present.profits(own := self._own(), rounded=True).tolist()
+        return [_LivePosition(self, *pair) for pair in zip(own, profits, strict=True)]
 
     def orders(self) -> list[Order]:
         pending = [one for one in self._holdings.entries if one.price and not one.cancelled]
@@ -88,8 +86,7 @@ class LiveVenue:
         return self._holdings.balance / 100
 
     def equity(self) -> float:
-        floating = self._present.profits(list(self._holdings.positions.values())).sum()
-        return round(self._worth() / 100 + float(floating), 2)
+        return round(self._equity_in_cents()) / 100
 
     def spread(self) -> float:
         return self._present.closed.bars.item(self._number, SPREAD, -2) * self.instrument.point
@@ -97,7 +94,7 @@ class LiveVenue:
     def statement(self) -> Array:
         line, own, now = np.zeros(len(Line), np.float32), self._own(), int(self._present.closed.time[-2])
         line[[Line.BALANCE, Line.PREVIOUS_BALANCE]] = self.balance()
-        line[[Line.EQUITY, Line.PREVIOUS_EQUITY]] = self.equity()
+        line[[Line.EQUITY, Line.PREVIOUS_EQUITY]] = self._equity_in_cents() / 100
         for held, profit in zip(own, self._present.profits(own), strict=True):
             line[Line.LONG_PROFIT if held.side > 0 else Line.SHORT_PROFIT] += profit
             line[Line.AGED_PROFIT] += abs(profit) * (now - held.time) / SECOND
@@ -112,6 +109,10 @@ class LiveVenue:
 
     def in_lots(self, volume: int) -> float:
         return self._present.lots(self._number, volume)
+
+    def _equity_in_cents(self) -> float:
+        floating = self._present.profits(list(self._holdings.positions.values())).sum()
+        return self._worth() + 100 * float(floating)
 
     def _own(self) -> list[Held]:
         return [held for held in self._holdings.positions.values() if held.number == self._number]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from backtest import challenge, optimise, run, sweep
+from tests.laws.cases import order_list
 from tests.laws.compare import TRADE, same_figures, same_rows, same_trades
 from tests.laws.drivers import assume, baseline, call, on_the_terminal, replayed, run_file, walked
 from tests.laws.markets import SYMBOLS
@@ -151,6 +152,10 @@ def on_a_terminal(case):
         flat["slippage"] = 0  # a partial take-profit is a market order there, and a limit order in a backtest
     case = case.with_settings((None, "fills", "worst"), *(("costs", *cost) for cost in flat.items()))
     bars = case.market.bars()
+    opening = min(own[market.test_start :].index.min() for own in bars.values())
+    for member in (one for one in case.members if one.kind == "replay"):
+        first = pd.Timestamp(order_list(market, **member.params)["time"].min(), tz="UTC")
+        assume(first > opening, "an order was due before the terminal started")
     single, live = baseline(case, bars), on_the_terminal(case, bars)
     _assume_no_documented_difference(case, single, live)
     # The terminal's last bar never closes, and a backtest closes a symbol at its last.
@@ -175,12 +180,17 @@ def _assume_no_documented_difference(case, single, live):
     for trades in (single.trades, live.trades):
         at_once = (trades["entry_time"] == trades["exit_time"]) & (trades["exit_reason"] != "end")
         assume(not at_once.any(), "a position was closed as it opened")
-    deals = live.deals
-    was_added_to = deals["direction"].eq("in").groupby([deals["time"], deals["ticket"]]).cummax()
-    assume(not (was_added_to & (deals["reason"] == "sl")).any(), "a stop-loss was hit as an addition filled")
-    expired, filled = single.orders.query("status == 'expired'"), deals.query("reason == 'signal'")
+    assume(not _closes_an_addition(live.deals, "sl"), "a stop-loss was hit as an addition filled")
+    if case.setting("account", "mode") == "netting":
+        assume(not _closes_an_addition(single.deals, "rule"), "a rule closed an addition before it was sent")
+    expired, filled = single.orders.query("status == 'expired'"), live.deals.query("reason == 'signal'")
     both = expired.merge(filled, left_on=["settled", "symbol"], right_on=["time", "symbol"])
     assume(both.empty, "the tick on which an order expires may fill it")
+
+
+def _closes_an_addition(deals, reason):
+    was_added_to = deals["direction"].eq("in").groupby([deals["time"], deals["ticket"]]).cummax()
+    return (was_added_to & (deals["reason"] == reason)).any()
 
 
 def _closed_before(end, trades):

@@ -282,7 +282,7 @@ class FakeTerminal:
         for name, number in self.stage.numbers.items():
             held = holdings(self.book, number)[0]
             for one, profit in zip(
-                held, position_profits(self.book, held, self.bar - 1).tolist(), strict=True
+                held, position_profits(self.book, held, self.bar - 1, True).tolist(), strict=True
             ):
                 label = int(one["label"])
                 prices = (self._price(number, one[field]) for field in ("price", "sl", "tp"))

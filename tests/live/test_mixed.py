@@ -277,6 +277,66 @@ def test_a_position_that_a_rule_waits_to_close_goes_whole():
         assert trades.query("symbol == 'AAPL'")[["lots", "exit_reason"]].values.tolist() == [[10, "rule"]]
 
 
+def test_a_stop_loss_at_the_first_tick_of_a_day_counts_against_that_day():
+    class Stopped(Strategy):
+        def on_bar(self, ctx):
+            if ctx.time in (
+                pd.Timestamp(time, tz="UTC") for time in ("2024-03-06 19:00", "2024-03-07 03:00")
+            ):
+                ctx.buy(0.1, sl=55_000, max_bars=9)
+
+    coin = MIXED["BTCUSD"][:"2024-03-07"]
+    bars = {"BTCUSD": at_one_price(coin.assign(open=np.where(coin.index == "2024-03-07", 50_000, 60_000)))}
+    sections = {"data": {"symbols": list(bars), "timeframe": "H1"}, "rules": {"daily_loss": 500}}
+    for result in trade(FakeTerminal(bars, START, pace=3600), Stopped, **sections):
+        assert list(result.trades["exit_reason"]) == ["sl"]
+        assert list(result.breaches["time"]) == [pd.Timestamp("2024-03-07", tz="UTC")]
+
+
+def test_an_addition_at_the_quote_that_reaches_the_target_is_not_left_open():
+    class Adding(Strategy):
+        def on_bar(self, ctx):
+            if ctx.time.day == 6 and ctx.time.hour in (17, 19):
+                ctx.buy(0.1)
+
+    coin = MIXED["BTCUSD"][:"2024-03-06"]
+    bars = {"BTCUSD": at_one_price(coin.assign(open=np.where(coin.index < "2024-03-06 20:00", 6e4, 7e4)))}
+    sections = {"data": {"symbols": list(bars), "timeframe": "H1"}, "rules": {"profit_target": 500}}
+    account = {"mode": "netting", "deposit": 100_000}
+    fake = FakeTerminal(bars, START, pace=3600, account=account)
+    for result in trade(fake, Adding, account=account, **sections):
+        assert list(result.trades["exit_time"]) == [pd.Timestamp("2024-03-06 20:00", tz="UTC")]
+
+
+def test_a_refused_close_is_listed_as_a_close():
+    class Late(Strategy):
+        def on_bar(self, ctx):
+            if ctx.time == MINUTES.index[70]:
+                ctx.buy(0.01, max_bars=1)
+            elif ctx.positions:
+                self.gone = ctx.positions[0]
+            elif ctx.time == MINUTES.index[80]:
+                self.gone.close()
+
+    fake = FakeTerminal({"EURUSD": MINUTES}, MINUTES.index[60])
+    for result in trade(fake, Late, data=DATA | {"symbols": ["EURUSD"]}):
+        assert result.orders.query("rejected")[["kind", "status"]].values.tolist() == [
+            ["close", "no_position"]
+        ]
+
+
+def test_equity_is_rounded_once_however_many_positions_are_open():
+    class Watching(Strategy):
+        def on_bar(self, ctx):
+            ctx.buy(0.01, max_bars=9, tag=str(ctx.equity))
+
+    bars = {"USDJPY": at_one_price(MINUTES.assign(open=(140 * MINUTES["open"]).round(3)))}
+    data = {"symbols": list(bars), "timeframe": "M1"}
+    live, backtest = trade(FakeTerminal(bars, MINUTES.index[60]), Watching, data=data)
+    assert len(backtest.trades) > 30
+    assert list(live.trades["tag"][:25]) == list(backtest.trades["tag"][:25])
+
+
 def test_a_run_that_ends_before_its_first_forecast_is_reconciled():
     times = MINUTES.index[[*range(50, 60), -1]]
     pd.DataFrame({"time": times, "expected": 0.01}).to_csv("table.csv", index=False)
