@@ -97,10 +97,8 @@ class LiveAccount:
         """Before the deals of its first tick are read, so that a stop-loss at a gap counts against this day."""
         present, holdings = self._present, self._holdings
         question = self._question(present.closed, present.bar, present.bar)._replace(new_day=True)
-        holdings.limits, holdings.planned_at = (
-            plan(question, self._terms).limits.tolist(),
-            present.moment.time,
-        )
+        holdings.limits = plan(question, self._terms).limits.tolist()
+        holdings.planned_at = present.moment.time
 
     def _worth(self) -> int:
         """The balance, with what other people's positions would add to it."""

@@ -14,6 +14,7 @@ from backtest.broker.managing import log_order, start_managing
 from backtest.broker.margin import margin_of_a_step
 from backtest.broker.market import CLOSE, SPREAD, Market
 from backtest.broker.names import number_of
+from backtest.broker.orders import cancel_all
 from backtest.broker.records import INSTRUCTION, NEVER, POSITION, Instruction, Kind, Status
 from backtest.broker.statement import position_profits
 from backtest.broker.terms import Terms
@@ -24,6 +25,7 @@ from backtest.live.holdings import Entry, Held, Takes
 # Stops trail only at a bar's close. Inside a bar, this is added to their distance.
 NO_TRAILING = 1 << 29
 ENTERED = 11  # among a plan's `limits`: whether a position was opened today
+_OWED = 13  # and from here: whether a rule waits for each symbol's market, to close it
 _LOADED = 1 << 30  # the `ticket` of the first position that was there before
 
 
@@ -99,6 +101,7 @@ def plan(question: Question, terms: Terms, trailing: bool = False) -> Plan:
     _load(book, money, question.issued, limits, question.new_day, positions, rates, loaded)
     send(book, queue)
     advance(book, question.last)
+    _cancel_owed(book)
     orders = np.concatenate([loaded[loaded["kind"] == Kind.OPEN], queue[queue["kind"] != Kind.TAKE]])
     return Plan(*_unload(book), [Instruction(*row[2:]) for row in orders.tolist()])
 
@@ -181,21 +184,30 @@ def _load(
                 each = margin_of_a_step(book.contracts[symbol], wide(round(position.price)), rate)
                 position.margin = position.volume * each
         sum_exposure(book, wide(symbol))
-        exposure.owed = book.halted and is_active(
-            exposure
-        )  # such as an order that filled as a limit was reached
+        was_owed = len(limits) > _OWED and limits[_OWED + symbol] > 0
+        exposure.owed = is_active(exposure) and (was_owed or book.halted != 0)
     if new_day:
         book.others_floating = money[1]
         start_day(book)
 
 
 @kernel
+def _cancel_owed(book: Book) -> None:
+    """A server would fill them as their market opens, before they could be withdrawn."""
+    for symbol, exposure in enumerate(book.exposures):
+        if exposure.owed:
+            cancel_all(book, symbol)
+
+
+@kernel
 def _unload(book: Book) -> tuple[Array, Array, Array, Array, Array, int, Array]:
-    limits = np.empty(13)
+    limits = np.empty(_OWED + len(book.exposures))
     for limit in range(4):
         limits[limit], limits[4 + limit] = book.levels[limit], book.amounts[limit]
     limits[8], limits[9], limits[10] = book.floor, book.days_left, book.halted
     limits[ENTERED], limits[12] = book.entered, book.halted_for_good
+    for symbol, exposure in enumerate(book.exposures):
+        limits[_OWED + symbol] = exposure.owed
     return (
         book.positions[: book.position_count],
         book.pending[: book.pending_count],

@@ -7,6 +7,7 @@ import numpy as np
 from backtest.broker.book import open_book
 from backtest.broker.conversion import conversion_rates
 from backtest.broker.market import (
+    ASLEEP,
     BARRED,
     CLOSED,
     EVENTS,
@@ -66,7 +67,7 @@ class Present:
                 bid, ask = (self.points(number, price) for price in quote)
                 now[:SPREAD], now[SPREAD] = bids.get(number, bid), ask - bid
             else:
-                now[EVENTS] |= CLOSED
+                now[EVENTS] |= CLOSED | ASLEEP
         return self.closed._replace(bars=bars, rates=self._quoted_rates())
 
     def walked(self) -> Market:

@@ -98,7 +98,7 @@ def replayed(case, bars):
 
 
 def on_the_terminal(case, bars):
-    """Ctrl-C comes as the bars end."""
+    """Ctrl-C comes as the bars end. One run in four is dry."""
     sections = {key: value for key, value in case.sections().items() if key in ("account", "costs", "fills")}
     step = LENGTHS[case.market.listings[0].finest] // pd.Timedelta(seconds=1)
     fake = FakeTerminal(bars, case.market.test_start, pace=1, symbols=list(bars), **sections)
@@ -112,6 +112,6 @@ def on_the_terminal(case, bars):
 
     fake.sleep, started = quicken, fake.now
     with fake.installed():
-        limits = "--max-lots", 1e9, "--max-orders", 10_000
-        command("live", run_file(case, bars), "--venue", "mt5", "--out", "live", *limits)
+        options = "--max-lots", 1e9, "--max-orders", 10_000, *["--dry-run"] * (case.seed % 4 == 0)
+        command("live", run_file(case, bars), "--venue", "mt5", "--out", "live", *options)
     return load_run("live")

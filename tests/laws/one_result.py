@@ -157,7 +157,7 @@ def on_a_terminal(case):
         first = pd.Timestamp(order_list(market, **member.params)["time"].min(), tz="UTC")
         assume(first > opening, "an order was due before the terminal started")
     single, live = baseline(case, bars), on_the_terminal(case, bars)
-    _assume_no_documented_difference(case, single, live)
+    _assume_no_documented_difference(case, bars, single, live)
     # The terminal's last bar never closes, and a backtest closes a symbol at its last.
     end = min(own.index[-1] for own in bars.values())
     if is_netted or not any(member.has_weights for member in case.members):
@@ -171,7 +171,7 @@ def on_a_terminal(case):
     )
 
 
-def _assume_no_documented_difference(case, single, live):
+def _assume_no_documented_difference(case, bars, single, live):
     """Those that docs/live.md lists, where a server acts between the moments at which a backtest does."""
     has_gaps = any(one.holes or SYMBOLS[one.symbol].kind == "stock" for one in case.market.listings)
     assume(
@@ -183,6 +183,8 @@ def _assume_no_documented_difference(case, single, live):
     assume(not _closes_an_addition(live.deals, "sl"), "a stop-loss was hit as an addition filled")
     if case.setting("account", "mode") == "netting":
         assume(not _closes_an_addition(single.deals, "rule"), "a rule closed an addition before it was sent")
+    for symbol, deals in single.deals.groupby("symbol", observed=True):
+        assume(deals["time"].isin(bars[symbol].index).all(), "a rule closed a position between its ticks")
     expired, filled = single.orders.query("status == 'expired'"), live.deals.query("reason == 'signal'")
     both = expired.merge(filled, left_on=["settled", "symbol"], right_on=["time", "symbol"])
     assume(both.empty, "the tick on which an order expires may fill it")

@@ -264,6 +264,7 @@ class Scaling(Strategy):
     def on_bar(self, ctx):
         if ctx.time == pd.Timestamp("2024-03-06 19:00", tz="UTC"):
             ctx.buy(10, take=[(100, 0.5)]) if ctx.symbol == "AAPL" else ctx.buy(0.1)
+            ctx.buy(1, symbol="AAPL", stop=185)  # which the gap would fill
 
 
 def test_a_position_that_a_rule_waits_to_close_goes_whole():
@@ -272,9 +273,29 @@ def test_a_position_that_a_rule_waits_to_close_goes_whole():
         prices = np.where(bars[symbol].index < f"2024-03-07 {when}", before, after)
         bars[symbol] = bars[symbol].assign(**dict.fromkeys(["open", "high", "low", "close"], prices))
     sections = {"data": {"symbols": list(bars), "timeframe": "H1"}, "rules": {"daily_loss": 500}}
-    live, backtest = trade(FakeTerminal(bars, START, pace=3600), Scaling, **sections)
+    fake, guards = FakeTerminal(bars, START, pace=3600), Guards(MAGIC, max_lots=20)
+    live, backtest = trade(fake, Scaling, guards=guards, **sections)
     for trades in (backtest.trades, live.trades):
         assert trades.query("symbol == 'AAPL'")[["lots", "exit_reason"]].values.tolist() == [[10, "rule"]]
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_the_target_is_not_reached_at_the_price_of_a_closed_market(dry_run):
+    class Again(Strategy):
+        def on_bar(self, ctx):
+            if ctx.time.hour == 19 and not ctx.positions:
+                ctx.buy(100 if ctx.symbol == "AAPL" else 0.1, max_bars=20)
+
+    bars = {"AAPL": MIXED["AAPL"][:"2024-03-08"], "BTCUSD": MIXED["BTCUSD"][:"2024-03-08"]}
+    for symbol, before, after, when in (("AAPL", 180, 170, "14:00"), ("BTCUSD", 60_000, 70_000, "03:00")):
+        prices = np.where(bars[symbol].index < f"2024-03-07 {when}", before, after).astype(float)
+        bars[symbol] = at_one_price(bars[symbol].assign(open=prices))
+    terms = {"account": {"deposit": 100_000}, "costs": {"spread": 2, "swap_long": 0}}
+    sections = {"data": {"symbols": list(bars), "timeframe": "H1"}, "rules": {"profit_target": 500}}
+    fake, guards = FakeTerminal(bars, START, pace=3600, **terms), Guards(MAGIC, max_lots=1e6)
+    live, backtest = trade(fake, Again, dry_run=dry_run, guards=guards, **sections, **terms)
+    assert list(closed(backtest)["exit_reason"]) == ["rule", "rule", "signal"]
+    pd.testing.assert_frame_equal(closed(live), closed(backtest))
 
 
 def test_a_stop_loss_at_the_first_tick_of_a_day_counts_against_that_day():
