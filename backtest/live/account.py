@@ -255,6 +255,8 @@ class LiveAccount:
             is_old, amended = order["tag"] < len(question.pending), order["kind"] == Kind.AMEND
             if is_old and (status == Status.DONE if amended else status > Status.PENDING):
                 draft.cancelled = True
+            if is_old and status == Status.DONE and not self._dealer:
+                draft.cancelled = True  # it may have only reduced a netted position, and made no entry
             if label in resting and (status == Status.DONE if amended else not is_old):
                 entry = self._entry(draft, Instruction(*resting.pop(label).tolist()[2:]), label, 0)
                 entry.time, entry.ticket, entry.sent = draft.time if is_old else entry.time, 0, False

@@ -264,7 +264,7 @@ class Scaling(Strategy):
     def on_bar(self, ctx):
         if ctx.time == pd.Timestamp("2024-03-06 19:00", tz="UTC"):
             ctx.buy(10, take=[(100, 0.5)]) if ctx.symbol == "AAPL" else ctx.buy(0.1)
-            ctx.buy(1, symbol="AAPL", stop=185)  # which the gap would fill
+            ctx.buy(1, symbol="AAPL", stop=195)
 
 
 def test_a_position_that_a_rule_waits_to_close_goes_whole():
@@ -277,6 +277,27 @@ def test_a_position_that_a_rule_waits_to_close_goes_whole():
     live, backtest = trade(fake, Scaling, guards=guards, **sections)
     for trades in (backtest.trades, live.trades):
         assert trades.query("symbol == 'AAPL'")[["lots", "exit_reason"]].values.tolist() == [[10, "rule"]]
+    # Its orders are withdrawn at once, and again while the market refuses.
+    assert len([request for request in fake.requests if request["action"] == 8]) > 2
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+@pytest.mark.parametrize("lots", [0.1, 0.2, 0.3])
+def test_a_pending_order_that_reduces_a_netted_position_fills_once(lots, dry_run):
+    class Opposed(Strategy):
+        def on_bar(self, ctx):
+            if ctx.time == MINUTES.index[70]:
+                ctx.buy(0.2)
+                ctx.sell(lots, stop=1.099)
+
+    prices = np.where(np.arange(len(MINUTES)) < 80, 1.1, 1.098)
+    account = {"mode": "netting"}
+    fake = FakeTerminal(
+        {"EURUSD": at_one_price(MINUTES.assign(open=prices))}, MINUTES.index[60], account=account
+    )
+    for result in trade(fake, Opposed, dry_run=dry_run, data=DATA | {"symbols": ["EURUSD"]}, account=account):
+        sold = result.deals.query("action == 'sell' and reason == 'signal'")
+        assert sold["lots"].sum() == pytest.approx(lots)
 
 
 @pytest.mark.parametrize("dry_run", [False, True])
