@@ -255,6 +255,7 @@ class LiveAccount:
             is_old, amended = order["tag"] < len(question.pending), order["kind"] == Kind.AMEND
             if is_old and (status == Status.DONE if amended else status > Status.PENDING):
                 draft.cancelled = True
+                draft.unwanted |= not amended  # a closed market keeps it, and may fill it as it opens
             if is_old and status == Status.DONE and not self._dealer:
                 draft.cancelled = True  # it may have only reduced a netted position, and made no entry
             if label in resting and (status == Status.DONE if amended else not is_old):

@@ -164,6 +164,8 @@ def on_a_terminal(case):
         same_rows(*(_closed_before(end, one.trades) for one in (single, live)), "The trades")
         return
     # A hedging terminal splits what `weights` adds, and rounds each part's money. The cents move later sizes.
+    reads_cents = any("by_equity" in member.params.get("moves", ()) for member in case.members)
+    assume(not reads_cents, "a member goes by the last digits of equity")
     expected, got = (_held_before(end, one.deals) for one in (single, live))
     expected, got = (one.ffill().fillna(0) for one in expected.align(got))
     assert np.allclose(got, expected, rtol=1e-3, atol=0.0101), (

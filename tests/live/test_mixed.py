@@ -267,11 +267,17 @@ class Scaling(Strategy):
             ctx.buy(1, symbol="AAPL", stop=195)
 
 
-def test_a_position_that_a_rule_waits_to_close_goes_whole():
+def overnight_gap():
+    """The coin falls while the stock's market is closed, and the stock opens higher."""
     bars = {"AAPL": MIXED["AAPL"][:"2024-03-07"].copy(), "BTCUSD": MIXED["BTCUSD"][:"2024-03-07"].copy()}
     for symbol, before, after, when in (("AAPL", 180, 190, "14:00"), ("BTCUSD", 60_000, 50_000, "03:00")):
         prices = np.where(bars[symbol].index < f"2024-03-07 {when}", before, after)
         bars[symbol] = bars[symbol].assign(**dict.fromkeys(["open", "high", "low", "close"], prices))
+    return bars
+
+
+def test_a_position_that_a_rule_waits_to_close_goes_whole():
+    bars = overnight_gap()
     sections = {"data": {"symbols": list(bars), "timeframe": "H1"}, "rules": {"daily_loss": 500}}
     fake, guards = FakeTerminal(bars, START, pace=3600), Guards(MAGIC, max_lots=20)
     live, backtest = trade(fake, Scaling, guards=guards, **sections)
@@ -279,6 +285,22 @@ def test_a_position_that_a_rule_waits_to_close_goes_whole():
         assert trades.query("symbol == 'AAPL'")[["lots", "exit_reason"]].values.tolist() == [[10, "rule"]]
     # Its orders are withdrawn at once, and again while the market refuses.
     assert len([request for request in fake.requests if request["action"] == 8]) > 2
+
+
+@pytest.mark.parametrize("rules", [{"daily_loss": 500}, {}])
+def test_an_order_that_fills_after_it_was_withdrawn_is_undone(rules):
+    class Overnight(Strategy):
+        def on_bar(self, ctx):
+            if ctx.time == pd.Timestamp("2024-03-06 19:00", tz="UTC"):
+                expires = None if rules else ctx.time + pd.Timedelta(hours=5)
+                ctx.buy(1, stop=185, expires=expires) if ctx.symbol == "AAPL" else ctx.buy(0.1)
+
+    bars = overnight_gap()
+    sections = {"data": {"symbols": list(bars), "timeframe": "H1"}, "rules": rules}
+    live, backtest = trade(FakeTerminal(bars, START, pace=3600), Overnight, **sections)
+    assert backtest.trades.query("symbol == 'AAPL'").empty
+    times = live.trades.query("symbol == 'AAPL'")[["entry_time", "exit_time"]]
+    assert times.values.tolist() == [2 * [pd.Timestamp("2024-03-07 14:00", tz="UTC")]]
 
 
 @pytest.mark.parametrize("dry_run", [False, True])
