@@ -25,9 +25,8 @@ from backtest.api.warm_up import check_warm_up
 from backtest.broker.advance import advance
 from backtest.broker.book import open_book, send
 from backtest.broker.ledger import Ledger
-from backtest.broker.market import Market, openings_of
 from backtest.broker.records import Limit, Reason, in_order
-from backtest.data.clock import DAY, WEEK, bar_length
+from backtest.data.clock import DAY, WEEK, bar_length, micros
 from backtest.data.sources import Dataset
 from backtest.engine.drive import drive
 from backtest.engine.panel import Universe
@@ -198,7 +197,7 @@ def _trade(
     book = open_book(stage.market, stage.terms, first, max(last, first + 1), False, ends_at_limit=True)
     opening = [opener(span.start) for opener in openers]
     opening += [own[own["bar"] < last] for own in (make(*span) for make in anew)]
-    resumes = _resumes(stage.market, first)
+    resumes = _resumes(stage, span.start, first)
     opened = max([int(resumes.max()), *(int(own["bar"][-1]) for own in opening if len(own))])
     start, later = (bisect_right(instructions["bar"], bar) for bar in (first, opened))
     early = instructions[start:later]
@@ -209,13 +208,17 @@ def _trade(
     return stage.finish(book, instructions[later:]), stage
 
 
-def _resumes(market: Market, first: int) -> Array:
-    """Each symbol's next opening from the bar `first`. What fills there was decided before the account opened."""
-    bars = np.full(len(market.contracts), first)
-    for symbol in range(len(bars)):
-        openings = openings_of(market, symbol)
-        if openings[0] < first <= openings[-2]:
-            bars[symbol] = openings[openings.searchsorted(np.array(first, openings.dtype))]
+def _resumes(stage: Stage, start: int, first: int) -> Array:
+    """Where each symbol's first bar from `start` opens. What fills up to there was decided before the account opened.
+
+    It goes by the bars' own times, as a run does, since a stock's bar may be dated before its first price.
+    """
+    bars = np.full(len(stage.listed), first)
+    for part in stage.parts:
+        for symbol, number in part.numbers.items():
+            times = micros(part.bars[symbol].index)[part.first_row(symbol) :]
+            if 0 < (row := times.searchsorted(start)) < len(times):
+                bars[number] = part.openings(symbol)[row]
     return bars
 
 

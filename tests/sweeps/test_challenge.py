@@ -7,6 +7,7 @@ from backtest.data.resample import resample
 from backtest.reports.challenge import challenge_finding
 from backtest.research.challenges import Attempts, attempts_table
 from tests.engine.test_weights import WHOLE, Strongest, walks
+from tests.laws.markets import Listing, Market
 from tests.learning import small
 from tests.scenes import FREE
 
@@ -220,3 +221,19 @@ def test_a_member_rests_in_a_start_or_a_fold_in_which_none_of_its_bars_opens(hou
     assert both.iloc[-3:].equals(alone.iloc[-3:])
     for plan in ({"train": "70D", "every": "2D"}, {"folds": 5, "first_train": 0.85}):
         assert set(walk_forward(members, bars, walk_forward=plan).trades["strategy"]) >= {"Stepped"}
+
+
+def test_a_bar_that_is_dated_before_a_start_decides_nothing_in_it():
+    """Hong Kong opens at 01:00 UTC, inside an H4 bar that is dated the evening before."""
+
+    class Always(Strategy):
+        def signals(self, bars):
+            return Signals(entries=1, lots=100, max_bars=1)
+
+    bars = Market((Listing("0005.HK", "H1"), Listing("BTCUSD", "H1")), "H4", "2023-12-28", 48, 38, 1).bars()
+    sections = {"data": {"symbols": ["0005.HK", "BTCUSD"], "timeframe": "H4"}, "account": {"deposit": 10**9}}
+    sections["rules"] = {"profit_target": "50%"}
+    table = challenge(Always, bars, every="1D", test={"start": "2023-12-28"}, **sections).table
+    singles = [run(Always, bars, test={"start": start}, **sections).metrics for start in table["start"][1:-1]]
+    assert len(singles) > 3
+    assert table["trades"][1:-1].tolist() == [one["trades"] for one in singles]

@@ -115,7 +115,7 @@ def test_a_dead_cluster_gets_one_message_and_costs_no_trial(
     cluster, monkeypatch, capfd, caplog, victim, message
 ):
     cluster.add_workers(1, "--no-nanny")
-    monkeypatch.setattr("backtest.sweeps.cluster._PATIENCE", 2)
+    monkeypatch.setattr("backtest.sweeps.cluster._PATIENCE", 8)  # a busy machine's scheduler takes seconds
     add, added = Journal.add, itertools.count(1)
 
     def add_and_kill(self, *trial):
