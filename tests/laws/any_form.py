@@ -1,6 +1,7 @@
 """The form of the input does not matter."""
 
 from dataclasses import replace
+from datetime import timedelta
 from random import Random
 
 from backtest import run
@@ -49,7 +50,7 @@ def _rewritten(market, symbol, bars, random):
     ways = [times.tz_convert(random.choice(_ZONES)), times.as_unit(random.choice(["s", "ns"]))]
     if terms.kind == "stock" and market.finest(symbol) == "D1":
         dates = times.tz_localize(None)
-        opens = dates + (dates[0].replace(hour=9, minute=30) - dates[0])
+        opens = dates + timedelta(hours=9, minutes=30)
         ways += [
             dates,
             dates.tz_localize(terms.zone),
