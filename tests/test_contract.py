@@ -12,6 +12,7 @@ from backtest.strategies.recurrent import Cell
 from tests.learning.small import AMCT, DUET, PVA, REWARD, STOCKFORMER, STOCKFORMER_ACTOR, Mine, market, stocks
 
 NETS = Path(__file__).parents[1] / "nets"
+RECURRENT = {"preset": "small", "window": 6}
 NETWORKS = {
     "duet": ("duet", DUET),
     "amct": ("amct", AMCT),
@@ -27,7 +28,7 @@ NETWORKS = {
     "stockformer-actor": ("stockformer-actor", STOCKFORMER_ACTOR),
     "stockformer-panel": ("stockformer-panel", STOCKFORMER | {"top_k": 3}),
     **{
-        cell: ("recurrent", {"preset": "small", "cell": cell, "window": 6, "layers": 2})
+        cell: ("recurrent", RECURRENT | {"cell": cell} | ({} if cell in ("act", "ntm") else {"layers": 2}))
         for cell in get_args(Cell)
     },
     "example gru": (f"{NETS}/gru.py:Gru", {}),

@@ -256,6 +256,8 @@ class Context(Cursor):
     def _expiry(self, expires: Any, good_for: int | None) -> int:
         if expires is None:
             return self._venue.expiry(whole("good_for", positive("good_for", good_for)))
+        if good_for is not None:
+            raise InputError("An order takes either `expires` or `good_for`, not both.")
         if isinstance(expires, int | float):
             raise InputError("`expires` is a time. For a number of bars, use `good_for`.")
         return self._venue.expiry(pd.to_datetime([expires], utc=True)[0])

@@ -19,10 +19,11 @@ from backtest.strategies.presets import presets_of
 Cell = Literal[
     "lstm", "gru", "residual", "grid", "act", "neural_gpu", "extended_neural_gpu", "ntm", "pointer"
 ]
-_READ_ONLY_BY = {
-    **dict.fromkeys(("max_steps", "ponder_cost"), ("act",)),
-    **dict.fromkeys(("channels", "image_width"), ("neural_gpu", "extended_neural_gpu")),
-    **dict.fromkeys(("memory_slots", "memory_width"), ("ntm",)),
+_SIZES = {
+    **dict.fromkeys(("lstm", "gru", "residual", "grid", "pointer"), ("hidden", "layers")),
+    **dict.fromkeys(("neural_gpu", "extended_neural_gpu"), ("channels", "image_width", "layers")),
+    "act": ("hidden", "max_steps", "ponder_cost"),
+    "ntm": ("hidden", "memory_slots", "memory_width"),
 }
 
 
@@ -61,9 +62,10 @@ class Recurrent(NeuralStrategy):
 
     def idle_params(self) -> dict[str, str]:
         return super().idle_params() | {
-            name: f"it is for `cell: {cells[0]}`"
-            for name, cells in _READ_ONLY_BY.items()
-            if self.cell not in cells and not has_own(self, "network")
+            name: f"`cell: {self.cell}` takes {', '.join(_SIZES[self.cell])}"
+            for names in _SIZES.values()
+            for name in names
+            if name not in _SIZES[self.cell] and not has_own(self, "network")
         }
 
     def make_model(self, spec: ModelSpec) -> Model:

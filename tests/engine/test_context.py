@@ -134,6 +134,7 @@ def test_each_symbol_has_its_own_copy_and_the_original_is_untouched():
         ({"lots": 1, "sl_point": 5}, "sl_points"),
         ({"lots": 1, "symbol": "Z"}, "not among"),
         ({"lots": 1, "limit": 99, "expires": 5}, "good_for"),
+        ({"lots": 1, "limit": 99, "expires": "2030-01-01", "good_for": 5}, "not both"),
     ],
 )
 def test_a_senseless_order_is_an_error_with_the_bars_time(order, message):

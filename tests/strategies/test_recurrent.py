@@ -11,7 +11,6 @@ from tests.learning.small import market
 QUICK = {
     "preset": "small",
     "window": 8,
-    "hidden": 8,
     "epochs": 1,
     "epoch_size": 6000,
     "validation_size": 256,
@@ -21,7 +20,8 @@ QUICK = {
 
 @pytest.mark.parametrize("cell", get_args(Cell))
 def test_each_cell_learns_a_planted_edge(cell):
-    metrics = run("recurrent", market(), params=QUICK | {"cell": cell}, check=False).metrics
+    size = {} if cell.endswith("neural_gpu") else {"hidden": 8}
+    metrics = run("recurrent", market(), params=QUICK | size | {"cell": cell}, check=False).metrics
     assert metrics["direction_accuracy"] > 0.7
     assert metrics["profit_factor"] > 2
 
@@ -46,7 +46,15 @@ def test_the_papers_duet_learns_a_planted_edge():
 
 
 @pytest.mark.parametrize(
-    ("cell", "name"), [("lstm", "memory_slots"), ("ntm", "channels"), ("gru", "max_steps")]
+    ("cell", "name"),
+    [
+        ("lstm", "memory_slots"),
+        ("ntm", "channels"),
+        ("gru", "max_steps"),
+        ("ntm", "layers"),
+        ("act", "layers"),
+        ("neural_gpu", "hidden"),
+    ],
 )
 def test_a_parameter_of_another_cell_is_refused(cell, name):
     with pytest.raises(InputError, match=f"params.{name} would have no effect"):
