@@ -22,6 +22,7 @@ from backtest.api.result import Result, Run
 from backtest.api.run_file import OF_STUDIES, is_run_file, read_run_file, refuse_unused
 from backtest.api.warm_up import check_warm_up
 from backtest.broker.costs import Costs
+from backtest.broker.market import refuse_endless_wait
 from backtest.broker.records import Fills
 from backtest.broker.rules import loss_in_cents
 from backtest.broker.terms import Terms
@@ -121,6 +122,7 @@ class Stages:
         self.traded = {symbol: dataset.bars[symbol] for symbol in dataset.traded}
         costs, rules = _by_own_names(job.costs, dataset.traded), _by_own_names(job.rules, dataset.traded)
         self._terms = Terms(instruments, job.account, costs, rules, Fills[job.fills.upper()])
+        refuse_endless_wait(self.traded, self._terms)
         named, every = job.data.timeframe, list(self.traded.values())
         most = max(map(len, every))
         telling = [bars for bars in every if not are_few(bars, most)]

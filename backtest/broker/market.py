@@ -189,6 +189,19 @@ def build_market(bars: Mapping[str, pd.DataFrame], listings: Sequence[Listing], 
     return Market(time, quotes, contracts, table, openings, day_starts, widening)
 
 
+def refuse_endless_wait(bars: Mapping[str, pd.DataFrame], terms: Terms) -> None:
+    """It takes all of a symbol's bars, since the few of a short period may lie days apart whatever their length."""
+    if not terms.rules.wait_out_rollover:
+        return
+    for symbol, frame in bars.items():
+        clock = micros(frame.index)
+        if widens(terms.instruments[symbol]) and bar_length(clock) >= DAY and after_rollover(clock).any():
+            raise InputError(
+                f"rules.wait_out_rollover: {symbol}'s daily bars all open at the rollover, so an order has no "
+                "later price to wait for. Give finer bars, and set `data.timeframe: D1`."
+            )
+
+
 class _Cover(NamedTuple):
     """For each of a symbol's bars, the last row of the clock that it covers, and its turn there."""
 
@@ -315,13 +328,7 @@ def _lay_bars(
         if spreads.widest is not spreads.least:
             widening[:, time.searchsorted(clock)] = _widen(own, spreads)
     if terms.rules.wait_out_rollover and widens(instrument):
-        waiting = after_rollover(clock)
-        if bar_length(clock) >= DAY and waiting.any():
-            raise InputError(
-                f"rules.wait_out_rollover: {symbol}'s daily bars all open at the rollover, so an order has no "
-                "later price to wait for. Give finer bars, and set `data.timeframe: D1`."
-            )
-        own[EVENTS, waiting] |= WAIT
+        own[EVENTS, after_rollover(clock)] |= WAIT
     if own is not quotes:
         _spread_over(quotes, time, own, clock, max(_STILL_QUOTED, bar_length(clock)))
     if cover:

@@ -78,6 +78,14 @@ def test_coins_do_not_wait_and_daily_bars_cannot():
         play(candles(1.1, 1.1, start="2024-01-08 22:00", step="1D"), {}, "EURUSD", rules=WAIT)
 
 
+def test_hourly_bars_that_lie_days_apart_are_not_taken_for_daily_ones():
+    friday = pd.date_range("2024-01-12 12:00", periods=10, freq="h", tz="UTC")
+    later = pd.to_datetime(["2024-01-14 22:00", "2024-01-16 03:00"], utc=True)
+    bars = candles(*[1.1] * 12, times=[*friday, *later])
+    result = run(Buying, {"EURUSD": bars}, rules=WAIT, test={"start": friday[-1]})
+    assert result.trades["entry_time"].tolist() == [later[1]]
+
+
 class Buying(Strategy):
     def signals(self, bars):
         return Signals(entries=1, lots=0.1, max_bars=1, take=[(5000, 0.5)])

@@ -53,6 +53,11 @@ def _known_by(moment, result, market, bars, has_pending):
         ],
     }
     if (forecasts := result.predictions) is not None:
-        made = forecasts["time"] + LENGTHS[market.timeframe] <= moment
+        ends = forecasts["time"] + LENGTHS[market.timeframe]
+        made = ends <= moment
+        for symbol, own in bars.items():
+            # A finer bar that straddles the end of a longer one keeps that one open.
+            first_open = own.index[market.closings(symbol, own) > moment].min()
+            made &= ~((forecasts["symbol"] == symbol) & (first_open < ends))
         known["forecasts"] = forecasts.loc[made, ["time", "symbol", "score"]]
     return known

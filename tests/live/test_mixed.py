@@ -50,6 +50,19 @@ def test_a_panel_of_three_calendars_trades_once_its_row_is_known():
     pd.testing.assert_frame_equal(closed(live), closed(backtest))
 
 
+def test_the_first_few_bars_of_a_replay_are_not_taken_for_daily_ones():
+    class Holding(Strategy):
+        def weights(self, panel):
+            return panel.close * 0 + 0.5
+
+    bars = {"XAUUSD": MIXED["XAUUSD"]}
+    sections = DAILY | {"data": {"timeframe": "D1"}, "test": {"start": "2024-03-07"}}
+    sections |= {"rules": {"wait_out_rollover": True}}
+    backtest = run(Holding, bars, **sections)
+    assert len(backtest.trades)
+    pd.testing.assert_frame_equal(replay(Holding, bars, **sections).trades, backtest.trades)
+
+
 def test_symbols_that_list_late_or_end_early_are_in_the_panel_throughout():
     bars = MIXED | {"AAPL": MIXED["AAPL"]["2024-03-11":], "XAUUSD": MIXED["XAUUSD"][:"2024-03-12"]}
     pd.testing.assert_frame_equal(replay(Ranking, bars, **DAILY).trades, run(Ranking, bars, **DAILY).trades)
