@@ -122,7 +122,7 @@ def test_a_model_trained_under_the_earlier_default_of_daily_from_still_decides()
 def test_so_does_one_trained_with_a_parameter_that_is_now_refused_as_idle(monkeypatch):
     params = {"preset": "small", "epochs": 1, "epoch_size": 256}
     with monkeypatch.context() as earlier:
-        earlier.setattr("backtest.strategies.recurrent._READ_ONLY_BY", {})
+        earlier.setattr("backtest.strategies.recurrent.Recurrent.idle_params", lambda self: {})
         train("recurrent", market(4), params=params | {"memory_slots": 3}, version="v1", **TEST)
     for version in "v1", None:
         Live("recurrent", later_bars(), params=params, version=version)
