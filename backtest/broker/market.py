@@ -157,9 +157,10 @@ def build_market(bars: Mapping[str, pd.DataFrame], listings: Sequence[Listing], 
         if instrument.currency == currency or instrument.base == currency:
             conversion = int(Conversion.NONE if instrument.currency == currency else Conversion.OWN_PRICE)
         else:
-            # A bar keeps the rate of its opening, as it does when it is traded alone.
+            # A bar's rate stands until the symbol's next bar opens, as it does when it is traded alone.
+            has_every_row = len(clock) == len(time)
             key, times = (
-                (number, _held(time, quotes[number])) if covers[number] else (instrument.currency, time)
+                (instrument.currency, time) if has_every_row else (number, _held(time, quotes[number]))
             )
             rates[key] = conversion_rates(symbol, terms, bars, times, clock)
             conversion = list(rates).index(key)

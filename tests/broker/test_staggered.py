@@ -79,6 +79,26 @@ def test_a_member_makes_the_trades_that_it_makes_alone(name, fills):
     assert together.luck()["replay_error"] == pytest.approx(error)
 
 
+@pytest.mark.parametrize("coin_opens", ["00:00", "00:30"])
+def test_a_foreign_shares_swap_keeps_the_rate_of_its_last_bar(coin_opens):
+    hours = pd.date_range("2024-01-02", periods=48, freq="h", tz="UTC")
+    session = hours[(hours.hour >= 8) & (hours.hour < 17)]
+    bars = {
+        "SAP.DE": candles(*[150] * len(session), times=list(session)),
+        "BTCUSD": candles(*[40_000] * 48, start=f"2024-01-02 {coin_opens}", step="1h"),
+        "EURUSD": candles(*[1.1] * 18, *[1.2] * 31, start="2024-01-02", step="1h"),
+    }
+
+    class Short(Strategy):
+        def signals(self, bars):
+            return Signals(lots=-1)
+
+    terms = {"costs": {"swap_short": -1000}, "account": {"deposit": 1e6}}
+    for symbols in (["SAP.DE"], ["SAP.DE", "BTCUSD"]):
+        trades = run(Short, bars, data={"symbols": symbols}, **terms).trades.set_index("symbol")
+        assert trades.loc["SAP.DE", "swap"] == -11  # ten euros at 1.1
+
+
 @pytest.mark.parametrize(
     "sections",
     [
